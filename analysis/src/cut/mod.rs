@@ -1,0 +1,74 @@
+//! Finds the minimum vertex cut between a problem's reads and its host uses.
+
+mod flow;
+mod network;
+mod oracle;
+
+use std::collections::VecDeque;
+
+use petgraph::Direction;
+
+use crate::{HostUse, Node, Problem};
+use network::Network;
+pub use oracle::CutError;
+
+/// Where a node is computed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Side {
+    /// On the device, where it stays.
+    Device,
+    /// On the device, and read back because it leads to this use.
+    Cut(HostUse),
+    /// On the host.
+    Host,
+}
+
+/// A side for every node of a [`Problem`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Solution {
+    sides: Vec<Side>,
+}
+
+impl Solution {
+    /// Where a node is computed.
+    pub fn side(&self, node: Node) -> Side {
+        self.sides[node.0.index()]
+    }
+}
+
+impl Problem {
+    /// The cheapest cut. Of several, it is the one nearest the reads, which is unique and moves least.
+    pub fn solve(&self) -> Solution {
+        let network = Network::of(self);
+        let on_device = flow::source_side(&network);
+        let reasons = self.nearest_uses(&network, &on_device);
+        let side =
+            |node: Node| match network.halves(node).map(|half| half.map(|vertex| on_device[vertex as usize]))
+            {
+                Some([true, true]) => Side::Device,
+                Some([true, false]) => Side::Cut(reasons[node.0.index()].unwrap_or(HostUse::Operand)),
+                _ => Side::Host,
+            };
+        Solution { sides: self.graph.node_indices().map(|index| side(Node(index))).collect() }
+    }
+
+    /// For each node that the host has, the closest use that it leads to.
+    fn nearest_uses(&self, network: &Network, on_device: &[bool]) -> Vec<Option<HostUse>> {
+        let host_has = |node: Node| network.halves(node).is_some_and(|[_, after]| !on_device[after as usize]);
+        let mut reasons = vec![None; self.graph.node_count()];
+        // Conditions of regions that could have moved only explain what nothing else does.
+        for binding in [true, false] {
+            let needs = self.needs.iter().filter(|need| network.absorber(need.region).is_none() == binding);
+            let mut pending: VecDeque<_> = needs.map(|need| (need.node, need.reason)).collect();
+            while let Some((node, reason)) = pending.pop_front() {
+                if host_has(node) && reasons[node.0.index()].is_none() {
+                    reasons[node.0.index()] = Some(reason);
+                    let inputs = self.graph.neighbors_directed(node.0, Direction::Incoming);
+                    pending.extend(inputs.map(|input| (Node(input), reason)));
+                }
+            }
+        }
+        reasons
+    }
+}

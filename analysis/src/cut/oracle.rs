@@ -1,0 +1,91 @@
+//! Checks a solution against `pathfinding`'s maximum flow, which shares no code with our solver.
+
+use pathfinding::directed::bfs::bfs_reach;
+use pathfinding::directed::edmonds_karp::edmonds_karp_sparse;
+use rustc_hash::FxHashMap;
+
+use super::network::{Capacity, Network, SINK, SOURCE, UNCUTTABLE, Vertex};
+use crate::{Node, Problem, Side, Solution};
+
+/// A solution is not the minimum cut nearest the reads.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the cut{place} is wrong: {flaw}")]
+pub struct CutError {
+    place: String,
+    flaw: String,
+}
+
+impl CutError {
+    pub(crate) fn in_function(self, name: &str) -> Self {
+        let place =
+            if name.is_empty() { " of the constants".into() } else { format!(" of function `{name}`") };
+        Self { place, ..self }
+    }
+}
+
+impl Problem {
+    /// Checks that `solution` is the one that [`Self::solve`] promises, ignoring how it was found.
+    ///
+    /// # Errors
+    /// The first node that an independent maximum flow puts on another side.
+    pub fn check(&self, solution: &Solution) -> Result<(), CutError> {
+        let wrong = |flaw| Err(CutError { place: String::new(), flaw });
+        if solution.sides.len() != self.graph.node_count() {
+            return wrong("it is for another problem".into());
+        }
+        let network = Network::of(self);
+        let on_device = source_side(&network);
+        for node in self.graph.node_indices().map(Node) {
+            let expected =
+                network.halves(node).map_or([false; 2], |halves| halves.map(|v| on_device[v as usize]));
+            let side = solution.side(node);
+            if expected != [side != Side::Host, side == Side::Device] {
+                return wrong(format!("a maximum flow does not leave node {} as {side:?}", node.0.index()));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn source_side(network: &Network) -> Vec<bool> {
+    let mut spare: FxHashMap<(Vertex, Vertex), Capacity> = FxHashMap::default();
+    for &(from, to, capacity) in &network.edges {
+        let total = spare.entry((from, to)).or_default();
+        *total = (*total + capacity).min(UNCUTTABLE);
+    }
+    let vertices: Vec<Vertex> = (0..network.vertices as Vertex).collect();
+    let (flows, ..) = edmonds_karp_sparse(&vertices, &SOURCE, &SINK, spare.clone());
+    for ((from, to), flow) in flows {
+        *spare.entry((from, to)).or_default() -= flow;
+        *spare.entry((to, from)).or_default() += flow;
+    }
+    let mut successors = vec![Vec::new(); network.vertices];
+    spare
+        .iter()
+        .filter(|&(_, &left)| left > 0)
+        .for_each(|(&(from, to), _)| successors[from as usize].push(to));
+    let mut reached = vec![false; network.vertices];
+    bfs_reach(SOURCE, |&vertex| successors[vertex as usize].clone()).for_each(|v| reached[v as usize] = true);
+    reached
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{HostUse, Problem, Region, Side};
+
+    #[test]
+    fn a_cut_that_is_as_small_but_further_from_the_reads_is_rejected() {
+        let mut problem = Problem::new();
+        let (read, doubled) = (problem.read(Region::ROOT), problem.computation(Region::ROOT));
+        problem.depends(doubled, read);
+        problem.host_use(doubled, HostUse::Result);
+
+        let mut solution = problem.solve();
+        assert_eq!((solution.side(read), solution.side(doubled)), (Side::Cut(HostUse::Result), Side::Host));
+        assert_eq!(problem.check(&solution), Ok(()));
+
+        solution.sides[read.0.index()] = Side::Device;
+        solution.sides[doubled.0.index()] = Side::Cut(HostUse::Result);
+        assert!(problem.check(&solution).is_err());
+    }
+}

@@ -1,0 +1,239 @@
+//! What the solver sees of a program: scalars, how they depend on each other, and who needs them.
+
+use std::fmt;
+
+use petgraph::graph::{DiGraph, NodeIndex};
+
+/// A scalar, or a junction through which scalars depend on each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Node(pub(crate) NodeIndex);
+
+/// The whole function, or a branch or loop inside it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Region(u32);
+
+/// Why the host needs a scalar.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum HostUse {
+    /// It is the size of an array.
+    Size,
+    /// The entry point returns it, or it is a constant that functions use.
+    Result,
+    /// A function returns it to a caller, which expects it on the host.
+    ReturnedToCaller,
+    /// It decides a branch that stays on the host.
+    BranchCondition,
+    /// It decides how long a loop that stays on the host goes on.
+    LoopCondition,
+    /// It is a position in an array that the host slices or updates.
+    Index,
+    /// It is an argument of a function that runs on the host.
+    Argument,
+    /// It shapes a kernel launch, or is the neutral element of its operator.
+    Launch,
+    /// It is an operand of some other statement that runs on the host.
+    Operand,
+    /// It is printed.
+    Trace,
+    /// It is a check that must pass before the host loops, allocates, divides or indexes.
+    Guard,
+}
+
+impl fmt::Display for HostUse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Size => "the size of an array",
+            Self::Result => "a result",
+            Self::ReturnedToCaller => "a result for the caller",
+            Self::BranchCondition => "the condition of a branch",
+            Self::LoopCondition => "the condition of a loop",
+            Self::Index => "a position in an array",
+            Self::Argument => "an argument of a host function",
+            Self::Launch => "a kernel launch",
+            Self::Operand => "a host operation",
+            Self::Trace => "a trace",
+            Self::Guard => "a check that guards host code",
+        })
+    }
+}
+
+/// Whether a branch or loop can run on one thread of the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Mobility {
+    /// It can move by itself.
+    Free,
+    /// It can move only as part of an enclosing region: by itself it would have to copy large results.
+    WithParent,
+    /// It cannot move, and so no enclosing region can.
+    Pinned,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Read,
+    Computation,
+    /// Cannot itself be read back.
+    Junction,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct NodeData {
+    pub kind: Kind,
+    pub region: Region,
+    pub hazardous: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Dependency {
+    Value,
+    /// Counts only where running ahead of the check could do harm.
+    Check,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct RegionData {
+    pub parent: Region,
+    pub loop_depth: usize,
+    pub mobility: Mobility,
+    /// On the device exactly if the region moves whole.
+    pub gate: Node,
+}
+
+/// The host needs `node`, unless `region` moves.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Need {
+    pub node: Node,
+    pub region: Region,
+    pub reason: HostUse,
+}
+
+/// The scalar dataflow of one function, in any IR.
+///
+/// A use inside a kernel needs no mention: a kernel can take a scalar from either side.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub(crate) graph: DiGraph<NodeData, Dependency>,
+    pub(crate) regions: Vec<RegionData>,
+    pub(crate) needs: Vec<Need>,
+}
+
+impl Default for Problem {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Region {
+    /// The function itself, which runs on the host.
+    pub const ROOT: Self = Self(0);
+
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl Problem {
+    /// A function with nothing in it.
+    pub fn new() -> Self {
+        let mut problem = Self { graph: DiGraph::new(), regions: Vec::new(), needs: Vec::new() };
+        let gate = problem.junction(Region::ROOT);
+        problem.regions.push(RegionData {
+            parent: Region::ROOT,
+            loop_depth: 0,
+            mobility: Mobility::Pinned,
+            gate,
+        });
+        problem
+    }
+
+    fn node(&mut self, kind: Kind, region: Region) -> Node {
+        Node(self.graph.add_node(NodeData { kind, region, hazardous: false }))
+    }
+
+    fn region(&mut self, parent: Region, repeats: bool) -> Region {
+        let loop_depth = self.regions[parent.index()].loop_depth + usize::from(repeats);
+        let gate = self.junction(parent);
+        self.regions.push(RegionData { parent, loop_depth, mobility: Mobility::Free, gate });
+        if repeats {
+            self.hazard(gate);
+        }
+        Region(self.regions.len() as u32 - 1)
+    }
+
+    /// A scalar that is read from an array in device memory.
+    pub fn read(&mut self, region: Region) -> Node {
+        let node = self.node(Kind::Read, region);
+        self.hazard(node);
+        node
+    }
+
+    /// A scalar that either side can compute. With no inputs, it is a value that the host has.
+    pub fn computation(&mut self, region: Region) -> Node {
+        self.node(Kind::Computation, region)
+    }
+
+    /// A point that depends on scalars but cannot be read back: only its inputs or its users can.
+    pub fn junction(&mut self, region: Region) -> Node {
+        self.node(Kind::Junction, region)
+    }
+
+    /// A branch, with all its cases.
+    pub fn branch(&mut self, parent: Region) -> Region {
+        self.region(parent, false)
+    }
+
+    /// A loop. One read inside it counts for more than all the reads outside.
+    pub fn looping(&mut self, parent: Region) -> Region {
+        self.region(parent, true)
+    }
+
+    /// The junction that is on the device exactly if the region moves whole. Every result of the region
+    /// must depend on it.
+    pub fn gate(&self, region: Region) -> Node {
+        self.regions[region.index()].gate
+    }
+
+    /// `user` is computed from `input`, so it must move if `input` is not read back.
+    pub fn depends(&mut self, user: Node, input: Node) {
+        self.graph.add_edge(input.0, user.0, Dependency::Value);
+    }
+
+    /// `user` is only valid once `check` has passed. The host may still run ahead of the check, unless
+    /// that could lead it to a [hazard](Self::hazard) or to a use other than [`HostUse::Result`].
+    pub fn guarded_by(&mut self, user: Node, check: Node) {
+        self.graph.add_edge(check.0, user.0, Dependency::Check);
+    }
+
+    /// Computing `node` from unchecked inputs could crash or hang the host. Reads and loops are hazards.
+    pub fn hazard(&mut self, node: Node) {
+        self.graph[node.0].hazardous = true;
+    }
+
+    /// Limits how a region can move.
+    pub fn restrict(&mut self, mut region: Region, mobility: Mobility) {
+        while self.regions[region.index()].mobility < mobility {
+            self.regions[region.index()].mobility = mobility;
+            if mobility == Mobility::Pinned {
+                region = self.regions[region.index()].parent;
+            }
+        }
+    }
+
+    /// How a region can move, given what has been added so far.
+    pub fn mobility(&self, region: Region) -> Mobility {
+        self.regions[region.index()].mobility
+    }
+
+    /// The host needs `node`, whatever moves. This pins the region that computes it.
+    pub fn host_use(&mut self, node: Node, reason: HostUse) {
+        self.restrict(self.graph[node.0].region, Mobility::Pinned);
+        self.host_use_unless_moved(Region::ROOT, node, reason);
+    }
+
+    /// The host needs `node` unless `region` moves, as for the region's own condition.
+    pub fn host_use_unless_moved(&mut self, region: Region, node: Node, reason: HostUse) {
+        self.needs.push(Need { node, region, reason });
+    }
+}

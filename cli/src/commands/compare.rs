@@ -1,0 +1,73 @@
+//! `syncut compare`.
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Result, bail};
+use syncut::{Outcome, PrimType, RunError, Value};
+
+use super::Target;
+use crate::files;
+
+const GPU_RUNS: NonZeroUsize = NonZeroUsize::new(9).unwrap();
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// Run each side this many times, and show the median [default: 9 on a GPU, else 1]
+    #[arg(long, short, value_name = "N")]
+    runs: Option<NonZeroUsize>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let program = files::read_program(&args.target.file)?;
+    let mut sides = [args.target.load(&program)?, args.target.load(&syncut::optimise(&program))?];
+    args.target.announce(&sides[0]);
+    let is_simulated = sides[0].is_simulated();
+    let arguments = files::read_arguments(&args.target.input, &sides[0].argument_types())?;
+    let runs = args.runs.unwrap_or(if is_simulated { NonZeroUsize::MIN } else { GPU_RUNS });
+
+    let (before, after) = match sides.each_mut().map(|side| side.run_with(&arguments, runs, &mut |_| {})) {
+        [Ok(before), Ok(after)] => (before, after),
+        [Err(before), Err(after)] if before.to_string() == after.to_string() => return Err(after.into()),
+        [before, after] => {
+            bail!("the outcomes differ\nbefore: {}\nafter: {}", summary(&before), summary(&after))
+        }
+    };
+    for (number, (old, new)) in (1..).zip(before.values.iter().zip(&after.values)) {
+        if !old.agrees_with(new, if is_simulated { 0.0 } else { tolerance(old) }) {
+            bail!(
+                "result {number} differs\nbefore: {:.200}\nafter: {:.200}",
+                old.to_string(),
+                new.to_string()
+            );
+        }
+    }
+    files::print(|out| {
+        after.values.iter().try_for_each(|value| writeln!(out, "{value}"))?;
+        let heading = if is_simulated { "simulator ms" } else { "time ms" };
+        writeln!(out, "\n{:6} {:>9} {:>9} {heading:>13}", "", "syncs", "launches")?;
+        for (name, outcome) in [("before", &before), ("after", &after)] {
+            let milliseconds = outcome.median_time().as_secs_f64() * 1e3;
+            writeln!(
+                out,
+                "{name:6} {:9} {:9} {milliseconds:13.3}",
+                outcome.counts.syncs, outcome.counts.launches
+            )?;
+        }
+        writeln!(out, "The results agree, on {}.", sides[0].device())
+    })
+}
+
+/// On a GPU, atomic sums have no fixed order, and library functions differ from the host's in the last bits.
+fn tolerance(value: &Value) -> f64 {
+    match value.ty().element {
+        PrimType::F16 => 1e-2,
+        PrimType::F32 => 1e-3,
+        _ => 1e-6,
+    }
+}
+
+fn summary(outcome: &Result<Outcome, RunError>) -> String {
+    outcome.as_ref().map_or_else(ToString::to_string, |_| "it ran to its end".into())
+}

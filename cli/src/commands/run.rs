@@ -1,0 +1,69 @@
+//! `syncut run`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+use syncut::{Executable, Outcome};
+
+use super::Target;
+use crate::files;
+
+/// The version of the format that `--stats` writes.
+const STATS_VERSION: u32 = 1;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// Run the program as it is written: each host read is one sync
+    #[arg(long)]
+    no_opt: bool,
+    /// Run this many times on the same arguments
+    #[arg(long, short, value_name = "N", default_value = "1")]
+    runs: NonZeroUsize,
+    /// Write one run's syncs and launches, and on a GPU the median time, as JSON
+    #[arg(long, value_name = "OUT.json")]
+    stats: Option<PathBuf>,
+    /// Print the results in Futhark's binary format
+    #[arg(long, short)]
+    binary: bool,
+    /// Print the results in NumPy's .npy format, one after another
+    #[arg(long, conflicts_with = "binary")]
+    npy: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let program = files::read_program(&args.target.file)?;
+    let program = if args.no_opt { program } else { syncut::optimise(&program) };
+    let mut executable = args.target.load(&program)?;
+    args.target.announce(&executable);
+    let arguments = files::read_arguments(&args.target.input, &executable.argument_types())?;
+    let outcome = executable.run_with(&arguments, args.runs, &mut |line| files::say(line))?;
+    files::print(|out| {
+        outcome.values.iter().try_for_each(|value| match (args.binary, args.npy) {
+            (true, _) => value.write_binary(&mut *out),
+            (_, true) => value.write_npy(&mut *out),
+            _ => writeln!(out, "{value}"),
+        })
+    })?;
+    args.stats
+        .iter()
+        .try_for_each(|path| files::save(path, |out| writeln!(out, "{:#}", stats(&executable, &outcome))))
+}
+
+fn stats(executable: &Executable, outcome: &Outcome) -> serde_json::Value {
+    let mut stats = json!({
+        "version": STATS_VERSION,
+        "device": executable.device(),
+        "syncs": outcome.counts.syncs,
+        "reads": outcome.counts.reads,
+        "launches": outcome.counts.launches,
+        "runs": outcome.times.len(),
+    });
+    if !executable.is_simulated() {
+        stats["median_us"] = json!(outcome.median_time().as_nanos() as f64 / 1e3);
+    }
+    stats
+}

@@ -1,0 +1,95 @@
+//! Input and output.
+
+use std::fmt::Display;
+use std::fs;
+use std::io::{self, BufWriter, IsTerminal, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use syncut::{Program, Value, ValueType};
+
+/// Writes a line to standard error. If that is closed, there is nobody left to tell.
+pub fn say(message: impl Display) {
+    _ = writeln!(io::stderr(), "{message}");
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    if path != Path::new("-") {
+        return fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    }
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
+    Ok(bytes)
+}
+
+pub fn shown(path: &Path) -> String {
+    if path == Path::new("-") { "<stdin>".into() } else { path.display().to_string() }
+}
+
+pub fn read_program(path: &Path) -> Result<Program> {
+    let bytes = read(path)?;
+    if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
+        bail!("{}: the file is UTF-16; save it as UTF-8", shown(path));
+    }
+    let parsed = match std::str::from_utf8(&bytes) {
+        Ok(text) => syncut::parse(text),
+        Err(error) => {
+            let text = String::from_utf8_lossy(&bytes);
+            Err(syncut::Error::at_offset("this is not UTF-8 text", &text, error.valid_up_to()))
+        }
+    };
+    Ok(parsed.map_err(|error| error.in_file(shown(path)))?)
+}
+
+/// Reads the arguments from the files, one after another, or from standard input if there are none.
+pub fn read_arguments(paths: &[impl AsRef<Path>], types: &[ValueType]) -> Result<Vec<Value>> {
+    let mut paths: Vec<_> = paths.iter().map(AsRef::as_ref).collect();
+    if paths.is_empty() && !types.is_empty() {
+        if io::stdin().is_terminal() {
+            let types: Vec<_> = types.iter().map(ToString::to_string).collect();
+            say(format_args!("Type the arguments ({}), then the end of input.", types.join(" ")));
+        }
+        paths.push(Path::new("-"));
+    }
+    let mut input = Vec::new();
+    for path in &paths {
+        let bytes = read(path)?;
+        input = if input.is_empty() { bytes } else { [input, bytes].join(&b'\n') };
+    }
+    let names: Vec<_> = paths.into_iter().map(shown).collect();
+    Ok(syncut::read_values(&input, types).map_err(|error| error.in_file(names.join(" + ")))?)
+}
+
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    write(&mut out).and_then(|()| out.flush()).context("cannot write to standard output")
+}
+
+/// Replaces a file in one step, so that it is never left half written.
+pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    if path == Path::new("-") {
+        return print(write);
+    }
+    replace(path, write).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let fill = |file: &fs::File| {
+        let mut out = BufWriter::new(file);
+        write(&mut out).and_then(|()| out.flush())
+    };
+    let existing = fs::metadata(path).ok();
+    // A device or a pipe must be written to, not replaced.
+    if existing.as_ref().is_some_and(|found| !found.is_file()) {
+        return fill(&fs::OpenOptions::new().write(true).open(path)?);
+    }
+    let target = if existing.is_some() { fs::canonicalize(path)? } else { std::path::absolute(path)? };
+    let folder = target.parent().unwrap_or(&target);
+    // Made as any new file is, so that it gets the usual permissions.
+    let staged = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path));
+    let staged = staged.map_err(|error| io::Error::from(error.kind()))?;
+    existing.map_or(Ok(()), |found| staged.as_file().set_permissions(found.permissions()))?;
+    fill(staged.as_file())?;
+    staged.persist(target)?;
+    Ok(())
+}

@@ -1,0 +1,127 @@
+// What kernels share: failures, traces, memory of their own, and atomic updates.
+
+constexpr i64 LAST_POINT = 0x7fffffffffffffffll;
+
+// Host memory.
+struct Report {
+  u64 failed, message, traces_lost, values[FAILURE_VALUES], traces[TRACES][2];
+};
+
+struct Context {
+  volatile Report* report;
+  char* heap;
+  u64 heap_bytes, heap_used, trace_count;
+  u64 failed_launch;
+  // The complement of the first point that has failed, so that zero means none.
+  u64 failed_point;
+  u32 report_lock, scan_ticket;
+  u32 finished_parts[SPLIT_SEGMENTS], locks[LOCKS];
+};
+static_assert(sizeof(Context) == 8 * CONTEXT_WORDS && sizeof(Report) == 8 * REPORT_WORDS, "the launcher's layout");
+
+extern __shared__ __align__(16) char shared_memory[];
+
+DEVICE i64 all_threads() { return i64(gridDim.x) * blockDim.x; }
+
+// The work is inside the loop, so that the holder never waits for the rest of its warp.
+template <class Work> DEVICE bool holding(u32* lock, Work work) {
+  bool passed = false;
+  for (bool done = false; !done;) {
+    if (*(volatile u32*)lock == 0 && atomicCAS(lock, 0, 1) == 0) {
+      __threadfence();
+      passed = work();
+      __threadfence();
+      atomicExch(lock, 0);
+      done = true;
+    }
+  }
+  return passed;
+}
+
+// Of all the points that fail in one launch, the first is reported, as if they had run in order.
+__device__ __noinline__ void report_failure(Context* context, u64 launch, i64 point, u32 message, const u64* values, int count) {
+  u64 rank = ~u64(point);
+  if (*(volatile u64*)&context->failed_point >= rank || atomicMax(&context->failed_point, rank) >= rank) return;
+  holding(&context->report_lock, [&] {
+    if (*(volatile u64*)&context->failed_point != rank) return true;
+    context->failed_launch = launch;
+    context->report->message = message;
+    for (int i = 0; i < count; i++) context->report->values[i] = values[i];
+    context->report->failed = 1;
+    __threadfence_system();
+    return true;
+  });
+}
+
+struct Launch {
+  Context* context;
+  u64 id, may_be_cancelled;
+  char *scratch, *workspace;
+  u64* states;
+  i64 group, parts;
+
+  // A failure in this launch does not count, so that all its threads agree, and none is left at a barrier.
+  DEVICE bool is_cancelled() const {
+    return may_be_cancelled && context->failed_launch != 0 && context->failed_launch != id;
+  }
+
+  template <class... Values> DEVICE bool fail(i64 point, u32 message, Values... values) const {
+    u64 words[] = {to_word(values)..., 0};
+    report_failure(context, id, point, message, words, sizeof...(values));
+    return false;
+  }
+
+  template <class T> DEVICE void trace(u32 message, T value) const {
+    u64 entry = atomicAdd(&context->trace_count, 1);
+    if (entry == TRACES) context->report->traces_lost = 1;
+    if (entry >= TRACES) return;
+    context->report->traces[entry][0] = message + 1;
+    context->report->traces[entry][1] = to_word(value);
+  }
+
+  template <class T> DEVICE T* thread_memory(i64 offset) const {
+    return (T*)(scratch + offset * all_threads()) + i64(blockIdx.x) * blockDim.x + threadIdx.x;
+  }
+
+  DEVICE char* block_memory(i64 bytes) const { return workspace ? workspace + blockIdx.x * bytes : shared_memory; }
+
+  // Nothing is freed before the launch ends, so an array that grows takes twice what it had.
+  template <class T> DEVICE bool reserve(i64 point, T*& array, i64& room, i64 count) const {
+    if (count <= room) return true;
+    room = sc_smax(sc_smax(count, 2 * room), 0ll);
+    if (u64(room) > context->heap_bytes) return fail(point, HEAP_EXHAUSTED);
+    u64 bytes = (room * sizeof(T) + 7) / 8 * 8, start = atomicAdd(&context->heap_used, bytes);
+    array = (T*)(context->heap + start);
+    return start + bytes <= context->heap_bytes || fail(point, HEAP_EXHAUSTED);
+  }
+
+  template <class Work> DEVICE bool locked(i64 key, Work work) const {
+    return holding(&context->locks[u64(key) % LOCKS], work);
+  }
+};
+
+#define ATOMIC(name, function, Narrow, Wide) \
+  DEVICE void atomic_##name(i32* place, i32 value) { function((Narrow*)place, Narrow(value)); } \
+  DEVICE void atomic_##name(i64* place, i64 value) { function((Wide*)place, Wide(value)); }
+ATOMIC(add, atomicAdd, u32, u64) ATOMIC(and, atomicAnd, u32, u64) ATOMIC(or, atomicOr, u32, u64)
+ATOMIC(xor, atomicXor, u32, u64) ATOMIC(umin, atomicMin, u32, u64) ATOMIC(umax, atomicMax, u32, u64)
+ATOMIC(smin, atomicMin, i32, i64) ATOMIC(smax, atomicMax, i32, i64)
+template <class T> DEVICE void atomic_fadd(T* place, T value) { atomicAdd(place, value); }
+
+template <int BYTES> struct WordFor { typedef u32 Type; };
+template <> struct WordFor<8> { typedef u64 Type; };
+
+// A narrow element is exchanged as part of the word around it. Buffers are padded to whole words.
+template <class T, class Update> DEVICE bool exchange(T* place, T& old, Update update) {
+  typedef typename WordFor<sizeof(T)>::Type Word;
+  u32 misalignment = u64(place) % sizeof(Word), shift = 8 * misalignment;
+  Word* word = (Word*)((char*)place - misalignment);
+  Word mask = Word(~Word(0) >> 8 * (sizeof(Word) - sizeof(T))) << shift;
+  for (Word seen = *(volatile Word*)word;;) {
+    T next;
+    old = from_word<T>(seen >> shift);
+    if (!update(next)) return false;
+    Word assumed = seen, wanted = (seen & ~mask) | (Word(to_word(next)) << shift & mask);
+    if (wanted == assumed || (seen = atomicCAS(word, assumed, wanted)) == assumed) return true;
+  }
+}

@@ -1,0 +1,165 @@
+//! Turns a plan's kernels into CUDA C++ that needs no header.
+//!
+//! A kernel becomes a struct: its parameters are members, and its code is member functions. A template
+//! in `schedules.cuh` runs those functions over a virtual block index, so any grid computes the same.
+//! No text from the program reaches the source: messages are numbers, and names are made up.
+
+pub mod abi;
+mod code;
+mod scalar;
+
+use std::fmt::Write;
+
+use rustc_hash::FxHashMap;
+use syncut_ir::SideTable;
+
+use crate::plan::{Atom, Code, Combining, Instr, Kernel, KernelId, Plan, Schedule};
+use code::Writer;
+
+/// The CUDA source of a plan.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// One translation unit.
+    pub text: String,
+    /// How each of the plan's kernels is launched.
+    pub kernels: SideTable<KernelId, Compiled>,
+}
+
+/// What a launcher must know about a kernel's CUDA form.
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    /// The `__global__` function. Kernels with the same code share one.
+    pub name: String,
+    /// The threads in a block, if the code depends on that.
+    pub threads: Option<u32>,
+    /// The bytes of the tuple that a reduction or scan combines.
+    pub tuple_bytes: usize,
+    tuple_alignment: usize,
+    /// The most elements that one thread of a scan takes at a time.
+    pub items: usize,
+}
+
+/// The source for all the kernels of a plan.
+pub fn generate(plan: &Plan) -> Source {
+    let mut text = abi::constants();
+    for part in [include_str!("scalar.cuh"), include_str!("context.cuh"), include_str!("schedules.cuh")] {
+        text = text + "\n" + part;
+    }
+    let mut names: FxHashMap<String, String> = FxHashMap::default();
+    let mut kernels = SideTable::default();
+    for (id, kernel) in plan.kernels.iter() {
+        let mut compiled = launch_facts(plan, kernel);
+        let members = members(plan, kernel, &compiled);
+        let count = names.len();
+        compiled.name.clone_from(names.entry(members).or_insert_with_key(|members| {
+            let name = format!("{}_{count}", kernel.purpose);
+            let schedule = match kernel.schedule {
+                Schedule::Threads { .. } => "run_threads",
+                Schedule::Blocks { .. } => "run_blocks",
+                Schedule::Reduce(_) => "run_reduce",
+                Schedule::Scan(_) => "run_scan",
+            };
+            let place =
+                kernel.origin.position.map_or(String::new(), |at| format!("// From line {}.\n", at.line));
+            let bound = compiled.threads.unwrap_or(abi::MOST_THREADS);
+            _ = write!(
+                text,
+                "\n{place}struct {name}_code {{\n{members}}};\n\
+                 extern \"C\" __global__ void __launch_bounds__({bound}) {name}(const {name}_code k) {{\n  \
+                 if (!k.launch.is_cancelled()) {schedule}(k);\n}}\n"
+            );
+            name
+        }));
+        kernels.insert(id, compiled);
+    }
+    Source { text, kernels }
+}
+
+fn launch_facts(plan: &Plan, kernel: &Kernel) -> Compiled {
+    let mut facts = Compiled {
+        name: String::new(),
+        threads: Some(abi::THREADS),
+        tuple_bytes: 0,
+        tuple_alignment: 4,
+        items: 1,
+    };
+    match &kernel.schedule {
+        Schedule::Threads { .. } => {}
+        Schedule::Blocks { threads, .. } => {
+            facts.threads = threads.known().map(|threads| threads.clamp(1, abi::MOST_THREADS.into()) as u32);
+        }
+        Schedule::Reduce(parts) | Schedule::Scan(parts) => {
+            let sizes = parts.left.iter().map(|&reg| plan.registers[reg].element().bytes());
+            let packed = sizes.clone().fold(0usize, |end, size| end.next_multiple_of(size) + size);
+            facts.tuple_alignment = sizes.fold(4, usize::max);
+            facts.tuple_bytes = packed.next_multiple_of(facts.tuple_alignment);
+            // An odd number spreads each thread's run over the banks of shared memory.
+            facts.items =
+                ((abi::SCAN_TILE_BYTES / abi::THREADS as usize / facts.tuple_bytes).clamp(1, 15) - 1) | 1;
+        }
+    }
+    facts
+}
+
+fn members(plan: &Plan, kernel: &Kernel, facts: &Compiled) -> String {
+    let mut writer = Writer::new(plan, kernel, facts.threads);
+    match &kernel.schedule {
+        Schedule::Threads { index, count, body } | Schedule::Blocks { index, count, body, .. } => {
+            writer.getter("i64", "count", *count);
+            let runner = if matches!(kernel.schedule, Schedule::Threads { .. }) { "thread" } else { "block" };
+            writer.function(&format!("bool {runner}(i64 point)"), &[(*index, "point".into())], body, &[]);
+        }
+        Schedule::Reduce(parts) | Schedule::Scan(parts) => {
+            combining(&mut writer, parts, facts, &kernel.schedule)
+        }
+    }
+    writer.finish()
+}
+
+fn combining(writer: &mut Writer<'_>, parts: &Combining, facts: &Compiled, schedule: &Schedule) {
+    let fields = parts.left.iter().enumerate().map(|(i, &reg)| format!(" {} v{i};", writer.type_name(reg)));
+    let fields: String = fields.collect();
+    // The alignment makes the tuple a whole number of words, which is how it is moved.
+    writer.line(&format!("struct alignas({}) Tuple {{{fields} }};", facts.tuple_alignment));
+    let constants = match schedule {
+        Schedule::Scan(_) => format!("ITEMS = {}, SEGMENTED = {}", facts.items, parts.segments != Atom::ONE),
+        _ => format!("COMMUTATIVE = {}", parts.commutative),
+    };
+    writer.line(&format!("static constexpr int BATCH = {}, {constants};", batch(&parts.element)));
+    writer.getter("i64", "segments", parts.segments);
+    writer.getter("i64", "length", parts.length);
+    let neutral: Vec<_> = parts.neutral.iter().map(|&atom| writer.atom(atom)).collect();
+    writer.line(&format!("DEVICE Tuple neutral() const {{ return {{{}}}; }}", neutral.join(", ")));
+
+    let fields_of = |tuple: &str, regs: &[_]| {
+        (0..).zip(regs).map(|(i, &reg)| (reg, format!("{tuple}.v{i}"))).collect::<Vec<_>>()
+    };
+    let place = [(parts.segment, "segment"), (parts.position, "position"), (parts.flat, "point")]
+        .map(|(r, n)| (r, n.to_owned()));
+    let (left, right) = (fields_of("left", &parts.left), fields_of("right", &parts.right));
+    let Combining { element, operator, store, .. } = parts;
+    writer.function(
+        "bool element(i64 segment, i64 position, i64 point, Tuple& out)",
+        &place,
+        &element.body,
+        &element.results,
+    );
+    let signature = "bool combine(Tuple left, Tuple right, Tuple& out, i64 point = LAST_POINT)";
+    writer.function(signature, &[&left[..], &right].concat(), &operator.body, &operator.results);
+    let inputs = [&[place[0].clone(), place[2].clone()], &left[..]].concat();
+    writer.function("bool store(i64 segment, i64 point, Tuple left)", &inputs, store, &[]);
+}
+
+/// How many elements a thread computes before it combines any. More keeps more loads in flight, but
+/// repeats the element's code.
+fn batch(element: &Code) -> usize {
+    let mut weight = 0;
+    Instr::walk(&element.body, &mut |instr| {
+        weight += if matches!(instr, Instr::For { .. } | Instr::While { .. }) { 100 } else { 1 };
+    });
+    match weight {
+        0..=12 => 8,
+        13..=48 => 4,
+        _ => 1,
+    }
+}

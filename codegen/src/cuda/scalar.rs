@@ -1,0 +1,62 @@
+//! Scalars and their operations as C++ expressions. `scalar.cuh` defines what these call.
+
+use syncut_ir::{Operator, PrimType, Scalar, ScalarOp};
+
+pub(super) fn constant(value: Scalar) -> String {
+    let ty = value.ty();
+    match ty {
+        PrimType::Bool => value.to_string(),
+        PrimType::I64 if value.as_i64() == i64::MIN => "i64(1ull << 63)".into(),
+        PrimType::I64 => format!("{}ll", value.as_i64()),
+        PrimType::F32 if value.as_f64().is_finite() => format!("{:?}f", value.as_f64() as f32),
+        PrimType::F64 if value.as_f64().is_finite() => format!("{:?}", value.as_f64()),
+        _ if ty.is_float() => format!("from_word<{ty}>({:#x}ull)", value.bits()),
+        _ => format!("{ty}({})", value.as_i64()),
+    }
+}
+
+/// With `exact`, a product is rounded before it is added to, as on the host.
+pub(super) fn expression(op: ScalarOp, args: &[String], exact: bool) -> String {
+    use Operator::*;
+    let (operator, result) = (op.operator(), op.result_type());
+    match operator {
+        Select => return format!("{} ? {} : {}", args[0], args[1], args[2]),
+        ToBits | FromBits => return format!("from_word<{result}>(to_word({}))", args[0]),
+        NextAfter => return format!("sc_nextafter({})", args.join(", ")),
+        _ => {}
+    }
+    // A half is computed as a float, and rounded again.
+    let widened = |(position, arg): (usize, &String)| match op.operand_type(position) {
+        PrimType::F16 => format!("widen({arg})"),
+        _ => arg.clone(),
+    };
+    let args: Vec<_> = args.iter().enumerate().map(widened).collect();
+    let infix = |symbol: &str| format!("{} {symbol} {}", args[0], args[1]);
+    let call = |prefix: &str, name: &str| format!("{prefix}{name}({})", args.join(", "));
+    let value = match operator {
+        FAdd | FSub | FMul | Lerp | Mad if exact => call("exact_", operator.stem()),
+        AddNoWrap | FAdd => infix("+"),
+        SubNoWrap | FSub => infix("-"),
+        MulNoWrap | FMul => infix("*"),
+        FDiv => infix("/"),
+        And | LogAnd => infix("&"),
+        Or | LogOr => infix("|"),
+        Xor => infix("^"),
+        Eq => infix("=="),
+        SLt | FLt | LogLt => infix("<"),
+        SLe | FLe | LogLe => infix("<="),
+        Neg if result == PrimType::Bool => format!("!{}", args[0]),
+        Neg if result.is_float() => format!("-({})", args[0]),
+        SExt | FpConv | SiToFp | BToI | BToF | IToB | FToB => args[0].clone(),
+        ZExt | UiToFp => call("", "as_unsigned"),
+        UDivSafe | UDivUpSafe | UModSafe | SDivSafe | SDivUpSafe | SModSafe | SQuotSafe | SRemSafe => {
+            format!("{} == 0 ? 0 : {}", args[1], call("sc_", operator.stem().trim_end_matches("_safe")))
+        }
+        _ => call("sc_", operator.stem()),
+    };
+    match (result, operator) {
+        (PrimType::F16, SiToFp | UiToFp | BToF) => format!("narrow(f64({value}))"),
+        (PrimType::F16, _) => format!("narrow({value})"),
+        _ => value,
+    }
+}

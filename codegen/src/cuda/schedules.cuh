@@ -1,0 +1,278 @@
+// The ways of running a kernel's code. Each `*_block` does the work of one virtual block.
+
+constexpr u32 WARP = 32, WARPS = THREADS / WARP, WHOLE_WARP = 0xffffffffu;
+
+template <class K> DEVICE void run_threads(const K& k) {
+  for (i64 point = i64(blockIdx.x) * blockDim.x + threadIdx.x; point < k.count(); point += all_threads()) k.thread(point);
+}
+
+template <class K> DEVICE void run_blocks(const K& k) {
+  for (i64 block = blockIdx.x; block < k.count(); block += gridDim.x)
+    if (!k.block(block)) return;
+}
+
+template <class Work> DEVICE bool spread(i64 count, Work work) {
+  for (i64 index = threadIdx.x; index < count; index += blockDim.x)
+    if (!work(index)) return false;
+  return true;
+}
+
+template <u32 COUNT, u32 SIZE, class Work> DEVICE bool spread(Work work) {
+  __builtin_assume(threadIdx.x < SIZE);
+#pragma unroll
+  for (u32 start = 0; start < COUNT; start += SIZE)
+    if (start + threadIdx.x < COUNT && !work(start + threadIdx.x)) return false;
+  return true;
+}
+
+// Applies `move` to each word of a tuple.
+template <class T, class Move> DEVICE T by_words(T value, Move move) {
+  u32 words[sizeof(T) / 4];
+  memcpy(words, &value, sizeof(T));
+#pragma unroll
+  for (u32 i = 0; i < sizeof(T) / 4; i++) words[i] = move(words[i], i);
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
+
+template <class T> DEVICE T from_lane_above(T value, u32 distance) {
+  return by_words(value, [&](u32 word, u32) { return __shfl_down_sync(WHOLE_WARP, word, distance); });
+}
+
+template <class T> DEVICE T from_lane_below(T value, u32 distance) {
+  return by_words(value, [&](u32 word, u32) { return __shfl_up_sync(WHOLE_WARP, word, distance); });
+}
+
+// What another block has written, which this one's cache may not have seen.
+template <class T> DEVICE T load_fresh(const T* place) {
+  return by_words(T(), [&](u32, u32 i) { return ((const volatile u32*)place)[i]; });
+}
+
+// A failed element counts as neutral, and a failed operator gives its left operand, so that the rest
+// of the launch sees only values that the program could have made.
+template <class K> DEVICE typename K::Tuple element(const K& k, i64 segment, i64 position, i64 point) {
+  typename K::Tuple value = k.neutral();
+  k.element(segment, position, point, value);
+  return value;
+}
+
+template <class K, class T> DEVICE T combine(const K& k, T left, T right) {
+  k.combine(left, right, left);
+  return left;
+}
+
+// Combines the values of each `lanes` neighbouring threads of a warp, in order, into the first.
+template <class K, class T> DEVICE T fold_lanes(const K& k, T value, u32 lanes) {
+  for (u32 distance = 1; distance < lanes; distance *= 2) {
+    T other = from_lane_above(value, distance);
+    if ((threadIdx.x & (2 * distance - 1)) == 0) value = combine(k, value, other);
+  }
+  return value;
+}
+
+// The same for groups that are part of a warp, or the whole block.
+template <class K, class T> DEVICE T fold_group(const K& k, T value, u32 group) {
+  __shared__ T of_warps[WARPS];
+  value = fold_lanes(k, value, group < WARP ? group : WARP);
+  if (group <= WARP) return value;
+  if (threadIdx.x % WARP == 0) of_warps[threadIdx.x / WARP] = value;
+  __syncthreads();
+  if (threadIdx.x < WARP) value = fold_lanes(k, threadIdx.x < WARPS ? of_warps[threadIdx.x] : k.neutral(), WARPS);
+  __syncthreads();
+  return value;
+}
+
+// Combines every `step`th element from `first` up to `end` into `total`.
+template <class K, class T> DEVICE T fold_elements(const K& k, T total, i64 segment, i64 first, i64 end, i64 step) {
+  i64 start = segment * k.length(), position = first;
+  if (K::BATCH > 1) {
+    for (; position + (K::BATCH - 1) * step < end; position += K::BATCH * step) {
+      T batch[K::BATCH];
+#pragma unroll
+      for (int i = 0; i < K::BATCH; i++) batch[i] = element(k, segment, position + i * step, start + position + i * step);
+#pragma unroll
+      for (int i = 0; i < K::BATCH; i++) total = combine(k, total, batch[i]);
+    }
+  }
+#pragma unroll 1
+  for (; position < end; position += step) total = combine(k, total, element(k, segment, position, start + position));
+  return total;
+}
+
+// A group of threads reduces one part of one segment. Only whole blocks share a segment.
+template <class K> DEVICE void reduce_block(const K& k, i64 block) {
+  typedef typename K::Tuple T;
+  const u32 group = k.launch.group, parts = k.launch.parts, lane = threadIdx.x & (group - 1);
+  const i64 piece = (block * THREADS + threadIdx.x) >> (__ffs(group) - 1);
+  const i64 segment = parts == 1 ? piece : u32(piece) / parts;
+  const bool exists = segment < k.segments();
+  const u32 part = piece - segment * parts;
+
+  T total = k.neutral();
+  if (K::COMMUTATIVE) {
+    total = fold_elements(k, total, segment, i64(part) * group + lane, exists ? k.length() : 0, i64(parts) * group);
+    total = fold_group(k, total, group);
+  } else {
+    constexpr i64 RUN = 8;
+    const i64 share = (k.length() + parts - 1) / parts, begin = part * share;
+    const i64 end = exists ? sc_smin(k.length(), begin + share) : 0;
+    for (i64 done = 0; done < share; done += group * RUN) {
+      i64 first = begin + done + lane * RUN;
+      T round = fold_group(k, fold_elements(k, k.neutral(), segment, first, sc_smin(end, first + RUN), 1), group);
+      if (lane == 0) total = combine(k, total, round);
+    }
+  }
+
+  if (parts > 1) {
+    // The last block to finish combines the parts, and leaves the counter at zero for the next launch.
+    bool is_last = false;
+    T* partials = (T*)k.launch.workspace + segment * parts;
+    if (lane == 0) {
+      partials[part] = total;
+      __threadfence();
+      is_last = atomicInc(&k.launch.context->finished_parts[segment], parts - 1) == parts - 1;
+      __threadfence();
+    }
+    if (!__syncthreads_or(is_last)) return;
+    const u32 run = (parts + THREADS - 1) / THREADS;
+    total = k.neutral();
+    for (u32 i = lane * run; i < parts && i < (lane + 1) * run; i++) total = combine(k, total, load_fresh(partials + i));
+    total = fold_group(k, total, THREADS);
+  }
+  if (exists && lane == 0) k.store(segment, 0, total);
+}
+
+template <class K> DEVICE void run_reduce(const K& k) {
+  const i64 blocks = (k.segments() * k.launch.parts * k.launch.group + THREADS - 1) / THREADS;
+  for (i64 block = blockIdx.x; block < blocks; block += gridDim.x) reduce_block(k, block);
+}
+
+// The total of a run of elements, since the last start of a segment if it has one.
+template <class T> struct Run {
+  T total;
+  u32 restarts;
+};
+
+template <class K, class T> DEVICE Run<T> join(const K& k, Run<T> left, Run<T> right) {
+  if (K::SEGMENTED && right.restarts) return right;
+  return {combine(k, left.total, right.total), K::SEGMENTED ? left.restarts : 0};
+}
+
+// Publishes a tile's total, and has the first warp look back for the total of all before it. A tile's
+// state holds the launch's id, so nothing need be cleared between launches.
+template <class K, class T> DEVICE T look_back(const K& k, i64 tile, Run<T> own) {
+  constexpr u64 PARTIAL = 1, COMPLETE = 2;
+  volatile u64* states = k.launch.states;
+  T* totals = (T*)k.launch.workspace;
+  const u64 epoch = k.launch.id * 4;
+  const u32 lane = threadIdx.x;
+  auto publish = [&](u64 state, T total) {
+    totals[2 * tile + (state == COMPLETE)] = total;
+    __threadfence();
+    states[tile] = epoch + state;
+  };
+  const bool is_complete = tile == 0 || own.restarts;
+  if (lane == 0) publish(is_complete ? COMPLETE : PARTIAL, own.total);
+
+  T before = k.neutral();
+  for (i64 end = tile; end > 0; end -= WARP) {
+    const i64 other = end - WARP + lane;
+    u64 state;
+    u32 first;
+    do {
+      state = other < 0 ? epoch + PARTIAL : states[other];
+      const u32 complete = __ballot_sync(WHOLE_WARP, state == epoch + COMPLETE);
+      first = complete ? WARP - 1 - __clz(complete) : 0;
+    } while (__any_sync(WHOLE_WARP, lane >= first && state <= epoch));
+    __threadfence();
+    const bool counts = other >= 0 && lane >= first, ends = counts && state == epoch + COMPLETE;
+    T window = fold_lanes(k, counts ? load_fresh(totals + 2 * other + ends) : k.neutral(), WARP);
+    if (lane == 0) before = combine(k, window, before);
+    if (__any_sync(WHOLE_WARP, ends)) break;
+  }
+  if (lane == 0 && !is_complete) publish(COMPLETE, combine(k, before, own.total));
+  return before;
+}
+
+// One pass: elements are computed and stored with neighbouring threads on neighbouring points, and
+// scanned in between with each thread on a run of its own.
+template <class K> DEVICE void scan_block(const K& k, i64 tile, i64 tiles) {
+  typedef typename K::Tuple T;
+  __shared__ T staged[THREADS * K::ITEMS];
+  __shared__ Run<T> of_warps[WARPS];
+  __shared__ T before_tile;
+  const u32 items = k.launch.group, lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+  const i64 length = k.length(), start = tile * THREADS * items;
+  const u32 count = sc_smin(k.segments() * length - start, i64(THREADS * items));
+
+  auto compute = [&](u32 slot) {
+    const i64 point = start + slot, segment = K::SEGMENTED ? u64(point) / u64(length) : 0;
+    return element(k, segment, point - segment * length, point);
+  };
+  u32 slot = threadIdx.x;
+  if (K::BATCH > 1) {
+    constexpr int BATCH = K::BATCH == 8 ? K::ITEMS : 3;
+    for (; slot + (BATCH - 1) * THREADS < count; slot += BATCH * THREADS) {
+      T batch[BATCH];
+#pragma unroll
+      for (int i = 0; i < BATCH; i++) batch[i] = compute(slot + i * THREADS);
+#pragma unroll
+      for (int i = 0; i < BATCH; i++) staged[slot + i * THREADS] = batch[i];
+    }
+  }
+#pragma unroll 1
+  for (; slot < count; slot += THREADS) staged[slot] = compute(slot);
+  __syncthreads();
+
+  const u32 first = threadIdx.x * items, end = min(first + items, count);
+  const i64 first_position = K::SEGMENTED ? u64(start + first) % u64(length) : 0;
+  // Goes through the thread's run, and with `stores` leaves each prefix in its place.
+  auto scan_run = [&](Run<T> run, bool stores) {
+    i64 position = first_position;
+    for (u32 slot = first; slot < end; slot++) {
+      run = join(k, run, {staged[slot], K::SEGMENTED && position == 0});
+      if (stores) staged[slot] = run.total;
+      if (K::SEGMENTED && ++position == length) position = 0;
+    }
+    return run;
+  };
+  const Run<T> nothing = {k.neutral(), 0};
+  Run<T> inclusive = scan_run(nothing, false);
+  for (u32 distance = 1; distance < WARP; distance *= 2) {
+    Run<T> other = {from_lane_below(inclusive.total, distance), K::SEGMENTED ? from_lane_below(inclusive.restarts, distance) : 0};
+    if (lane >= distance) inclusive = join(k, other, inclusive);
+  }
+  Run<T> before = {from_lane_below(inclusive.total, 1), K::SEGMENTED ? from_lane_below(inclusive.restarts, 1) : 0};
+  if (lane == WARP - 1) of_warps[warp] = inclusive;
+  __syncthreads();
+
+  // The first warp has none before it, and totals the tile instead.
+  Run<T> earlier = nothing;
+  for (u32 other = 0; other < (warp == 0 ? WARPS : warp); other++) earlier = join(k, earlier, of_warps[other]);
+  if (warp == 0) {
+    const T total = tiles > 1 ? look_back(k, tile, earlier) : k.neutral();
+    if (lane == 0) before_tile = total;
+    earlier = nothing;
+  }
+  __syncthreads();
+  earlier = join(k, {before_tile, 0}, earlier);
+  scan_run(lane == 0 ? earlier : join(k, earlier, before), true);
+  __syncthreads();
+  for (slot = threadIdx.x; slot < count; slot += THREADS) k.store(0, start + slot, staged[slot]);
+}
+
+// Tiles are handed out in order, so a block only ever waits for blocks that are running. Unless there
+// is a block for each tile, every block draws one ticket too many. The last ticket of all leaves the
+// counter at zero for the next launch.
+template <class K> DEVICE void run_scan(const K& k) {
+  __shared__ u32 ticket;
+  const i64 tile_size = THREADS * k.launch.group, tiles = (k.segments() * k.length() + tile_size - 1) / tile_size;
+  const bool one_each = gridDim.x == tiles;
+  do {
+    if (threadIdx.x == 0) ticket = tiles == 1 ? 0 : atomicInc(&k.launch.context->scan_ticket, (one_each ? tiles : tiles + gridDim.x) - 1);
+    __syncthreads();
+    const i64 tile = ticket;
+    if (tile >= tiles) return;
+    scan_block(k, tile, tiles);
+  } while (!one_each);
+}

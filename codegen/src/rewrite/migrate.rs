@@ -1,0 +1,253 @@
+//! Puts each moved statement into a kernel of one thread, and makes its users fetch from device memory.
+//!
+//! A variable that the host still has keeps its id, so host code and types need no change. Device code
+//! gets fresh variables.
+
+use rustc_hash::FxHashSet;
+use syncut_analysis::{FunctionTable, MigrationStatus};
+use syncut_ir::{
+    Aliases, BodyId, BodyResult, DimIndex, Function, Op, Operand, Origin, PrimType, SideTable, Stm, StmId,
+    Storage, Uses, VarId, descend,
+};
+
+use super::residence::{Home, Residence, first_element, widened};
+
+struct Migration<'a> {
+    original: &'a Function,
+    table: &'a FunctionTable,
+    aliases: Aliases,
+    /// Arrays that some body returns.
+    returned: FxHashSet<Storage>,
+    /// Variables that occur in types. The host has them, and types must go on naming the same ones.
+    sizes: FxHashSet<VarId>,
+    new: Residence<'a>,
+}
+
+/// Rewrites `function`, which starts as a copy of `original`.
+pub(super) fn run(original: &Function, table: &FunctionTable, function: &mut Function) {
+    let aliases = Aliases::of_values(original);
+    let mut sizes = FxHashSet::default();
+    original.variables().for_each(|var| original.ty(var).for_each_use(&mut |size| _ = sizes.insert(size)));
+    let branches = original.statements().filter(|&stm| !original[stm].op.is_kernel());
+    let results = branches.flat_map(|stm| original[stm].op.bodies()).flat_map(|body| &original[body].results);
+    let arrays = results.filter_map(|result| result.value.var()).filter(|&var| original.ty(var).is_array());
+    let returned = arrays.map(|array| aliases.storage(array)).collect();
+
+    let new = Residence { function, homes: SideTable::default(), origin: Origin::default() };
+    Migration { original, table, aliases, returned, sizes, new }.body(original.body(), Vec::new());
+}
+
+impl Migration<'_> {
+    fn status(&self, var: VarId) -> MigrationStatus {
+        self.table.variable(var).status
+    }
+
+    fn is_certificate(&self, var: VarId) -> bool {
+        self.original.ty(var).scalar() == Some(PrimType::Unit)
+    }
+
+    /// Whether `var` is a scalar that the host has not waited for.
+    fn only_on_device(&self, var: VarId) -> bool {
+        self.status(var) == MigrationStatus::MoveToDevice && self.new.homes.contains_idx(var)
+    }
+
+    fn body(&mut self, body: BodyId, mut stms: Vec<StmId>) {
+        let original = self.original;
+        descend(|| original[body].stms.iter().for_each(|&stm| self.statement(stm, &mut stms)));
+        self.new.function[body].stms = stms;
+    }
+
+    fn statement(&mut self, id: StmId, stms: &mut Vec<StmId>) {
+        let original = self.original;
+        self.new.origin = original.origin(id).clone();
+        if self.table.statement(id).status != MigrationStatus::StayOnHost {
+            if !self.leave_in_place(id, stms) {
+                self.move_to_kernel(id, stms);
+            }
+            return;
+        }
+        let device_scalar =
+            |value: &Operand| value.var().filter(|&v| self.only_on_device(v) && !self.is_certificate(v));
+        match &original[id].op {
+            Op::Match { .. } => self.with_results(id, &original[id].op.bodies(), stms),
+            Op::Loop { inits, body, .. } => self.looping(id, inits, *body, stms),
+            Op::WithAcc { inputs, body } => {
+                inputs
+                    .iter()
+                    .filter_map(|input| input.operator.as_ref())
+                    .for_each(|op| self.fetch_inside(op.body));
+                self.with_results(id, &[*body], stms);
+            }
+            Op::Update { array, slice, value, checked } if device_scalar(value).is_some() => {
+                let value = self.new.cell_holding(stms, *value, false).into();
+                self.new.function[id].op =
+                    Op::Update { array: *array, slice: widened(slice), value, checked: *checked };
+                stms.push(id);
+            }
+            Op::Replicate(value) if device_scalar(value).is_some() => self.replicate(id, *value, stms),
+            op => {
+                op.bodies().into_iter().for_each(|body| self.fetch_inside(body));
+                stms.push(id);
+            }
+        }
+    }
+
+    /// A read at a position that the host knows needs no kernel: the element is in device memory already.
+    fn leave_in_place(&mut self, id: StmId, stms: &mut Vec<StmId>) -> bool {
+        let stm = &self.original[id];
+        let Op::Index { array, slice } = &stm.op else { return false };
+        let var = stm.pattern[0];
+        let mut waits = self.original.ty(var).is_array() || self.is_certificate(var);
+        stm.for_each_use(&mut |input| waits |= self.only_on_device(input));
+        let (is_read, is_stable) =
+            (self.status(var) == MigrationStatus::UsedOnHost, !self.aliases.is_consumed(*array));
+        if waits || !(is_read || is_stable) {
+            return false;
+        }
+        if is_stable {
+            let may_escape = !self.returned.contains(&self.aliases.storage(*array));
+            let home = Home {
+                array: *array,
+                slice: slice.clone(),
+                certificates: stm.certificates.clone(),
+                may_escape,
+            };
+            self.new.homes.insert(var, home);
+        }
+        stms.extend(is_read.then_some(id));
+        true
+    }
+
+    fn move_to_kernel(&mut self, id: StmId, stms: &mut Vec<StmId>) {
+        let original = self.original;
+        let pattern = &original[id].pattern;
+        // The device's copy is taken even of what the host has read, so that kernels can merge.
+        let mut inputs = Vec::new();
+        original.for_each_deep_use(id, &mut |var| inputs.push(var));
+        inputs.retain(|&var| self.new.homes.contains_idx(var) && !self.sizes.contains(&var));
+        let mut inner = Vec::new();
+        let loaded = self.new.load_all(&mut inner, inputs);
+        self.new.function.substitute(id, &|var| loaded.get(&var).copied());
+
+        // `[x]` is just what a kernel that returns `x` gives.
+        let moved = &self.new.function[id];
+        let element = match &moved.op {
+            Op::Replicate(value) => Some(*value),
+            Op::Literal(rows) => rows.first().copied(),
+            _ => None,
+        };
+        if let Some(value) = element.filter(|_| original.ty(pattern[0]).shape() == [1i64.into()]) {
+            let result = BodyResult { certificates: moved.certificates.clone(), ..value.into() };
+            return self.new.kernel(stms, pattern, inner, vec![result]);
+        }
+
+        let twins: Vec<_> = pattern.iter().map(|&var| self.new.twin(var)).collect();
+        self.new.function[id].pattern = twins.as_slice().into();
+        inner.push(id);
+        let is_acc = |var: VarId| original.ty(var).accumulator().is_some();
+        let cells: Vec<_> = pattern
+            .iter()
+            .map(|&var| if is_acc(var) { var } else { self.new.cell_for(var.into()) })
+            .collect();
+        self.new.kernel(stms, &cells, inner, twins.into_iter().map(Into::into).collect());
+        pattern
+            .iter()
+            .zip(cells)
+            .filter(|&(&var, _)| !is_acc(var))
+            .for_each(|(&var, cell)| self.arrive(var, cell, stms));
+    }
+
+    /// Notes that `var` is in `cell`, and binds it on the host if the host uses it.
+    fn arrive(&mut self, var: VarId, cell: VarId, stms: &mut Vec<StmId>) {
+        let ty = self.original.ty(var);
+        if ty.is_array() {
+            let slice =
+                [first_element()].into_iter().chain(ty.shape().iter().map(|&n| DimIndex::whole(n))).collect();
+            return self.new.emit(stms, Stm::new([var], Op::Index { array: cell, slice }));
+        }
+        self.new.settle(var, cell);
+        match (self.status(var) == MigrationStatus::UsedOnHost, self.is_certificate(var)) {
+            (true, true) => self.new.await_check(stms, var),
+            (false, false) => {}
+            // A certificate keeps its check alive for later compilers, and costs nothing to take.
+            _ => self.new.load(stms, var, var),
+        }
+    }
+
+    /// Makes a body that runs on the device load the scalars that the host no longer has.
+    fn fetch_inside(&mut self, body: BodyId) {
+        let mut inputs = Vec::new();
+        self.original.for_each_use_in(body, &mut |var| inputs.push(var));
+        inputs.retain(|&var| self.only_on_device(var) && !self.is_certificate(var));
+        if inputs.is_empty() {
+            return;
+        }
+        let mut stms = Vec::new();
+        let loaded = self.new.load_all(&mut stms, inputs);
+        self.new.function.substitute_in(body, &|var| loaded.get(&var).copied());
+        stms.append(&mut self.new.function[body].stms);
+        self.new.function[body].stms = stms;
+    }
+
+    /// Replicates the scalar's cell, and drops the extra dimension.
+    fn replicate(&mut self, id: StmId, value: Operand, stms: &mut Vec<StmId>) {
+        let result = self.original[id].pattern[0];
+        let shape = self.original.ty(result).shape();
+        let cell = self.new.cell_holding(stms, value, false);
+        let ty = self.new.function.ty(cell).repeated(shape);
+        let cells = self.new.function.add_var_like(result, "_dev", ty);
+        self.new.function[id].pattern[0] = cells;
+        self.new.function[id].op = Op::Replicate(cell.into());
+        stms.push(id);
+        let slice = shape.iter().map(|&size| DimIndex::whole(size)).chain([first_element()]).collect();
+        self.new.emit(stms, Stm::new([result], Op::Index { array: cells, slice }));
+    }
+
+    /// The positions among `vars` of the scalars that the device computes.
+    fn delayed(&self, vars: &[VarId]) -> Vec<usize> {
+        (0..vars.len())
+            .filter(|&position| self.status(vars[position]) != MigrationStatus::StayOnHost)
+            .collect()
+    }
+
+    /// Rewrites the bodies of a statement that stays, and returns cells for the results that it delays.
+    fn with_results(&mut self, id: StmId, bodies: &[BodyId], stms: &mut Vec<StmId>) {
+        bodies.iter().for_each(|&body| self.body(body, Vec::new()));
+        self.return_cells(id, bodies, stms);
+    }
+
+    fn return_cells(&mut self, id: StmId, bodies: &[BodyId], stms: &mut Vec<StmId>) {
+        let pattern = &self.original[id].pattern;
+        self.new.origin = self.original.origin(id).clone();
+        stms.push(id);
+        for position in self.delayed(pattern) {
+            for &body in bodies {
+                // Counted from the end, since one accumulator stands for several arrays at the start.
+                let index = position + self.original[body].results.len() - pattern.len();
+                let mut inner = std::mem::take(&mut self.new.function[body].stms);
+                let cell = self.new.cell_holding(&mut inner, self.original[body].results[index].value, true);
+                self.new.function[body].stms = inner;
+                self.new.function[body].results[index].value = cell.into();
+            }
+            let cell = self.new.cell_for(pattern[position].into());
+            self.new.function[id].pattern[position] = cell;
+            self.arrive(pattern[position], cell, stms);
+        }
+    }
+
+    fn looping(&mut self, id: StmId, inits: &[Operand], body: BodyId, stms: &mut Vec<StmId>) {
+        let params = &self.original[body].params;
+        let mut entry = Vec::new();
+        for position in self.delayed(&params[..inits.len()]) {
+            let init = self.new.cell_holding(stms, inits[position], true);
+            if let Op::Loop { inits, .. } = &mut self.new.function[id].op {
+                inits[position] = init.into();
+            }
+            let cell = self.new.cell_for(params[position].into());
+            self.new.function[body].params[position] = cell;
+            self.arrive(params[position], cell, &mut entry);
+        }
+        self.body(body, entry);
+        self.return_cells(id, &[body], stms);
+    }
+}

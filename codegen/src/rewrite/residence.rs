@@ -1,0 +1,142 @@
+//! Where in device memory each moved scalar is, and the statements that fetch it or put it there.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use syncut_ir::{
+    Body, BodyResult, DimIndex, Function, MessagePart, Name, Op, Operand, Origin, PrimType, SideTable, Stm,
+    StmId, Type, VarId,
+};
+
+/// An element of an array that nothing updates in place.
+#[derive(Clone)]
+pub(super) struct Home {
+    pub array: VarId,
+    pub slice: Vec<DimIndex>,
+    pub certificates: SmallVec<[VarId; 2]>,
+    /// Whether a view of the array may leave a branch or be carried by a loop. It may not if that
+    /// could tie the array to another result, whose declared aliases would then be wrong.
+    pub may_escape: bool,
+}
+
+/// Adds statements to a function on behalf of the statement that is being rewritten.
+pub(super) struct Residence<'a> {
+    pub function: &'a mut Function,
+    pub homes: SideTable<VarId, Home>,
+    pub origin: Origin,
+}
+
+pub(super) fn first_element() -> DimIndex {
+    DimIndex::Fix(0i64.into())
+}
+
+/// The same position, as a slice of one element.
+pub(super) fn widened(slice: &[DimIndex]) -> Vec<DimIndex> {
+    let mut slice = slice.to_vec();
+    if let Some(last) = slice.last_mut()
+        && let DimIndex::Fix(start) = *last
+    {
+        *last = DimIndex::Range { start, count: 1i64.into(), stride: 1i64.into() };
+    }
+    slice
+}
+
+impl Residence<'_> {
+    pub fn emit(&mut self, stms: &mut Vec<StmId>, stm: Stm) {
+        stms.push(self.function.add_stm(stm, self.origin.clone()));
+    }
+
+    /// A variable for a *cell*: an array of one row that holds `value`.
+    pub fn cell_for(&mut self, value: Operand) -> VarId {
+        let ty = self.function.type_of(value).repeated(&[1i64.into()]);
+        match value {
+            Operand::Var(var) => self.function.add_var_like(var, "_dev", ty),
+            Operand::Const(_) => {
+                self.function.add_var(Name { base: "constant_dev".into(), number: None }, ty)
+            }
+        }
+    }
+
+    pub fn twin(&mut self, var: VarId) -> VarId {
+        self.function.add_var_like(var, "", self.function.ty(var).clone())
+    }
+
+    pub fn settle(&mut self, var: VarId, cell: VarId) {
+        let home = Home {
+            array: cell,
+            slice: vec![first_element()],
+            certificates: SmallVec::new(),
+            may_escape: true,
+        };
+        self.homes.insert(var, home);
+    }
+
+    /// Binds `target` to the scalar `var`, from its home.
+    pub fn load(&mut self, stms: &mut Vec<StmId>, var: VarId, target: VarId) {
+        let Home { array, slice, certificates, .. } = self.homes[var].clone();
+        self.emit(stms, Stm { certificates, ..Stm::new([target], Op::Index { array, slice }) });
+    }
+
+    /// Loads each of `vars` once, and returns the variables that now stand for them.
+    pub fn load_all(&mut self, stms: &mut Vec<StmId>, vars: Vec<VarId>) -> FxHashMap<VarId, VarId> {
+        let mut loaded = FxHashMap::default();
+        for var in vars {
+            loaded.entry(var).or_insert_with(|| {
+                let twin = self.twin(var);
+                self.load(stms, var, twin);
+                twin
+            });
+        }
+        loaded
+    }
+
+    pub fn kernel(
+        &mut self,
+        stms: &mut Vec<StmId>,
+        cells: &[VarId],
+        inner: Vec<StmId>,
+        results: Vec<BodyResult>,
+    ) {
+        let body = self.function.add_body(Body { params: Vec::new(), stms: inner, results });
+        self.emit(stms, Stm::new(cells.iter().copied(), Op::Gpu(body)));
+    }
+
+    /// An array of one element that holds `value`: a view of its home where that will do.
+    pub fn cell_holding(&mut self, stms: &mut Vec<StmId>, value: Operand, escapes: bool) -> VarId {
+        let housed = value.var().filter(|&var| self.homes.contains_idx(var));
+        if let Some(home) =
+            housed.map(|var| self.homes[var].clone()).filter(|home| home.may_escape || !escapes)
+        {
+            let is_cell =
+                self.function.ty(home.array).shape() == [1i64.into()] && home.slice == [first_element()];
+            if is_cell && home.certificates.is_empty() {
+                return home.array;
+            }
+            let (view, op) =
+                (self.cell_for(value), Op::Index { array: home.array, slice: widened(&home.slice) });
+            self.emit(stms, Stm { certificates: home.certificates, ..Stm::new([view], op) });
+            return view;
+        }
+        let mut inner = Vec::new();
+        let result = self.load_all(&mut inner, housed.into_iter().collect()).into_values().next();
+        let cell = self.cell_for(value);
+        self.kernel(stms, &[cell], inner, vec![result.map_or(value, Operand::Var).into()]);
+        cell
+    }
+
+    /// Binds the certificate `var` on the host, once the device has passed its check.
+    ///
+    /// Taking a certificate out of an array waits for nothing, in Futhark's back end and in ours. So the
+    /// host reads a real value that depends on it: every read reports the failures before it.
+    pub fn await_check(&mut self, stms: &mut Vec<StmId>, var: VarId) {
+        let mut inner = Vec::new();
+        let certificates = self.load_all(&mut inner, vec![var]).into_values().collect();
+        let [on_device, on_host] =
+            [(); 2].map(|()| self.function.add_var_like(var, "_passed", Type::Prim(PrimType::Bool)));
+        self.emit(&mut inner, Stm { certificates, ..Stm::new([on_device], Op::Opaque(true.into())) });
+        let cell = self.cell_for(on_device.into());
+        self.kernel(stms, &[cell], inner, vec![on_device.into()]);
+        self.emit(stms, Stm::new([on_host], Op::Index { array: cell, slice: vec![first_element()] }));
+        let message = vec![MessagePart::Text("a check failed on the device".into())];
+        self.emit(stms, Stm::new([var], Op::Assert { condition: on_host.into(), message }));
+    }
+}

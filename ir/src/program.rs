@@ -1,0 +1,245 @@
+//! A program: its functions, its constants, and how the outside calls it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use la_arena::{Arena, Idx};
+use petgraph::graph::{DiGraph, NodeIndex};
+use rustc_hash::FxHashMap;
+
+use crate::{Dialect, Function, Op, PrimType};
+
+/// A function of one program.
+pub type FunctionId = Idx<Function>;
+
+/// A program that has passed the verifier. It displays as Futhark's GPU IR.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Program {
+    pub(crate) dialect: Dialect,
+    pub(crate) types: Vec<OpaqueType>,
+    /// The constants come first.
+    functions: Arena<Function>,
+    by_name: FxHashMap<Arc<str>, FunctionId>,
+}
+
+impl Program {
+    pub(crate) fn new(
+        dialect: Dialect,
+        types: Vec<OpaqueType>,
+        constants: Function,
+        functions: impl IntoIterator<Item = Function>,
+    ) -> Self {
+        let functions: Arena<Function> = [constants].into_iter().chain(functions).collect();
+        let by_name = functions.iter().skip(1).map(|(id, function)| (function.name.clone(), id)).collect();
+        Self { dialect, types, functions, by_name }
+    }
+
+    /// The version of the text format that the program was read from, and is written in.
+    pub fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
+    /// The top-level constants, as a function with no parameters. It returns those that others use.
+    pub fn constants(&self) -> FunctionId {
+        FunctionId::from_raw(0.into())
+    }
+
+    /// The constants, then every function.
+    pub fn functions(&self) -> impl ExactSizeIterator<Item = (FunctionId, &Function)> {
+        self.functions.iter()
+    }
+
+    /// The function with this name.
+    pub fn function_named(&self, name: &str) -> Option<FunctionId> {
+        self.by_name.get(name).copied()
+    }
+
+    /// The function that the outside calls by this name.
+    pub fn entry_named(&self, name: &str) -> Option<FunctionId> {
+        self.functions().find(|(_, f)| f.entry().is_some_and(|entry| *entry.name == *name)).map(|(id, _)| id)
+    }
+
+    /// The function that a call in this program refers to.
+    ///
+    /// # Panics
+    /// If there is none, which the verifier rules out.
+    pub fn callee(&self, call: &crate::Call) -> FunctionId {
+        self.by_name[&call.callee]
+    }
+
+    /// A program with each function replaced. Names and signatures must stay as they are.
+    #[must_use]
+    pub fn map_functions(&self, mut replace: impl FnMut(FunctionId, &Function) -> Function) -> Self {
+        Self {
+            dialect: self.dialect,
+            types: self.types.clone(),
+            functions: self.functions().map(|(id, function)| replace(id, function)).collect(),
+            by_name: self.by_name.clone(),
+        }
+    }
+
+    /// Every function, after all those that it calls; or one that calls itself, if only indirectly.
+    pub(crate) fn try_callees_first(&self) -> Result<Vec<FunctionId>, FunctionId> {
+        let node = |id: FunctionId| NodeIndex::new(id.into_raw().into_u32() as usize);
+        let mut calls = DiGraph::<FunctionId, ()>::new();
+        self.functions().for_each(|(id, _)| _ = calls.add_node(id));
+        for (caller, function) in self.functions() {
+            for stm in function.stms.values() {
+                if let Op::Call(call) = &stm.op {
+                    calls.add_edge(node(self.callee(call)), node(caller), ());
+                }
+            }
+        }
+        match petgraph::algo::toposort(&calls, None) {
+            Ok(order) => Ok(order.into_iter().map(|node| calls[node]).collect()),
+            Err(cycle) => Err(calls[cycle.node_id()]),
+        }
+    }
+
+    /// Every function, after all those that it calls.
+    pub fn callees_first(&self) -> Vec<FunctionId> {
+        self.try_callees_first().expect("the verifier rules out recursion")
+    }
+
+    /// The scalars and arrays that the outside passes to an entry point, and those that it gets back.
+    pub fn signature(&self, function: FunctionId) -> (Vec<ValueType>, Vec<ValueType>) {
+        let components = |declared: &[EntryParam]| {
+            declared.iter().flat_map(|param| self.components(&param.ty).unwrap_or_default()).collect()
+        };
+        let entry = self[function].entry();
+        entry.map(|entry| (components(&entry.params), components(&entry.results))).unwrap_or_default()
+    }
+
+    /// The scalars and arrays that a value of an entry point's type consists of, or `None` if an
+    /// opaque type is undefined, contains itself or is unreasonably large.
+    pub(crate) fn components(&self, ty: &EntryType) -> Option<Vec<ValueType>> {
+        const STEP_LIMIT: usize = 100_000;
+        let mut components = Vec::new();
+        let mut pending = vec![ty];
+        for _ in 0..STEP_LIMIT {
+            match pending.pop() {
+                None => return Some(components),
+                Some(EntryType::Value(value)) => components.push(*value),
+                Some(EntryType::Opaque(name)) => match &self.types.iter().find(|t| t.name == *name)?.shape {
+                    OpaqueShape::Record(fields) | OpaqueShape::RecordArray(_, _, fields) => {
+                        pending.extend(fields.iter().rev().map(|(_, field)| field));
+                    }
+                    OpaqueShape::Opaque(values)
+                    | OpaqueShape::Sum(values, _)
+                    | OpaqueShape::Array(_, _, values) => {
+                        components.extend(values);
+                    }
+                },
+            }
+        }
+        None
+    }
+}
+
+impl std::ops::Index<FunctionId> for Program {
+    type Output = Function;
+
+    fn index(&self, id: FunctionId) -> &Function {
+        &self.functions[id]
+    }
+}
+
+/// How the outside calls a function. The function may take and return sizes ahead of these values.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EntryPoint {
+    /// The name by which it is called.
+    pub name: Box<str>,
+    /// The parameters.
+    pub params: Vec<EntryParam>,
+    /// The results, whose names are empty.
+    pub results: Vec<EntryParam>,
+    /// The author's description.
+    pub documentation: Option<Box<str>>,
+}
+
+/// A parameter or result of an entry point.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EntryParam {
+    /// Its name.
+    pub name: Box<str>,
+    /// Whether it is consumed, or fresh.
+    pub unique: bool,
+    /// Its type.
+    pub ty: EntryType,
+}
+
+/// A type as callers see it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum EntryType {
+    /// A scalar or an array.
+    Value(ValueType),
+    /// The name of an [`OpaqueType`].
+    Opaque(Box<str>),
+}
+
+/// The type of a scalar or array that is passed in or out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ValueType {
+    /// The type of the elements.
+    pub element: PrimType,
+    /// Whether integers are read and written as unsigned.
+    pub unsigned: bool,
+    /// The number of dimensions.
+    pub rank: usize,
+}
+
+impl ValueType {
+    /// A type whose integers are signed.
+    pub fn new(element: PrimType, rank: usize) -> Self {
+        Self { element, unsigned: false, rank }
+    }
+
+    /// The scalar type with this name, such as `u8` or `f32`.
+    pub fn from_name(name: &str) -> Option<Self> {
+        match name.strip_prefix('u').and_then(|bits| PrimType::from_name(&format!("i{bits}"))) {
+            Some(element) => Some(Self { element, unsigned: true, rank: 0 }),
+            None => PrimType::from_name(name).map(|element| Self::new(element, 0)),
+        }
+    }
+
+    /// The same elements in this many dimensions.
+    #[must_use]
+    pub fn with_rank(self, rank: usize) -> Self {
+        Self { rank, ..self }
+    }
+}
+
+impl fmt::Display for ValueType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&"[]".repeat(self.rank))?;
+        if self.unsigned { write!(f, "u{}", self.element.bits()) } else { self.element.fmt(f) }
+    }
+}
+
+/// A named type of the source program that an entry point uses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OpaqueType {
+    /// Its name.
+    pub name: Box<str>,
+    /// What it consists of.
+    pub shape: OpaqueShape,
+}
+
+/// A constructor of a sum type: its name, and each payload with the positions of its components.
+pub(crate) type Variant = (Box<str>, Vec<(EntryType, Vec<usize>)>);
+
+/// What an [`OpaqueType`] consists of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OpaqueShape {
+    /// Components whose meaning is hidden.
+    Opaque(Vec<ValueType>),
+    /// Named fields.
+    Record(Vec<(Box<str>, EntryType)>),
+    /// The components, and the constructors that share them.
+    Sum(Vec<ValueType>, Vec<Variant>),
+    /// An array of another opaque type: the rank, that type's name and the components.
+    Array(usize, Box<str>, Vec<ValueType>),
+    /// An array of records: the rank, the record's name and an array for each field.
+    RecordArray(usize, Box<str>, Vec<(Box<str>, EntryType)>),
+}

@@ -1,0 +1,87 @@
+//! The versions of the text format, and how to tell them apart.
+
+use std::fmt;
+
+/// A version of Futhark's text format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// Futhark 0.25.27.
+    #[default]
+    V0_25_27,
+    /// Futhark 0.25.32, which has source locations.
+    V0_25_32,
+    /// Futhark 0.27.
+    V0_27,
+}
+
+impl fmt::Display for Dialect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::V0_25_27 => "0.25.27",
+            Self::V0_25_32 => "0.25.32",
+            Self::V0_27 => "0.27",
+        })
+    }
+}
+
+/// A piece of syntax, and the oldest and newest dialects that have it.
+#[derive(Clone, Copy)]
+pub(super) struct Feature(&'static str, Dialect, Dialect);
+
+use Dialect::{V0_25_27, V0_25_32, V0_27};
+
+impl Feature {
+    pub const OPERATORS_FIRST: Self = Self("operators before a kernel's body", V0_25_27, V0_25_27);
+    pub const OPERATORS_LAST: Self = Self("operators after a kernel's body", V0_25_32, V0_27);
+    pub const ARRAY_LAST: Self = Self("a reshape or transpose with the array last", V0_25_27, V0_25_27);
+    pub const ARRAY_FIRST: Self = Self("a reshape or transpose with the array first", V0_25_32, V0_27);
+    pub const ASSERT_LOCATION: Self = Self("an `assert` with a location", V0_25_27, V0_25_27);
+    pub const BARE_ASSERT: Self = Self("an `assert` with no location", V0_25_32, V0_27);
+    pub const BITS_FUNCTION: Self = Self("`to_bits` or `from_bits`", V0_25_27, V0_25_27);
+    pub const BITS_CONVERSION: Self = Self("`fptobits` or `bitstofp`", V0_25_32, V0_27);
+    pub const SOURCE_LOCATION: Self = Self("a source location before `let`", V0_25_32, V0_27);
+    pub const SCATTER_RESULT: Self = Self("a kernel result with `with`", V0_25_27, V0_25_32);
+    pub const RESULT_LIST: Self = Self("an entry point with a list of results", V0_25_27, V0_25_32);
+    pub const BARE_SCAN: Self = Self("a `segscan` with no trailing function", V0_25_27, V0_25_32);
+    pub const NAME_SOURCE: Self = Self("a `name_source` header", V0_27, V0_27);
+    pub const SINGLE_RESULT: Self = Self("an entry point with one result", V0_27, V0_27);
+    pub const SCAN_FUNCTION: Self = Self("a `segscan` with a trailing function", V0_27, V0_27);
+    pub const USER_PARAM: Self = Self("`user_param`", V0_27, V0_27);
+}
+
+/// The features seen so far that narrow the dialect most, from below and from above.
+#[derive(Default)]
+pub(super) struct Evidence {
+    newest: Option<Feature>,
+    oldest: Option<Feature>,
+}
+
+impl Evidence {
+    /// Notes a feature, or explains why no known dialect has it beside the others.
+    pub fn note(&mut self, feature: Feature) -> Result<(), String> {
+        let newest = self.newest.filter(|seen| seen.1 >= feature.1).unwrap_or(feature);
+        let oldest = self.oldest.filter(|seen| seen.2 <= feature.2).unwrap_or(feature);
+        if newest.1 > oldest.2 {
+            return Err(format!(
+                "unknown dialect: the text has both {} and {}. Produce it with Futhark {V0_25_27}, {V0_25_32} or {V0_27}",
+                oldest.0, newest.0
+            ));
+        }
+        (self.newest, self.oldest) = (Some(newest), Some(oldest));
+        Ok(())
+    }
+
+    /// The oldest dialect that has everything seen.
+    pub fn dialect(&self) -> Dialect {
+        self.newest.map_or_else(Dialect::default, |feature| feature.1)
+    }
+}
+
+/// The message for a text that is some other language of Futhark's.
+pub(super) fn not_gpu_ir(found: &str) -> String {
+    format!(
+        "this is {found}, not GPU IR. Produce GPU IR with Futhark 0.25: `futhark dev -w -s --extract-kernels -e \
+         --optimise-generalized-reductions -e --tile-loops -e --hist-accs --unstream --cse -e --sink PROGRAM.fut`"
+    )
+}

@@ -1,0 +1,228 @@
+//! The driver calls that the device makes, on one stream of the first card's primary context.
+//!
+//! Device addresses are plain numbers to the host: a wrong one faults on the device, and harms no host
+//! memory. So the `unsafe` here is only about host pointers and the lifetimes of handles.
+
+use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
+use std::rc::Rc;
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use cudarc::driver::{DriverError, result};
+
+use super::geometry::Geometry;
+use crate::error::{Ran, RunError};
+
+/// Locks and scans need threads that are scheduled independently.
+const OLDEST_ARCHITECTURE: u32 = 70;
+
+fn describe(error: DriverError) -> String {
+    error.error_string().map_or_else(|_| format!("{:?}", error.0), |text| text.to_string_lossy().into_owned())
+}
+
+fn checked(status: CUresult) -> Ran<()> {
+    status.result().map_err(|error| match error.0 {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => RunError::OutOfMemory(describe(error)),
+        _ => RunError::Fault(describe(error)),
+    })
+}
+
+pub(super) struct Gpu {
+    device: sys::CUdevice,
+    stream: sys::CUstream,
+    pub name: String,
+    /// The compute capability, such as 90.
+    pub architecture: u32,
+    pub processors: u64,
+}
+
+impl Gpu {
+    pub fn open() -> Ran<Self> {
+        // SAFETY: this only tries to load the driver. Without the probe, cudarc would panic on its absence.
+        if !unsafe { sys::is_culib_present() } {
+            return Err(RunError::NoDevice("NVIDIA's driver library (libcuda) was not found".into()));
+        }
+        let gpu = Self::first().map_err(|error| RunError::NoDevice(describe(error)))?;
+        if gpu.architecture < OLDEST_ARCHITECTURE {
+            return Err(RunError::NoDevice(format!("{} is older than compute capability 7.0", gpu.name)));
+        }
+        Ok(gpu)
+    }
+
+    fn first() -> Result<Self, DriverError> {
+        result::init()?;
+        let device = result::device::get(0)?;
+        // SAFETY: `device` came from the driver, and the context is retained until `drop`.
+        unsafe {
+            let attribute =
+                |attribute| result::device::get_attribute(device, attribute).map(i32::unsigned_abs);
+            let architecture = 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+                + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+            let processors = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.into();
+            let name = result::device::get_name(device)?;
+            result::ctx::set_current(result::primary_ctx::retain(device)?)?;
+            let stream = result::stream::create(result::stream::StreamKind::NonBlocking)?;
+            Ok(Self { device, stream, name, architecture, processors })
+        }
+    }
+
+    /// `None` if there is no room.
+    pub fn allocate(&self, bytes: u64) -> Ran<Option<u64>> {
+        let mut address = 0;
+        // SAFETY: the driver only writes `address`.
+        match unsafe { sys::cuMemAlloc_v2(&mut address, bytes as usize) } {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY | CUresult::CUDA_ERROR_INVALID_VALUE => Ok(None),
+            status => checked(status).map(|()| Some(address)),
+        }
+    }
+
+    pub fn free(&self, address: u64) {
+        // SAFETY: no host memory is involved, and the driver waits for kernels that still use the address.
+        _ = unsafe { sys::cuMemFree_v2(address) };
+    }
+
+    pub fn zero(&self, address: u64, bytes: u64) -> Ran<()> {
+        // SAFETY: no host memory is involved.
+        checked(unsafe { sys::cuMemsetD8Async(address, 0, bytes as usize, self.stream) })
+    }
+
+    pub fn upload(&self, address: u64, bytes: &[u8]) -> Ran<()> {
+        // SAFETY: the driver reads `bytes`, which outlive the wait below.
+        checked(unsafe {
+            sys::cuMemcpyHtoDAsync_v2(address, bytes.as_ptr().cast(), bytes.len(), self.stream)
+        })?;
+        self.synchronise()
+    }
+
+    pub fn download(&self, address: u64, into: &mut [u8]) -> Ran<()> {
+        // SAFETY: the driver writes `into`, which outlives the wait below.
+        checked(unsafe {
+            sys::cuMemcpyDtoHAsync_v2(into.as_mut_ptr().cast(), address, into.len(), self.stream)
+        })?;
+        self.synchronise()
+    }
+
+    pub fn synchronise(&self) -> Ran<()> {
+        // SAFETY: the stream lives as long as `self`.
+        checked(unsafe { sys::cuStreamSynchronize(self.stream) })
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        // SAFETY: everything that uses the stream or the context holds an `Rc` of this.
+        unsafe {
+            _ = sys::cuStreamDestroy_v2(self.stream);
+            _ = result::primary_ctx::release(self.device);
+        }
+    }
+}
+
+/// Pinned host memory that kernels can write too.
+pub(super) struct HostWords {
+    gpu: Rc<Gpu>,
+    words: *mut u64,
+    count: usize,
+    device_address: u64,
+}
+
+impl HostWords {
+    pub fn new(gpu: &Rc<Gpu>, count: usize) -> Ran<Self> {
+        let (mut pointer, mut device_address) = (null_mut::<c_void>(), 0);
+        // SAFETY: the driver writes the two addresses, and the memory has room for `count` words.
+        unsafe {
+            checked(sys::cuMemHostAlloc(&mut pointer, 8 * count, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
+            pointer.cast::<u64>().write_bytes(0, count);
+            checked(sys::cuMemHostGetDevicePointer_v2(&mut device_address, pointer, 0))?;
+        }
+        Ok(Self { gpu: gpu.clone(), words: pointer.cast(), count, device_address })
+    }
+
+    pub fn device_address(&self) -> u64 {
+        self.device_address
+    }
+
+    pub fn get(&self, index: usize) -> u64 {
+        assert!(index < self.count);
+        // SAFETY: in bounds, and volatile because the device may write it at any time.
+        unsafe { self.words.add(index).read_volatile() }
+    }
+
+    pub fn set(&self, index: usize, word: u64) {
+        assert!(index < self.count);
+        // SAFETY: in bounds, and no reference to the memory exists.
+        unsafe { self.words.add(index).write_volatile(word) }
+    }
+
+    /// Waits for the stream, and copies bytes of device memory to the start of this.
+    pub fn fetch(&self, address: u64, bytes: usize) -> Ran<()> {
+        assert!(bytes <= 8 * self.count);
+        // SAFETY: in bounds, and no reference to the memory exists.
+        checked(unsafe { sys::cuMemcpyDtoHAsync_v2(self.words.cast(), address, bytes, self.gpu.stream) })?;
+        self.gpu.synchronise()
+    }
+}
+
+impl Drop for HostWords {
+    fn drop(&mut self) {
+        // SAFETY: it came from `cuMemHostAlloc`, and every run ends with the device idle.
+        _ = unsafe { sys::cuMemFreeHost(self.words.cast()) };
+    }
+}
+
+/// Compiled kernels.
+pub(super) struct Module {
+    gpu: Rc<Gpu>,
+    module: sys::CUmodule,
+    functions: Vec<sys::CUfunction>,
+}
+
+impl Module {
+    /// `image` must be what NVRTC gave, unless there are no `names`.
+    pub fn load(gpu: &Rc<Gpu>, image: &[u8], names: &[&str]) -> Ran<Self> {
+        let mut loaded = Self { gpu: gpu.clone(), module: null_mut(), functions: Vec::new() };
+        if !names.is_empty() {
+            // SAFETY: the image describes its own length, and the cache has checked its digest.
+            checked(unsafe { sys::cuModuleLoadData(&mut loaded.module, image.as_ptr().cast()) })?;
+        }
+        for name in names {
+            let (name, mut function) = (CString::new(*name).unwrap_or_default(), null_mut());
+            // SAFETY: the module is loaded, and the name ends with a zero.
+            checked(unsafe { sys::cuModuleGetFunction(&mut function, loaded.module, name.as_ptr()) })?;
+            loaded.functions.push(function);
+        }
+        Ok(loaded)
+    }
+
+    /// `words` must be the struct that the kernel takes.
+    pub fn launch(&self, kernel: usize, shape: &Geometry, words: &mut [u64]) -> Ran<()> {
+        let (blocks, threads, shared) =
+            (shape.blocks as u32, shape.threads as u32, shape.shared_bytes as u32);
+        let mut params = [words.as_mut_ptr().cast::<c_void>()];
+        // SAFETY: the kernel's one parameter is a struct of as many words, which the driver copies at once.
+        checked(unsafe {
+            sys::cuLaunchKernel(
+                self.functions[kernel],
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                shared,
+                self.gpu.stream,
+                params.as_mut_ptr(),
+                null_mut(),
+            )
+        })
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        if !self.module.is_null() {
+            // SAFETY: its functions are only reachable through `self`.
+            _ = unsafe { sys::cuModuleUnload(self.module) };
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Chooses the shape of a launch from the sizes at hand.
+
+use syncut_codegen::cuda::{Compiled, abi};
+use syncut_codegen::plan::{Kernel, Schedule};
+
+use crate::device::Registers;
+
+const WARP: u64 = 32;
+const THREADS: u64 = abi::THREADS as u64;
+/// The blocks of [`THREADS`] that one multiprocessor can hold.
+const BLOCKS_PER_PROCESSOR: u64 = 8;
+/// A launch whose threads need memory of their own gets fewer threads rather than more than this.
+const SCRATCH_BUDGET: u64 = 1 << 30;
+
+#[derive(Default)]
+pub(super) struct Geometry {
+    pub blocks: u64,
+    pub threads: u64,
+    pub shared_bytes: u64,
+    pub scratch_bytes: u64,
+    pub workspace_bytes: u64,
+    /// The tiles of a scan.
+    pub tiles: u64,
+    pub group: u64,
+    pub parts: u64,
+}
+
+impl Geometry {
+    /// `None` if there is nothing to do.
+    pub fn of<B>(
+        kernel: &Kernel,
+        compiled: &Compiled,
+        registers: &Registers<B>,
+        processors: u64,
+    ) -> Option<Self> {
+        let resident = processors * BLOCKS_PER_PROCESSOR;
+        let tuple_bytes = compiled.tuple_bytes as u64;
+        let mut shape = match &kernel.schedule {
+            Schedule::Threads { count, .. } => {
+                let count = registers.size(*count);
+                Self { blocks: count.div_ceil(THREADS), threads: count.min(THREADS), ..Self::default() }
+            }
+            Schedule::Blocks { count, threads, .. } => {
+                let suggested =
+                    registers.size(*threads).clamp(1, abi::MOST_THREADS.into()).next_multiple_of(WARP);
+                Self {
+                    blocks: registers.size(*count),
+                    threads: compiled.threads.map_or(suggested, u64::from),
+                    ..Self::default()
+                }
+            }
+            Schedule::Reduce(parts) => Self::reduction(
+                registers.size(parts.segments),
+                registers.size(parts.length),
+                tuple_bytes,
+                resident,
+            ),
+            Schedule::Scan(parts) => {
+                let total = registers.size(parts.segments).saturating_mul(registers.size(parts.length));
+                // A small scan is quickest when spread thinly, a large one with few tiles to look back over.
+                let items = (total.div_ceil(THREADS * processors) | 1).min(compiled.items as u64);
+                let tiles = total.div_ceil(THREADS * items);
+                Self {
+                    blocks: tiles,
+                    threads: THREADS,
+                    workspace_bytes: 2 * tiles * tuple_bytes,
+                    tiles,
+                    group: items,
+                    ..Self::default()
+                }
+            }
+        };
+        if shape.blocks == 0 {
+            return None;
+        }
+        let (thread_bytes, block_bytes) =
+            (registers.size(kernel.thread_bytes), registers.size(kernel.block_bytes));
+        let spilled = if block_bytes > Kernel::SHARED_BYTES as u64 { block_bytes } else { 0 };
+        let scratch = thread_bytes.saturating_mul(shape.threads);
+        let most_blocks = SCRATCH_BUDGET
+            .checked_div(scratch.saturating_add(spilled))
+            .map_or(i32::MAX as u64, |n| n.clamp(1, resident));
+        shape.blocks = shape.blocks.min(most_blocks);
+        shape.scratch_bytes = scratch.saturating_mul(shape.blocks);
+        shape.workspace_bytes += spilled.saturating_mul(shape.blocks);
+        shape.shared_bytes = block_bytes - spilled;
+        Some(shape)
+    }
+
+    fn reduction(segments: u64, length: u64, tuple_bytes: u64, resident: u64) -> Self {
+        // As many threads as the card holds, but no more than there are elements.
+        let wanted = (resident * THREADS).div_ceil(segments.max(1));
+        let (group, parts) = if wanted > WARP && length > 2 * WARP {
+            let parts = (resident / segments.max(1)).min(length.div_ceil(2 * THREADS));
+            (
+                THREADS,
+                if length <= 4 * THREADS || segments > abi::SPLIT_SEGMENTS as u64 { 1 } else { parts.max(1) },
+            )
+        } else {
+            // With threads to spare, a lane for each element; otherwise several, to amortise the shuffles.
+            (wanted.max(length / 8).min(length).clamp(1, WARP).next_power_of_two(), 1)
+        };
+        let workspace_bytes = if parts > 1 { segments * parts * tuple_bytes } else { 0 };
+        let blocks = segments.saturating_mul(parts * group).div_ceil(THREADS);
+        Self { blocks, threads: THREADS, workspace_bytes, group, parts, ..Self::default() }
+    }
+}

@@ -1,0 +1,212 @@
+//! The CUDA device. The driver and NVRTC are loaded when it is first used, and all `unsafe` is in here.
+
+mod cache;
+mod driver;
+mod geometry;
+mod nvrtc;
+mod pool;
+
+use std::path::Path;
+use std::rc::Rc;
+
+use syncut_codegen::cuda::abi::{self, context, report};
+use syncut_codegen::cuda::{Compiled, generate};
+use syncut_codegen::plan::{KernelId, MessageId, Plan, RegType, slot};
+use syncut_ir::PrimType;
+
+use crate::device::{Device, Fetch, Registers, Report};
+use crate::error::{Ran, RunError};
+use driver::{Gpu, HostWords, Module};
+use geometry::Geometry;
+pub use nvrtc::compile_cuda;
+use pool::{Buffer, Pool};
+
+/// The heap of a kernel whose threads make arrays of sizes that only they know.
+const HEAP_BYTES: u64 = 1 << 30;
+
+pub(crate) struct Cuda {
+    plan: Rc<Plan>,
+    gpu: Rc<Gpu>,
+    module: Module,
+    kernels: Vec<Compiled>,
+    pool: Pool,
+    context: Buffer,
+    report: HostWords,
+    /// Where scalars arrive. The driver copies into pinned memory directly.
+    inbox: HostWords,
+    /// A scan's tile states.
+    states: Option<Buffer>,
+    _heap: Option<Buffer>,
+    launches: u64,
+    words: Vec<u64>,
+}
+
+impl Cuda {
+    pub fn load(plan: Rc<Plan>, cache: Option<&Path>) -> Ran<Self> {
+        let gpu = Rc::new(Gpu::open()?);
+        let source = generate(&plan);
+        let kernels: Vec<_> = source.kernels.values().cloned().collect();
+        let names: Vec<_> = kernels.iter().map(|kernel| kernel.name.as_str()).collect();
+        let image = if names.is_empty() {
+            Vec::new()
+        } else {
+            cache::compiled(&source.text, gpu.architecture, cache)?
+        };
+        let module = Module::load(&gpu, &image, &names)?;
+
+        let pool = Pool::new(gpu.clone());
+        let report = HostWords::new(&gpu, report::WORDS)?;
+        let heap = plan
+            .kernels
+            .values()
+            .any(|kernel| kernel.uses_heap)
+            .then(|| pool.allocate(HEAP_BYTES))
+            .transpose()?;
+        let mut initial = vec![0u64; context::WORDS];
+        initial[context::REPORT] = report.device_address();
+        initial[context::HEAP] = heap.as_ref().map_or(0, Buffer::address);
+        initial[context::HEAP + 1] = HEAP_BYTES;
+        let context = pool.allocate(8 * context::WORDS as u64)?;
+        gpu.upload(
+            context.address(),
+            &initial.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(),
+        )?;
+        let inbox = HostWords::new(&gpu, 1)?;
+        Ok(Self {
+            plan,
+            gpu,
+            module,
+            kernels,
+            pool,
+            context,
+            report,
+            inbox,
+            states: None,
+            _heap: heap,
+            launches: 0,
+            words: Vec::new(),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.gpu.name
+    }
+
+    fn clear_context(&self, first: usize, words: usize) -> Ran<()> {
+        self.gpu.zero(self.context.address() + 8 * first as u64, 8 * words as u64)
+    }
+
+    fn scan_states(&mut self, tiles: u64) -> Ran<u64> {
+        if tiles > 0 && self.states.as_ref().is_none_or(|states| states.bytes() < 8 * tiles) {
+            let states = self.pool.allocate(8 * tiles.next_power_of_two().max(1024))?;
+            self.gpu.zero(states.address(), states.bytes())?;
+            self.states = Some(states);
+        }
+        Ok(self.states.as_ref().map_or(0, Buffer::address))
+    }
+
+    /// Takes what kernels have written into the report. The device must be idle.
+    fn take_report(&mut self) -> Ran<Report> {
+        let message = |word: u64| MessageId::from_raw((word as u32).into());
+        let mut taken = Report::default();
+        for entry in
+            (report::TRACES..report::WORDS).step_by(2).take_while(|&entry| self.report.get(entry) != 0)
+        {
+            taken.traces.push((message(self.report.get(entry) - 1), self.report.get(entry + 1)));
+            self.report.set(entry, 0);
+        }
+        if !taken.traces.is_empty() {
+            taken.traces_were_lost = self.report.get(report::TRACES_LOST) != 0;
+            self.report.set(report::TRACES_LOST, 0);
+            self.clear_context(context::TRACE_COUNT, 1)?;
+        }
+        if self.has_failed() {
+            self.report.set(report::FAILED, 0);
+            self.clear_context(context::FAILURE, 2)?;
+            if self.report.get(report::MESSAGE) == abi::HEAP_EXHAUSTED {
+                let limit = HEAP_BYTES >> 20;
+                return Err(RunError::OutOfMemory(format!(
+                    "a kernel's threads made more than {limit} MiB of arrays of their own"
+                )));
+            }
+            let values =
+                (0..abi::FAILURE_VALUES).map(|value| self.report.get(report::VALUES + value)).collect();
+            taken.failure = Some((message(self.report.get(report::MESSAGE)), values));
+        }
+        Ok(taken)
+    }
+}
+
+impl Device for Cuda {
+    type Buffer = Buffer;
+
+    fn allocate(&mut self, element: PrimType, count: u64, _: bool) -> Ran<Buffer> {
+        self.pool.allocate(count.saturating_mul(element.bytes() as u64))
+    }
+
+    fn upload(&mut self, _: PrimType, bytes: &[u8]) -> Ran<Buffer> {
+        let buffer = self.pool.allocate(bytes.len() as u64)?;
+        self.gpu.upload(buffer.address(), bytes).map(|()| buffer)
+    }
+
+    fn launch(&mut self, id: KernelId, registers: &Registers<Buffer>, may_be_cancelled: bool) -> Ran<bool> {
+        let plan = self.plan.clone();
+        let kernel = &plan.kernels[id];
+        let Some(shape) = Geometry::of(kernel, &self.kernels[slot(id)], registers, self.gpu.processors)
+        else {
+            return Ok(false);
+        };
+        // These go back to the pool at once: whatever takes them next is launched after this kernel.
+        let room = |bytes: u64| (bytes > 0).then(|| self.pool.allocate(bytes)).transpose();
+        let (scratch, workspace) = (room(shape.scratch_bytes)?, room(shape.workspace_bytes)?);
+        if kernel.uses_heap {
+            self.clear_context(context::HEAP + 2, 1)?;
+        }
+        self.launches += 1;
+        let launch = abi::Launch {
+            context: self.context.address(),
+            id: self.launches,
+            may_be_cancelled,
+            scratch: scratch.as_ref().map_or(0, Buffer::address),
+            workspace: workspace.as_ref().map_or(0, Buffer::address),
+            states: self.scan_states(shape.tiles)?,
+            group: shape.group,
+            parts: shape.parts,
+        };
+        self.words.clear();
+        self.words.extend(launch.words());
+        self.words.extend(kernel.params.iter().map(|&param| match plan.registers[param] {
+            RegType::Scalar(_) => registers.bits(param.into()),
+            RegType::Buffer(_) => registers.buffer(param).address(),
+        }));
+        self.module.launch(slot(id), &shape, &mut self.words).map(|()| true)
+    }
+
+    fn wait(&mut self, fetch: Option<Fetch<'_, Buffer>>) -> Ran<Report> {
+        let Some(Fetch { buffer, element, position, into }) = fetch else {
+            return self.gpu.synchronise().and_then(|()| self.take_report());
+        };
+        let start =
+            u64::try_from(position).ok().and_then(|position| position.checked_mul(element.bytes() as u64));
+        let Some(start) = start.filter(|start| start.saturating_add(into.len() as u64) <= buffer.bytes())
+        else {
+            // The position may be nonsense because a check has failed.
+            let report = self.wait(None)?;
+            let length = buffer.bytes() / element.bytes() as u64;
+            let outside =
+                RunError::Fault(format!("the host went out of bounds, to element {position} of {length}"));
+            return if report.failure.is_some() { Ok(report) } else { Err(outside) };
+        };
+        if into.len() <= 8 {
+            self.inbox.fetch(buffer.address() + start, into.len())?;
+            into.copy_from_slice(&self.inbox.get(0).to_le_bytes()[..into.len()]);
+        } else {
+            self.gpu.download(buffer.address() + start, into)?;
+        }
+        self.take_report()
+    }
+
+    fn has_failed(&self) -> bool {
+        self.report.get(report::FAILED) != 0
+    }
+}

@@ -1,0 +1,52 @@
+//! What can go wrong when a program is run.
+
+use std::fmt;
+
+use syncut_ir::Origin;
+
+/// Why a program could not be run to its end.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RunError {
+    /// The program failed one of its own checks.
+    #[error("{0}")]
+    Failed(Failure),
+    /// The program uses something that the back end does not have. Nothing was launched.
+    #[error(transparent)]
+    Unsupported(#[from] syncut_ir::Error),
+    /// The entry point, the arguments or the options do not fit the program.
+    #[error("{0}")]
+    Request(String),
+    /// The device that was asked for is not there.
+    #[error("no CUDA device can be used: {0}")]
+    NoDevice(String),
+    /// An array does not fit.
+    #[error("out of device memory: {0}")]
+    OutOfMemory(String),
+    /// The device reported a fault, such as an unchecked access out of bounds.
+    #[error("device fault: {0}")]
+    Fault(String),
+}
+
+/// A check that failed.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The program's own message.
+    pub message: String,
+    /// Where the check is.
+    pub origin: Origin,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        match (&self.origin.source, self.origin.position) {
+            (Some(source), _) => write!(f, "\n  at {source}"),
+            (None, Some(position)) => write!(f, "\n  at line {} of the IR", position.line),
+            (None, None) => Ok(()),
+        }
+    }
+}
+
+pub(crate) type Ran<T> = Result<T, RunError>;

@@ -1,0 +1,249 @@
+//! A program's entry point, loaded onto a device.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use syncut_codegen::plan::Plan;
+use syncut_codegen::{Tuning, lower};
+use syncut_ir::{FunctionId, Op, Program, SizeClass, SizeOp, ValueType};
+
+use crate::error::{Ran, RunError};
+use crate::executor::{Executor, Runner};
+use crate::sim::Simulator;
+use crate::{Counts, Value};
+
+/// Which device to run on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceChoice {
+    /// CUDA if it can be used, and otherwise the simulated device.
+    #[default]
+    Auto,
+    /// The simulated device.
+    Simulated,
+    /// The first CUDA device.
+    Cuda,
+}
+
+/// How to load a program.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RunOptions {
+    /// The entry point; `main` by default.
+    pub entry: String,
+    /// The device.
+    pub device: DeviceChoice,
+    /// Values for the program's tunable sizes, by name.
+    pub params: Tuning,
+    /// Where compiled kernels are kept between processes. By default they are not.
+    pub cache: Option<PathBuf>,
+}
+
+impl Default for RunOptions {
+    fn default() -> Self {
+        Self { entry: "main".into(), device: DeviceChoice::default(), params: Tuning::new(), cache: None }
+    }
+}
+
+/// What running a program gave.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The results.
+    pub values: Vec<Value>,
+    /// What the last run asked of the device.
+    pub counts: Counts,
+    /// How long each run took, over the span that the counts cover.
+    pub times: Vec<Duration>,
+}
+
+impl Outcome {
+    /// The middle one of the times; of two, the shorter, since the first run also warms up.
+    pub fn median_time(&self) -> Duration {
+        let mut times = self.times.clone();
+        times.sort_unstable();
+        times.get(times.len().saturating_sub(1) / 2).copied().unwrap_or_default()
+    }
+}
+
+/// An entry point that is ready to run, as it is written: optimise the program first.
+pub struct Executable {
+    runner: Box<dyn Runner>,
+    plan: Rc<Plan>,
+    device: String,
+    /// Why there is no GPU, if one would have been taken.
+    fallback: Option<String>,
+    is_simulated: bool,
+}
+
+impl std::fmt::Debug for Executable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Executable").field("device", &self.device).finish_non_exhaustive()
+    }
+}
+
+impl Executable {
+    /// Lowers an entry point and compiles its kernels.
+    ///
+    /// # Errors
+    /// An unknown entry point or size, a construct that is not supported, or a device that is not there.
+    pub fn load(program: &Program, options: &RunOptions) -> Result<Self, RunError> {
+        check_params(program, &options.params)?;
+        let plan = Rc::new(lower(program, &[find_entry(program, &options.entry)?], &options.params)?);
+        let fallback = match (options.device, load_on_cuda(&plan, options)) {
+            (_, None) => None,
+            (_, Some(Ok((runner, device)))) => {
+                return Ok(Self { runner, plan, device, fallback: None, is_simulated: false });
+            }
+            (DeviceChoice::Auto, Some(Err(RunError::NoDevice(reason)))) => Some(reason),
+            (_, Some(Err(error))) => return Err(error),
+        };
+        let runner = Box::new(Executor::new(Simulator::new(plan.clone()), plan.clone())?);
+        Ok(Self { runner, plan, device: "the simulated device".into(), fallback, is_simulated: true })
+    }
+
+    /// The device's name.
+    pub fn device(&self) -> &str {
+        &self.device
+    }
+
+    /// Whether the device is the simulated one, whose counts are exact but whose times mean nothing.
+    pub fn is_simulated(&self) -> bool {
+        self.is_simulated
+    }
+
+    /// Why [`DeviceChoice::Auto`] did not take a GPU, if it did not.
+    pub fn fallback_reason(&self) -> Option<&str> {
+        self.fallback.as_deref()
+    }
+
+    /// The type of each argument. A value of an opaque type is passed as its components.
+    pub fn argument_types(&self) -> Vec<ValueType> {
+        self.plan.entries[0].params.iter().map(|&(ty, _)| ty).collect()
+    }
+
+    /// Runs once. Traces go to standard error.
+    ///
+    /// # Errors
+    /// Arguments that do not fit, a failed check, or trouble with the device.
+    pub fn run(&mut self, args: &[Value]) -> Result<Outcome, RunError> {
+        use std::io::Write;
+        self.run_with(args, NonZeroUsize::MIN, &mut |line| _ = writeln!(std::io::stderr(), "{line}"))
+    }
+
+    /// Runs several times on the same arguments, and hands each traced line to `trace`.
+    ///
+    /// # Errors
+    /// As for [`Self::run`].
+    pub fn run_with(
+        &mut self,
+        args: &[Value],
+        runs: NonZeroUsize,
+        trace: &mut dyn FnMut(&str),
+    ) -> Result<Outcome, RunError> {
+        check_arguments(&self.argument_types(), args)?;
+        let (values, counts, times) = self.runner.run(args, runs.get(), trace)?;
+        Ok(Outcome { values, counts, times })
+    }
+}
+
+/// `None` if the options do not ask for CUDA.
+fn load_on_cuda(plan: &Rc<Plan>, options: &RunOptions) -> Option<Ran<(Box<dyn Runner>, String)>> {
+    if options.device == DeviceChoice::Simulated {
+        return None;
+    }
+    #[cfg(feature = "cuda")]
+    return Some(crate::cuda::Cuda::load(plan.clone(), options.cache.as_deref()).and_then(|device| {
+        let name = device.name().to_owned();
+        Ok((Box::new(Executor::new(device, plan.clone())?) as Box<dyn Runner>, name))
+    }));
+    #[cfg(not(feature = "cuda"))]
+    {
+        _ = plan;
+        Some(Err(RunError::NoDevice("syncut was built without its `cuda` feature".into())))
+    }
+}
+
+/// The CUDA source for every entry point of a program, as it is written.
+///
+/// # Errors
+/// An unknown size, or a construct that is not supported.
+pub fn cuda_source(program: &Program, options: &RunOptions) -> Result<String, RunError> {
+    check_params(program, &options.params)?;
+    let entries: Vec<_> =
+        program.functions().filter(|(_, function)| function.entry().is_some()).map(|(id, _)| id).collect();
+    Ok(syncut_codegen::cuda::generate(&lower(program, &entries, &options.params)?).text)
+}
+
+pub(crate) fn find_entry(program: &Program, name: &str) -> Ran<FunctionId> {
+    program.entry_named(name).ok_or_else(|| {
+        let names: Vec<_> =
+            program.functions().filter_map(|(_, function)| Some(&*function.entry()?.name)).collect();
+        RunError::Request(format!("there is no entry point `{name}`; the program has {}", listed(&names)))
+    })
+}
+
+pub(crate) fn check_arguments(types: &[ValueType], args: &[Value]) -> Ran<()> {
+    if types.len() != args.len() {
+        return Err(RunError::Request(format!(
+            "the entry point takes {} arguments, but got {}",
+            types.len(),
+            args.len()
+        )));
+    }
+    // Signedness only matters in text.
+    let differs = |&(_, (ty, arg)): &(usize, (&ValueType, &Value))| {
+        (ty.element, ty.rank) != (arg.ty().element, arg.ty().rank)
+    };
+    match (1..).zip(types.iter().zip(args)).find(differs) {
+        Some((number, (ty, arg))) => {
+            Err(RunError::Request(format!("argument {number} must have type {ty}, not {}", arg.ty())))
+        }
+        None => Ok(()),
+    }
+}
+
+fn check_params(program: &Program, params: &Tuning) -> Ran<()> {
+    let ops =
+        program.functions().flat_map(|(_, function)| function.statements().map(|stm| &function[stm].op));
+    let sizes = ops.filter_map(|op| match op {
+        Op::Size(size) => match &**size {
+            SizeOp::Get { name, class } | SizeOp::AtMost { name, class, .. } => Some((&**name, Some(class))),
+            SizeOp::Blocks { name, .. } => Some((&**name, Some(&SizeClass::Grid))),
+            SizeOp::User { name, .. } => Some((&**name, None)),
+            SizeOp::Max(_) => None,
+        },
+        _ => None,
+    });
+    let sizes: std::collections::BTreeMap<_, _> =
+        if params.is_empty() { return Ok(()) } else { sizes.collect() };
+    for (name, value) in params {
+        let range = match sizes.get(name.as_str()) {
+            Some(None) => i64::MIN..=i64::MAX,
+            Some(Some(SizeClass::ThreadBlock)) => 1..=1024,
+            Some(Some(SizeClass::Tile | SizeClass::RegisterTile)) => 1..=32,
+            Some(Some(SizeClass::Threshold(..))) => 0..=i64::MAX,
+            Some(Some(_)) => 1..=i64::from(i32::MAX),
+            None => {
+                let names: Vec<_> = sizes.into_keys().collect();
+                return Err(RunError::Request(format!(
+                    "there is no tunable size `{name}`; the program has {}",
+                    listed(&names)
+                )));
+            }
+        };
+        if !range.contains(value) {
+            let (least, most) = range.into_inner();
+            return Err(RunError::Request(format!(
+                "the size `{name}` must be from {least} to {most}, not {value}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn listed(names: &[&str]) -> String {
+    if names.is_empty() { "none".into() } else { format!("`{}`", names.join("`, `")) }
+}

@@ -1,0 +1,255 @@
+//! Runs a plan's host code.
+//!
+//! The host runs ahead of the device. So before it fails or prints, it waits for any kernel that may
+//! have done either first, and in every loop it looks whether one has failed.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use syncut_codegen::plan::{Atom, Instr, Plan, Reg, RoutineId, slot};
+use syncut_ir::{PrimType, Scalar, ValueType, descend};
+
+use crate::Value;
+use crate::device::{Device, Fetch, Registers};
+use crate::error::{Failure, Ran, RunError};
+use crate::meter::{Counts, Meter, Tracer};
+
+/// A loaded entry point, whatever its device.
+pub(crate) trait Runner {
+    /// The last run's results and counts, and the time of each run.
+    fn run(
+        &mut self,
+        args: &[Value],
+        runs: usize,
+        trace: Tracer<'_>,
+    ) -> Ran<(Vec<Value>, Counts, Vec<Duration>)>;
+}
+
+pub(crate) struct Executor<D: Device> {
+    plan: Rc<Plan>,
+    registers: Registers<D::Buffer>,
+    literals: Vec<D::Buffer>,
+    has_constants: bool,
+    // Last, so that every buffer is dropped before its device.
+    meter: Meter<D>,
+}
+
+/// What a register holds, on its way to another.
+#[derive(Clone)]
+struct Contents<Buffer>(u64, Option<Buffer>);
+
+impl<D: Device> Executor<D> {
+    pub fn new(device: D, plan: Rc<Plan>) -> Ran<Self> {
+        let mut meter = Meter::new(device, plan.clone());
+        let literals = plan.literals.values().map(|literal| {
+            let size = literal.element.bytes();
+            let bytes: Vec<_> =
+                literal.values.iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(size)).collect();
+            meter.upload(literal.element, &bytes)
+        });
+        let literals = literals.collect::<Ran<_>>()?;
+        let registers =
+            Registers { scalars: vec![0; plan.registers.len()], buffers: vec![None; plan.registers.len()] };
+        Ok(Self { plan, registers, literals, has_constants: false, meter })
+    }
+
+    fn get(&self, atom: Atom) -> Contents<D::Buffer> {
+        Contents(
+            self.registers.bits(atom),
+            atom.reg().and_then(|reg| self.registers.buffers[slot(reg)].clone()),
+        )
+    }
+
+    fn put(&mut self, reg: Reg, Contents(scalar, buffer): Contents<D::Buffer>) {
+        self.registers.scalars[slot(reg)] = scalar;
+        self.registers.buffers[slot(reg)] = buffer;
+    }
+
+    fn call(
+        &mut self,
+        plan: &Plan,
+        id: RoutineId,
+        args: Vec<Contents<D::Buffer>>,
+        trace: Tracer<'_>,
+    ) -> Ran<Vec<Contents<D::Buffer>>> {
+        let routine = &plan.routines[id];
+        routine.params.iter().zip(args).for_each(|(&param, arg)| self.put(param, arg));
+        self.block(plan, &routine.body, trace)?;
+        let results = routine.results.iter().map(|&result| self.get(result)).collect();
+        routine.handed_over.iter().for_each(|&reg| self.registers.buffers[slot(reg)] = None);
+        Ok(results)
+    }
+
+    fn block(&mut self, plan: &Plan, block: &[Instr], trace: Tracer<'_>) -> Ran<()> {
+        descend(|| block.iter().try_for_each(|instr| self.step(plan, instr, trace)))
+    }
+
+    fn step(&mut self, plan: &Plan, instr: &Instr, trace: Tracer<'_>) -> Ran<()> {
+        match instr {
+            Instr::Compute { dst, op, args } => {
+                let [a, b, c] = args.map(|arg| self.registers.bits(arg));
+                self.registers.scalars[slot(*dst)] = op.apply_bits(a, b, c);
+            }
+            Instr::Set { dst, src } => self.put(*dst, self.get(*src)),
+            Instr::If { arms, otherwise } => {
+                let taken = arms.iter().find(|(condition, _)| self.registers.bits(*condition) != 0);
+                self.block(plan, taken.map_or(otherwise, |(_, arm)| arm), trace)?;
+            }
+            Instr::For { index, count, body } => {
+                for iteration in 0..self.registers.index(*count) {
+                    self.meter.stop_if_failed(trace)?;
+                    self.registers.scalars[slot(*index)] = iteration as u64;
+                    self.block(plan, body, trace)?;
+                }
+            }
+            Instr::While { condition, body } => {
+                while self.registers.bits(*condition) != 0 {
+                    self.meter.stop_if_failed(trace)?;
+                    self.block(plan, body, trace)?;
+                }
+            }
+            Instr::Check { condition, .. } if self.registers.bits(*condition) != 0 => {}
+            Instr::Check { message, values, .. } => {
+                let (message, values) =
+                    (&plan.messages[*message], values.iter().map(|&value| self.registers.bits(value)));
+                let text = message.render(&values.collect::<Vec<_>>());
+                return Err(RunError::Failed(Failure { message: text, origin: message.origin.clone() }));
+            }
+            Instr::Trace { message, value } => {
+                self.meter.catch_up(trace)?;
+                trace(&plan.messages[*message].render(&[self.registers.bits(*value)]));
+            }
+            Instr::TraceArray { message, buffer, position, shape } => {
+                let ty = ValueType::new(plan.registers[*buffer].element(), shape.len());
+                let shape = shape.iter().map(|&size| self.registers.size(size) as usize).collect();
+                let (buffer, position) =
+                    (self.registers.buffer(*buffer).clone(), self.registers.index(*position));
+                let array = self.download(ty, &buffer, position, shape, trace)?;
+                trace(&format!("{}{}", plan.messages[*message].pieces[0], array.plain()));
+            }
+            Instr::Alloc { dst, shape, unspecified } => {
+                let sizes: Vec<_> = shape.iter().map(|&size| self.registers.size(size)).collect();
+                let count = if sizes.contains(&0) {
+                    Some(0)
+                } else {
+                    sizes.iter().try_fold(1u64, |n, &size| n.checked_mul(size))
+                };
+                let count = count
+                    .ok_or_else(|| RunError::OutOfMemory(format!("no array can have the shape {sizes:?}")))?;
+                self.registers.buffers[slot(*dst)] =
+                    Some(self.meter.allocate(plan.registers[*dst].element(), count, *unspecified)?);
+            }
+            Instr::Literal { dst, literal } => {
+                self.registers.buffers[slot(*dst)] = Some(self.literals[slot(*literal)].clone())
+            }
+            Instr::Release(reg) => self.registers.buffers[slot(*reg)] = None,
+            Instr::Read { dst, buffer, position, .. } => {
+                let (element, mut bytes) = (plan.registers[*buffer].element(), [0; 8]);
+                let (buffer, position) = (self.registers.buffer(*buffer), self.registers.index(*position));
+                self.meter
+                    .read(Fetch { buffer, element, position, into: &mut bytes[..element.bytes()] }, trace)?;
+                self.registers.scalars[slot(*dst)] =
+                    Scalar::from_bits(element, u64::from_le_bytes(bytes)).bits();
+            }
+            Instr::Launch(kernel) => self.meter.launch(*kernel, &self.registers)?,
+            Instr::Call { routine, args, results } => {
+                let values =
+                    self.call(plan, *routine, args.iter().map(|&arg| self.get(arg)).collect(), trace)?;
+                results.iter().zip(values).for_each(|(&result, value)| self.put(result, value));
+            }
+            Instr::Load { .. }
+            | Instr::Store { .. }
+            | Instr::Reserve { .. }
+            | Instr::Atomic { .. }
+            | Instr::Exchange { .. }
+            | Instr::Locked { .. }
+            | Instr::Spread { .. }
+            | Instr::Barrier => unreachable!("host code holds no device instructions"),
+        }
+        Ok(())
+    }
+
+    /// Runs host code to its end, device work included. A kernel's failure comes before the host's own.
+    fn complete<T>(
+        &mut self,
+        trace: Tracer<'_>,
+        work: impl FnOnce(&mut Self, Tracer<'_>) -> Ran<T>,
+    ) -> Ran<T> {
+        let outcome = work(self, trace);
+        self.meter.finish(trace).and(outcome)
+    }
+
+    fn download(
+        &mut self,
+        ty: ValueType,
+        buffer: &D::Buffer,
+        position: i64,
+        shape: Vec<usize>,
+        trace: Tracer<'_>,
+    ) -> Ran<Value> {
+        let mut value = Value::zeroed(ty, shape).map_err(RunError::OutOfMemory)?;
+        if ty.element != PrimType::Unit && !value.is_empty() {
+            self.meter
+                .read(Fetch { buffer, element: ty.element, position, into: value.bytes_mut() }, trace)?;
+        }
+        Ok(value)
+    }
+
+    fn upload(&mut self, value: &Value) -> Ran<Vec<Contents<D::Buffer>>> {
+        if let Some(scalar) = value.as_scalar() {
+            return Ok(vec![Contents(scalar.bits(), None)]);
+        }
+        let buffer = Contents(0, Some(self.meter.upload(value.ty().element, value.bytes())?));
+        Ok([buffer]
+            .into_iter()
+            .chain(value.shape().iter().map(|&size| Contents(size as u64, None)))
+            .collect())
+    }
+}
+
+impl<D: Device> Runner for Executor<D> {
+    fn run(
+        &mut self,
+        args: &[Value],
+        runs: usize,
+        trace: Tracer<'_>,
+    ) -> Ran<(Vec<Value>, Counts, Vec<Duration>)> {
+        let plan = self.plan.clone();
+        let entry = &plan.entries[0];
+        if !self.has_constants {
+            self.complete(trace, |this, trace| this.block(&plan, &plan.setup, trace))?;
+            self.has_constants = true;
+        }
+        let mut on_device = vec![Vec::new(); args.len()];
+        let (mut results, mut times) = (Vec::new(), Vec::new());
+        for run in 0..runs {
+            results.clear();
+            for ((place, arg), &(_, is_consumed)) in on_device.iter_mut().zip(args).zip(&entry.params) {
+                if run == 0 || is_consumed {
+                    place.clear();
+                    *place = self.upload(arg)?;
+                }
+            }
+            self.meter.counts = Counts::default();
+            let start = Instant::now();
+            results = self
+                .complete(trace, |this, trace| this.call(&plan, entry.routine, on_device.concat(), trace))?;
+            times.push(start.elapsed());
+        }
+        let counts = self.meter.counts;
+
+        let mut results = results.into_iter();
+        let mut values = Vec::new();
+        for &ty in &entry.results {
+            let parts: Vec<_> = results.by_ref().take(if ty.rank == 0 { 1 } else { 2 + ty.rank }).collect();
+            values.push(match &parts[..] {
+                [Contents(_, Some(buffer)), position, sizes @ ..] => {
+                    let shape = sizes.iter().map(|size| (size.0 as i64).max(0) as usize).collect();
+                    self.download(ty, buffer, position.0 as i64, shape, trace)?
+                }
+                _ => Value::from(Scalar::from_bits(ty.element, parts[0].0)).with_signedness_of(ty),
+            });
+        }
+        Ok((values, counts, times))
+    }
+}

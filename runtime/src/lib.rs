@@ -1,0 +1,25 @@
+//! The runtime of syncut: one executor over a simulated device and CUDA.
+//!
+//! The executor owns control flow, buffer lifetimes and failure checks, so the two devices cannot count
+//! differently. This crate is an internal part of `syncut`, which re-exports the items that are covered
+//! by its compatibility promise.
+
+#[cfg(feature = "cuda")]
+#[expect(unsafe_code, reason = "the driver and NVRTC are C libraries")]
+mod cuda;
+mod device;
+mod error;
+mod executable;
+mod executor;
+mod interpret;
+mod meter;
+mod sim;
+mod value;
+
+#[cfg(feature = "cuda")]
+pub use cuda::compile_cuda;
+pub use error::{Failure, RunError};
+pub use executable::{DeviceChoice, Executable, Outcome, RunOptions, cuda_source};
+pub use interpret::interpret;
+pub use meter::Counts;
+pub use value::{Value, read_values};

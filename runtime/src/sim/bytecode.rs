@@ -1,0 +1,258 @@
+//! Compiles a kernel, schedule and all, to flat code for one sequential thread.
+
+use rustc_hash::FxHashMap;
+use syncut_codegen::plan::{Atom, Block, Combining, Instr, Kernel, MessageId, Reg, Schedule, Space};
+use syncut_ir::{Operator, PrimType, ScalarOp, descend};
+
+/// A position in the frame, which holds the kernel's parameters first, then its registers and constants.
+pub(super) type Slot = u32;
+/// A position in the code.
+pub(super) type Label = u32;
+
+/// Gives the most common operations a step of their own, so that running one takes a single dispatch.
+macro_rules! common_operations {
+    ($then:ident) => {
+        $then! {
+            AddI64 Add|AddNoWrap I64, SubI64 Sub|SubNoWrap I64, MulI64 Mul|MulNoWrap I64, UDivI64 UDiv I64,
+            SQuotI64 SQuot I64, SModI64 SMod I64, SDivI64 SDiv I64, EqI64 Eq I64, SLtI64 SLt I64, SLeI64 SLe I64,
+            ULtI64 ULt I64, SMinI64 SMin I64, SMaxI64 SMax I64, AndI64 And I64,
+            AddI32 Add|AddNoWrap I32, SubI32 Sub|SubNoWrap I32, MulI32 Mul|MulNoWrap I32, XorI32 Xor I32,
+            LShrI32 LShr I32, EqI32 Eq I32, SLtI32 SLt I32,
+            AndBool LogAnd Bool, OrBool LogOr Bool, NotBool Neg Bool,
+            AddF64 FAdd F64, SubF64 FSub F64, MulF64 FMul F64, DivF64 FDiv F64, LtF64 FLt F64, EqF64 Eq F64,
+            AbsF64 FAbs F64, MinF64 FMin F64, MaxF64 FMax F64,
+            AddF32 FAdd F32, SubF32 FSub F32, MulF32 FMul F32, DivF32 FDiv F32, LtF32 FLt F32,
+        }
+    };
+}
+pub(super) use common_operations;
+
+macro_rules! steps {
+    ($($name:ident $operator:ident$(|$alias:ident)? $ty:ident,)*) => {
+        /// Slots are written first, then read.
+        #[derive(Clone, Copy)]
+        pub(super) enum Step {
+            $($name(Slot, Slot, Slot),)*
+            Compute(ScalarOp, Slot, [Slot; 3]),
+            Set(Slot, Slot),
+            /// The target, the buffer and the position.
+            Load(Slot, Slot, Slot),
+            /// The buffer, the position and the value.
+            Store(Slot, Slot, Slot),
+            /// The target, the count, the memory to renew, and whether its contents are unspecified.
+            Reserve(Slot, Slot, u32, bool),
+            Jump(Label),
+            JumpUnless(Slot, Label),
+            /// Adds one to an index, and jumps if that is below a count.
+            Advance(Slot, Slot, Label),
+            /// The condition, and a position in [`Bytecode::checks`].
+            Check(Slot, u32),
+            Trace(MessageId, Slot),
+        }
+
+        fn compute(op: ScalarOp, dst: Slot, args: [Slot; 3]) -> Step {
+            match (op.operator(), op.ty()) {
+                $((Operator::$operator $(| Operator::$alias)?, PrimType::$ty) => Step::$name(dst, args[0], args[1]),)*
+                _ => Step::Compute(op, dst, args),
+            }
+        }
+    };
+}
+
+common_operations!(steps);
+
+#[derive(Default)]
+pub(super) struct Bytecode {
+    pub steps: Vec<Step>,
+    /// The frame at the start, with the constants in place.
+    pub frame: Vec<u64>,
+    pub checks: Vec<(MessageId, Vec<Slot>)>,
+    /// How many arrays the kernel makes for itself.
+    pub reservations: usize,
+}
+
+#[derive(Default)]
+struct Compiler {
+    code: Bytecode,
+    slots: FxHashMap<Atom, Slot>,
+    reservations: FxHashMap<Reg, u32>,
+}
+
+impl Bytecode {
+    pub fn of(kernel: &Kernel) -> Self {
+        let mut compiler = Compiler::default();
+        kernel.params.iter().for_each(|&param| _ = compiler.slot(param));
+        match &kernel.schedule {
+            Schedule::Threads { index, count, body } | Schedule::Blocks { index, count, body, .. } => {
+                compiler.counting(*index, *count, |compiler| compiler.block(body));
+            }
+            Schedule::Reduce(parts) => compiler.combining(parts, false),
+            Schedule::Scan(parts) => compiler.combining(parts, true),
+        }
+        Self { reservations: compiler.reservations.len(), ..compiler.code }
+    }
+}
+
+impl Compiler {
+    fn temporary(&mut self) -> Slot {
+        self.code.frame.push(0);
+        self.code.frame.len() as Slot - 1
+    }
+
+    fn slot(&mut self, atom: impl Into<Atom>) -> Slot {
+        *self.slots.entry(atom.into()).or_insert_with_key(|atom| {
+            self.code.frame.push(atom.known().unwrap_or(0) as u64);
+            self.code.frame.len() as Slot - 1
+        })
+    }
+
+    fn here(&self) -> Label {
+        self.code.steps.len() as Label
+    }
+
+    fn push(&mut self, step: Step) -> Label {
+        self.code.steps.push(step);
+        self.here() - 1
+    }
+
+    /// Makes the jump at `from` lead here.
+    fn land(&mut self, from: Label) {
+        let here = self.here();
+        if let Step::Jump(target) | Step::JumpUnless(_, target) = &mut self.code.steps[from as usize] {
+            *target = here;
+        }
+    }
+
+    fn set(&mut self, dst: Reg, src: impl Into<Atom>) {
+        let step = Step::Set(self.slot(dst), self.slot(src));
+        self.push(step);
+    }
+
+    fn counting(&mut self, index: Reg, count: Atom, body: impl FnOnce(&mut Self)) {
+        self.set(index, Atom::index(-1));
+        let skip = self.push(Step::Jump(0));
+        body(self);
+        self.land(skip);
+        let step = Step::Advance(self.slot(index), self.slot(count), skip + 1);
+        self.push(step);
+    }
+
+    fn combining(&mut self, parts: &Combining, is_scan: bool) {
+        self.set(parts.flat, Atom::ZERO);
+        self.counting(parts.segment, parts.segments, |this| {
+            parts.left.iter().zip(&parts.neutral).for_each(|(&left, &neutral)| this.set(left, neutral));
+            this.counting(parts.position, parts.length, |this| {
+                this.block(&parts.element.body);
+                parts
+                    .right
+                    .iter()
+                    .zip(&parts.element.results)
+                    .for_each(|(&right, &value)| this.set(right, value));
+                this.block(&parts.operator.body);
+                // A result may be an operand that another result is about to replace.
+                let mut results: Vec<_> =
+                    parts.operator.results.iter().map(|&result| this.slot(result)).collect();
+                for (result, atom) in results.iter_mut().zip(&parts.operator.results) {
+                    if atom.reg().is_some_and(|reg| parts.left.contains(&reg)) {
+                        let saved = this.temporary();
+                        this.push(Step::Set(saved, std::mem::replace(result, saved)));
+                    }
+                }
+                for (&left, result) in parts.left.iter().zip(results) {
+                    let left = this.slot(left);
+                    this.push(Step::Set(left, result));
+                }
+                if is_scan {
+                    this.block(&parts.store);
+                }
+                let step = Step::AddI64(this.slot(parts.flat), this.slot(parts.flat), this.slot(Atom::ONE));
+                this.push(step);
+            });
+            if !is_scan {
+                this.block(&parts.store);
+            }
+        });
+    }
+
+    fn block(&mut self, block: &Block) {
+        descend(|| block.iter().for_each(|instr| self.instr(instr)));
+    }
+
+    fn instr(&mut self, instr: &Instr) {
+        let step = match *instr {
+            Instr::Compute { dst, op, args } => compute(op, self.slot(dst), args.map(|arg| self.slot(arg))),
+            Instr::Set { dst, src } => return self.set(dst, src),
+            Instr::If { ref arms, ref otherwise } => {
+                let mut exits = Vec::new();
+                for (position, (condition, arm)) in arms.iter().enumerate() {
+                    let test = Step::JumpUnless(self.slot(*condition), 0);
+                    let test = self.push(test);
+                    self.block(arm);
+                    if position + 1 < arms.len() || !otherwise.is_empty() {
+                        exits.push(self.push(Step::Jump(0)));
+                    }
+                    self.land(test);
+                }
+                self.block(otherwise);
+                return exits.into_iter().for_each(|exit| self.land(exit));
+            }
+            Instr::For { index, count, ref body } | Instr::Spread { index, count, ref body, .. } => {
+                return self.counting(index, count, |this| this.block(body));
+            }
+            Instr::While { condition, ref body } => {
+                let test = Step::JumpUnless(self.slot(condition), 0);
+                let test = self.push(test);
+                self.block(body);
+                self.push(Step::Jump(test));
+                return self.land(test);
+            }
+            Instr::Check { condition, message, ref values } => {
+                let values = values.iter().map(|&value| self.slot(value)).collect();
+                self.code.checks.push((message, values));
+                Step::Check(self.slot(condition), self.code.checks.len() as u32 - 1)
+            }
+            Instr::Trace { message, value } => Step::Trace(message, self.slot(value)),
+            Instr::Load { dst, buffer, position } => {
+                Step::Load(self.slot(dst), self.slot(buffer), self.slot(position))
+            }
+            Instr::Store { buffer, position, value } => {
+                Step::Store(self.slot(buffer), self.slot(position), self.slot(value))
+            }
+            Instr::Reserve { dst, mut count, space, unspecified } => {
+                match space {
+                    Space::Private { threads, stride } => {
+                        self.set(stride, count);
+                        count = Atom::index(threads * count.known().unwrap_or(0));
+                    }
+                    Space::Thread { stride, .. } => self.set(stride, Atom::ONE),
+                    Space::Local | Space::Block { .. } | Space::Heap => {}
+                }
+                let next = self.reservations.len() as u32;
+                let memory = *self.reservations.entry(dst).or_insert(next);
+                Step::Reserve(self.slot(dst), self.slot(count), memory, unspecified)
+            }
+            Instr::Atomic { op, buffer, position, value } => {
+                let (stored, buffer, position, value) =
+                    (self.temporary(), self.slot(buffer), self.slot(position), self.slot(value));
+                self.push(Step::Load(stored, buffer, position));
+                self.push(compute(op, stored, [stored, value, value]));
+                Step::Store(buffer, position, stored)
+            }
+            Instr::Exchange { buffer, position, old, ref body, new } => {
+                self.instr(&Instr::Load { dst: old, buffer, position });
+                self.block(body);
+                return self.instr(&Instr::Store { buffer, position, value: new });
+            }
+            Instr::Locked { ref body, .. } => return self.block(body),
+            Instr::Barrier => return,
+            Instr::Alloc { .. }
+            | Instr::Literal { .. }
+            | Instr::Release(_)
+            | Instr::Read { .. }
+            | Instr::TraceArray { .. }
+            | Instr::Launch(_)
+            | Instr::Call { .. } => unreachable!("kernels hold no host instructions"),
+        };
+        self.push(step);
+    }
+}

@@ -1,0 +1,122 @@
+//! The simulated device.
+//!
+//! It runs each kernel at once, one point after another, but behaves like a GPU towards the host: a
+//! failure is only reported by the next wait, and later kernels do nothing until then. Unlike a GPU, it
+//! notices every access outside a buffer and every read of memory that nothing has written.
+
+mod bytecode;
+mod machine;
+mod memory;
+
+use std::rc::Rc;
+
+use syncut_codegen::plan::{Kernel, KernelId, Plan, RegType, Schedule, slot};
+use syncut_ir::{PrimType, Scalar};
+
+use crate::device::{Device, Fetch, Registers, Report};
+use crate::error::{Ran, RunError};
+use bytecode::Bytecode;
+use machine::{Machine, Stop};
+use memory::{Budget, Buffer};
+
+pub(crate) struct Simulator {
+    plan: Rc<Plan>,
+    /// Each kernel, compiled when it is first launched.
+    compiled: Vec<Option<Bytecode>>,
+    budget: Budget,
+    report: Report,
+    fault: Option<RunError>,
+}
+
+impl Simulator {
+    pub fn new(plan: Rc<Plan>) -> Self {
+        let compiled = plan.kernels.values().map(|_| None).collect();
+        Self { plan, compiled, budget: Budget::default(), report: Report::default(), fault: None }
+    }
+}
+
+fn has_work(kernel: &Kernel, registers: &Registers<Buffer>) -> bool {
+    match &kernel.schedule {
+        Schedule::Threads { count, .. } | Schedule::Blocks { count, .. } => registers.size(*count) > 0,
+        Schedule::Reduce(parts) => registers.size(parts.segments) > 0,
+        Schedule::Scan(parts) => registers.size(parts.segments) > 0 && registers.size(parts.length) > 0,
+    }
+}
+
+impl Device for Simulator {
+    type Buffer = Buffer;
+
+    fn allocate(&mut self, _: PrimType, count: u64, unspecified: bool) -> Ran<Buffer> {
+        self.budget.allocate(count, unspecified)
+    }
+
+    fn upload(&mut self, element: PrimType, bytes: &[u8]) -> Ran<Buffer> {
+        let buffer = self.budget.allocate((bytes.len() / element.bytes()) as u64, true)?;
+        for (cell, bytes) in buffer.memory().cells.iter_mut().zip(bytes.chunks_exact(element.bytes())) {
+            let mut word = [0; 8];
+            word[..bytes.len()].copy_from_slice(bytes);
+            *cell = Scalar::from_bits(element, u64::from_le_bytes(word)).bits();
+        }
+        Ok(buffer)
+    }
+
+    fn launch(&mut self, id: KernelId, registers: &Registers<Buffer>, may_be_cancelled: bool) -> Ran<bool> {
+        let kernel = &self.plan.kernels[id];
+        if !has_work(kernel, registers) {
+            return Ok(false);
+        }
+        if self.fault.is_some() || (may_be_cancelled && self.report.failure.is_some()) {
+            return Ok(true);
+        }
+        let code = self.compiled[slot(id)].get_or_insert_with(|| Bytecode::of(kernel));
+        let mut machine = Machine::new(code, &mut self.report);
+        let mut lent: Vec<&Buffer> = Vec::new();
+        for (place, &param) in kernel.params.iter().enumerate() {
+            machine.frame[place] = match self.plan.registers[param] {
+                RegType::Scalar(_) => registers.bits(param.into()),
+                RegType::Buffer(_) => {
+                    let buffer = registers.buffer(param);
+                    let known = lent.iter().position(|other| other.is(buffer)).unwrap_or_else(|| {
+                        machine.memories.push(std::mem::take(&mut buffer.memory()));
+                        lent.push(buffer);
+                        lent.len() - 1
+                    });
+                    (code.reservations + known) as u64
+                }
+            };
+        }
+        let outcome = machine.run();
+        lent.iter()
+            .zip(machine.memories.drain(code.reservations..))
+            .for_each(|(buffer, memory)| *buffer.memory() = memory);
+
+        let place = kernel.origin.position.map_or(String::new(), |at| format!(" from line {}", at.line));
+        match outcome {
+            Ok(()) => {}
+            Err(Stop::Failed(message, values)) => self.report.failure = Some((message, values)),
+            Err(Stop::Fault(problem)) => {
+                self.fault = Some(RunError::Fault(format!("a kernel{place} {problem}")))
+            }
+            Err(Stop::Exhausted(error)) => self.fault = Some(error),
+        }
+        Ok(true)
+    }
+
+    fn wait(&mut self, fetch: Option<Fetch<'_, Buffer>>) -> Ran<Report> {
+        let report = std::mem::take(&mut self.report);
+        self.fault.take().map_or(Ok(()), Err)?;
+        if let Some(Fetch { buffer, element, position, into }) = fetch.filter(|_| report.failure.is_none()) {
+            let memory = buffer.memory();
+            for (step, bytes) in (0..).zip(into.chunks_exact_mut(element.bytes())) {
+                let bits = memory.load(position.wrapping_add(step) as u64);
+                let bits = bits.map_err(|problem| RunError::Fault(format!("the host {problem}")))?;
+                bytes.copy_from_slice(&bits.to_le_bytes()[..element.bytes()]);
+            }
+        }
+        Ok(report)
+    }
+
+    fn has_failed(&self) -> bool {
+        self.report.failure.is_some() || self.fault.is_some()
+    }
+}

@@ -1,0 +1,88 @@
+//! A compiler pass that removes blocking transfers between host and GPU.
+//!
+//! A program that drives a GPU stalls each time the host waits for a value from the device. syncut finds
+//! the fewest values that the host must have, and moves the scalar code before them into kernels.
+//!
+//! ```
+//! use syncut::{MigrationStatus, Operator, PrimType, ProgramBuilder, Type};
+//!
+//! let mut builder = ProgramBuilder::new();
+//! builder.entry("main", |f| {
+//!     let xs = f.param("xs", Type::array(PrimType::I64, [2i64.into()]));
+//!     let (first, second) = (f.read(xs, &[0i64.into()]), f.read(xs, &[1i64.into()]));
+//!     let sum = f.scalar(Operator::Add, &[first, second]);
+//!     vec![f.named("sum", sum)]
+//! });
+//! let program = builder.finish()?;
+//!
+//! // The device adds, and the host reads one value instead of two.
+//! let main = program.entry_named("main").unwrap();
+//! let sum = program[main].variable_named("sum").unwrap();
+//! assert_eq!(syncut::analyse_prog(&program).status_of(main, sum), MigrationStatus::UsedOnHost);
+//! assert!(syncut::optimise(&program).to_string().contains("gpu : {i64}"));
+//! # Ok::<(), syncut::Error>(())
+//! ```
+//!
+//! [`parse`] reads Futhark's GPU IR, and a [`Program`] displays as it. With the feature `run`,
+//! `Executable` runs a program on a simulated device and counts its syncs; with `cuda`, on a GPU too.
+
+mod listing;
+
+pub use listing::Listing;
+pub use syncut_analysis::{
+    CutError, Decision, FunctionTable, HostUse, MigrationStatus, MigrationTable, Obstacle, Reason,
+    analyse_prog,
+};
+pub use syncut_ir::{
+    Dialect, Error, Function, FunctionBuilder, FunctionId, NESTING_LIMIT, Operand, Operator, Origin,
+    Position, PrimType, Program, ProgramBuilder, Scalar, StmId, Type, ValueType, VarId, parse,
+};
+#[cfg(feature = "cuda")]
+pub use syncut_runtime::compile_cuda;
+#[cfg(feature = "run")]
+pub use syncut_runtime::{
+    Counts, DeviceChoice, Executable, Failure, Outcome, RunError, RunOptions, Value, cuda_source, interpret,
+    read_values,
+};
+
+use syncut_codegen::{Stage, rewrite, rewrite_until};
+
+/// The program with the same results and failures, and fewer blocking transfers.
+pub fn optimise(program: &Program) -> Program {
+    rewrite(program, &analyse_prog(program))
+}
+
+/// The pass has made a mistake. This is a bug in syncut, whatever the program.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PassError {
+    /// A cut is not the one that an independent maximum flow finds.
+    #[error(transparent)]
+    Cut(#[from] CutError),
+    /// A step of the rewrite left a program that is not valid.
+    #[error("the step `{step}` left a program that is not valid: {error}")]
+    #[non_exhaustive]
+    Rewrite {
+        /// The step.
+        step: &'static str,
+        /// What the verifier found.
+        error: Error,
+    },
+}
+
+/// [`optimise`], checking each cut against an independent maximum flow and the program after each step.
+/// This is far slower.
+///
+/// # Errors
+/// The first check that fails.
+pub fn optimise_verified(program: &Program) -> Result<Program, PassError> {
+    syncut_analysis::verify_cuts(program)?;
+    let table = analyse_prog(program);
+    let checked = |step, stage| {
+        let rewritten = rewrite_until(program, &table, stage);
+        syncut_ir::verify(&rewritten).map(|()| rewritten).map_err(|error| PassError::Rewrite { step, error })
+    };
+    checked("migrate", Stage::Migrate)?;
+    checked("merge", Stage::Merge)?;
+    checked("cleanup", Stage::Cleanup)
+}
