@@ -42,7 +42,8 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            files::say(format_args!("error: {error:#}"));
+            // With a capital, as Futhark's programs have it and its tests expect.
+            files::say(format_args!("Error: {error:#}"));
             ExitCode::FAILURE
         }
     }

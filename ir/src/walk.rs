@@ -168,6 +168,17 @@ impl Function {
         })
     }
 
+    /// The nested bodies that may run on the device although the statement stands on the host: those of
+    /// a kernel, and the operators of accumulators.
+    pub fn device_bodies(&self, stm: StmId) -> SmallVec<[BodyId; 2]> {
+        let op = &self[stm].op;
+        match op {
+            Op::WithAcc { body, .. } => op.bodies().into_iter().filter(|other| other != body).collect(),
+            _ if op.is_kernel() => op.bodies(),
+            _ => SmallVec::new(),
+        }
+    }
+
     /// The variables that a statement binds for its own nested bodies.
     pub fn inner_binders(&self, stm: StmId) -> SmallVec<[VarId; 4]> {
         let op = &self[stm].op;

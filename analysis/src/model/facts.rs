@@ -46,17 +46,7 @@ impl CallFacts {
                 facts.0[called].called = true;
                 facts.0[called].runs_in_kernel |= facts.0[id].runs_in_kernel;
             }
-            let device_bodies = function.statements().flat_map(|stm| {
-                let op = &function[stm].op;
-                let mut bodies = if op.is_kernel() || matches!(op, Op::WithAcc { .. }) {
-                    op.bodies()
-                } else {
-                    [].into_iter().collect()
-                };
-                // What comes before an accumulator's body are its operators.
-                bodies.retain(|body| !matches!(op, Op::WithAcc { body: lent_to, .. } if lent_to == body));
-                bodies
-            });
+            let device_bodies = function.statements().flat_map(|stm| function.device_bodies(stm));
             for called in device_bodies.flat_map(|body| function.statements_in(body)).filter_map(callee) {
                 facts.0[called].runs_in_kernel = true;
             }

@@ -66,14 +66,6 @@ impl<'a> Model<'a> {
                 false => model.need(Region::ROOT, var, HostUse::Result),
             });
         }
-        // Types are the host's business, even inside kernels: it allocates for them.
-        for var in function.variables() {
-            function.ty(var).for_each_use(&mut |size| {
-                if let Some(&node) = model.nodes.get(size) {
-                    model.problem.host_use(node, HostUse::Size);
-                }
-            });
-        }
         model
     }
 
@@ -150,6 +142,20 @@ impl<'a> Model<'a> {
             _ => self.simple(id, rules::rule(self.function, id), region),
         };
         self.fates.insert(id, fate);
+
+        // Sizes are the host's business, even inside kernels: it allocates for them.
+        let function = self.function;
+        let inner = if let Fate::Region(inner) = fate { inner } else { region };
+        stm.pattern.iter().for_each(|&var| self.need_all(region, function.ty(var), HostUse::Size));
+        function
+            .inner_binders(id)
+            .iter()
+            .for_each(|&var| self.need_all(inner, function.ty(var), HostUse::Size));
+        for nested in function.device_bodies(id).into_iter().flat_map(|body| function.statements_in(body)) {
+            for &var in function.pattern(nested).iter().chain(&function.inner_binders(nested)) {
+                self.need_all(region, function.ty(var), HostUse::Size);
+            }
+        }
     }
 
     fn simple(&mut self, id: StmId, rule: Rule, region: Region) -> Fate {
@@ -228,10 +234,8 @@ impl<'a> Model<'a> {
         }
         let certificates = &function[id].certificates[..];
         if self.problem.mobility(inner) == Mobility::Free {
-            // Were the region pinned later, for a size, this would still hold the check back.
-            let checked = self.problem.junction(inner);
-            self.feed(checked, certificates);
-            self.problem.host_use_unless_moved(inner, checked, HostUse::BranchCondition);
+            // The branch must wait for its checks only if it leads to a hazard.
+            self.feed(self.problem.gate(inner), certificates);
         } else {
             self.need_all(inner, certificates, HostUse::Guard);
         }

@@ -48,6 +48,7 @@ pub(super) fn expression(op: ScalarOp, args: &[String], exact: bool) -> String {
         Neg if result == PrimType::Bool => format!("!{}", args[0]),
         Neg if result.is_float() => format!("-({})", args[0]),
         SExt | FpConv | SiToFp | BToI | BToF | IToB | FToB => args[0].clone(),
+        FpToSi if result != PrimType::I64 => format!("isfinite({0}) ? i32({0}) : 0", args[0]),
         ZExt | UiToFp => call("", "as_unsigned"),
         UDivSafe | UDivUpSafe | UModSafe | SDivSafe | SDivUpSafe | SModSafe | SQuotSafe | SRemSafe => {
             format!("{} == 0 ? 0 : {}", args[1], call("sc_", operator.stem().trim_end_matches("_safe")))

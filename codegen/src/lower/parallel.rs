@@ -24,12 +24,17 @@ impl Lowering<'_> {
         if self.level == Level::Thread {
             self.refuse("a parallel operation inside an accumulator's operator");
         }
-        match &seg.kind {
+        let results = match &seg.kind {
             SegKind::Map => self.map(pattern, seg),
             SegKind::Reduce(reducers) => self.reduce(pattern, seg, reducers),
             SegKind::Scan(reducers, post) => self.scan(pattern, seg, reducers, *post),
             SegKind::Hist(ops) => self.histogram(seg, ops),
-        }
+        };
+        // A reduction with no segments gives scalars.
+        results
+            .into_iter()
+            .map(|value| if let Value::Array(view) = value { self.fetch(view) } else { value })
+            .collect()
     }
 
     /// Room for a variable.

@@ -18,7 +18,7 @@ struct Migration<'a> {
     aliases: Aliases,
     /// Arrays that some body returns.
     returned: FxHashSet<Storage>,
-    /// Variables that occur in types. The host has them, and types must go on naming the same ones.
+    /// Variables that occur in types. If the host has one, types must go on naming that.
     sizes: FxHashSet<VarId>,
     new: Residence<'a>,
 }
@@ -124,7 +124,9 @@ impl Migration<'_> {
         // The device's copy is taken even of what the host has read, so that kernels can merge.
         let mut inputs = Vec::new();
         original.for_each_deep_use(id, &mut |var| inputs.push(var));
-        inputs.retain(|&var| self.new.homes.contains_idx(var) && !self.sizes.contains(&var));
+        inputs.retain(|&var| {
+            self.only_on_device(var) || (self.new.homes.contains_idx(var) && !self.sizes.contains(&var))
+        });
         let mut inner = Vec::new();
         let loaded = self.new.load_all(&mut inner, inputs);
         self.new.function.substitute(id, &|var| loaded.get(&var).copied());

@@ -52,6 +52,8 @@ impl ScalarOp {
             IsInf => return u64::from(x.is_infinite()),
             FpToSi | FpToUi if !x.is_finite() => return 0,
             FpToUi if x >= 0.0 => return x as u64,
+            // Out of range, this saturates at the width that a GPU converts to.
+            FpToSi if self.result_type() != PrimType::I64 => return x as i32 as u64,
             FpToSi | FpToUi => return x as i64 as u64,
             NextAfter => return next_after(ty, a, b),
             FpConv => x,
