@@ -30,8 +30,8 @@ mod listing;
 
 pub use listing::Listing;
 pub use syncut_analysis::{
-    CutError, Decision, FunctionTable, HostUse, MigrationStatus, MigrationTable, Obstacle, Reason,
-    analyse_prog,
+    BackEnd, CostModel, CutError, Decision, FunctionTable, HostUse, MigrationStatus, MigrationTable,
+    Obstacle, Options, Prices, Reason, analyse_prog, analyse_with,
 };
 pub use syncut_ir::{
     Dialect, Error, Function, FunctionBuilder, FunctionId, NESTING_LIMIT, Operand, Operator, Origin,
@@ -41,15 +41,20 @@ pub use syncut_ir::{
 pub use syncut_runtime::compile_cuda;
 #[cfg(feature = "run")]
 pub use syncut_runtime::{
-    Counts, DeviceChoice, Executable, Failure, Outcome, RunError, RunOptions, Value, cuda_source, interpret,
-    read_values,
+    Control, Counts, DeviceChoice, Executable, Failure, Outcome, RunError, RunOptions, Value, cuda_source,
+    interpret, read_values,
 };
 
-use syncut_codegen::{Stage, rewrite, rewrite_until};
+use syncut_codegen::{Stage, rewrite};
 
 /// The program with the same results and failures, and fewer blocking transfers.
 pub fn optimise(program: &Program) -> Program {
-    rewrite(program, &analyse_prog(program))
+    optimise_with(program, &Options::default())
+}
+
+/// [`optimise`], with another cost model, other prices or another back end.
+pub fn optimise_with(program: &Program, options: &Options) -> Program {
+    rewrite(program, &analyse_with(program, options), options.back_end, Stage::Safeguard)
 }
 
 /// The pass has made a mistake. This is a bug in syncut, whatever the program.
@@ -64,25 +69,23 @@ pub enum PassError {
     #[non_exhaustive]
     Rewrite {
         /// The step.
-        step: &'static str,
+        step: String,
         /// What the verifier found.
         error: Error,
     },
 }
 
-/// [`optimise`], checking each cut against an independent maximum flow and the program after each step.
+/// [`optimise_with`], checking each cut against an independent maximum flow and the program after each step.
 /// This is far slower.
 ///
 /// # Errors
 /// The first check that fails.
-pub fn optimise_verified(program: &Program) -> Result<Program, PassError> {
-    syncut_analysis::verify_cuts(program)?;
-    let table = analyse_prog(program);
-    let checked = |step, stage| {
-        let rewritten = rewrite_until(program, &table, stage);
+pub fn optimise_verified(program: &Program, options: &Options) -> Result<Program, PassError> {
+    syncut_analysis::verify_cuts(program, options)?;
+    let table = analyse_with(program, options);
+    Stage::ALL.into_iter().try_fold(program.clone(), |_, stage| {
+        let rewritten = rewrite(program, &table, options.back_end, stage);
+        let step = format!("{stage:?}").to_lowercase();
         syncut_ir::verify(&rewritten).map(|()| rewritten).map_err(|error| PassError::Rewrite { step, error })
-    };
-    checked("migrate", Stage::Migrate)?;
-    checked("merge", Stage::Merge)?;
-    checked("cleanup", Stage::Cleanup)
+    })
 }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use petgraph::graph::{DiGraph, NodeIndex};
 
+use crate::Prices;
+
 /// A scalar, or a junction through which scalars depend on each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Node(pub(crate) NodeIndex);
@@ -38,6 +40,12 @@ pub enum HostUse {
     Trace,
     /// It is a check that must pass before the host loops, allocates, divides or indexes.
     Guard,
+    /// It leaves a case of a branch, and delaying its read would make runs pay that skip the case.
+    RareResult,
+    /// Its users are cheaper on the host.
+    CheaperOnHost,
+    /// An attribute pins its user to the host.
+    Attribute,
 }
 
 impl fmt::Display for HostUse {
@@ -54,6 +62,9 @@ impl fmt::Display for HostUse {
             Self::Operand => "a host operation",
             Self::Trace => "a trace",
             Self::Guard => "a check that guards host code",
+            Self::RareResult => "a result that only some cases of a branch read",
+            Self::CheaperOnHost => "code that is cheaper there",
+            Self::Attribute => "a statement that is pinned there",
         })
     }
 }
@@ -92,10 +103,78 @@ pub(crate) enum Dependency {
     Check,
 }
 
+/// Something that is true or false of a solution.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum State {
+    /// The device computes the node.
+    Computed(Node),
+    /// The device computes the node, and the host does not read it.
+    Kept(Node),
+    /// The region runs on the device, by itself or inside another. This can only excuse a charge.
+    Moved(Region),
+    /// Always true.
+    Always,
+    /// Never true.
+    Never,
+}
+
+impl State {
+    pub(crate) fn node(self) -> Option<Node> {
+        match self {
+            Self::Computed(node) | Self::Kept(node) => Some(node),
+            Self::Moved(_) | Self::Always | Self::Never => None,
+        }
+    }
+}
+
+/// What something costs each time that its region runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cost {
+    pub(crate) syncs: u32,
+    pub(crate) launches: u32,
+    pub(crate) steps: u32,
+}
+
+impl Cost {
+    /// One launch.
+    pub const LAUNCH: Self = Self::launches(1);
+
+    /// Waits of the host.
+    pub const fn syncs(syncs: u32) -> Self {
+        Self { syncs, launches: 0, steps: 0 }
+    }
+
+    /// Launches of small kernels.
+    pub const fn launches(launches: u32) -> Self {
+        Self { syncs: 0, launches, steps: 0 }
+    }
+
+    /// Scalar statements on one GPU thread.
+    pub const fn steps(steps: u32) -> Self {
+        Self { syncs: 0, launches: 0, steps }
+    }
+}
+
+/// Paid when one state holds, unless another does. With no cost, it cannot be paid.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Charge {
+    pub when: State,
+    pub unless: State,
+    pub cost: Option<(Cost, Region)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Repeats {
+    Once,
+    Times(u64),
+    Unknown,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct RegionData {
     pub parent: Region,
-    pub loop_depth: usize,
+    pub repeats: Repeats,
     pub mobility: Mobility,
     /// On the device exactly if the region moves whole.
     pub gate: Node,
@@ -117,6 +196,9 @@ pub struct Problem {
     pub(crate) graph: DiGraph<NodeData, Dependency>,
     pub(crate) regions: Vec<RegionData>,
     pub(crate) needs: Vec<Need>,
+    pub(crate) charges: Vec<Charge>,
+    /// With none, only reads count.
+    pub(crate) prices: Option<Prices>,
 }
 
 impl Default for Problem {
@@ -135,28 +217,38 @@ impl Region {
 }
 
 impl Problem {
-    /// A function with nothing in it.
+    /// A function with nothing in it, in which only reads count, and those in deeper loops first.
     pub fn new() -> Self {
-        let mut problem = Self { graph: DiGraph::new(), regions: Vec::new(), needs: Vec::new() };
+        let mut problem = Self {
+            graph: DiGraph::new(),
+            regions: Vec::new(),
+            needs: Vec::new(),
+            charges: Vec::new(),
+            prices: None,
+        };
         let gate = problem.junction(Region::ROOT);
         problem.regions.push(RegionData {
             parent: Region::ROOT,
-            loop_depth: 0,
+            repeats: Repeats::Once,
             mobility: Mobility::Pinned,
             gate,
         });
         problem
     }
 
+    /// A function with nothing in it, whose time is to be minimised.
+    pub fn with_prices(prices: Prices) -> Self {
+        Self { prices: Some(prices), ..Self::new() }
+    }
+
     fn node(&mut self, kind: Kind, region: Region) -> Node {
         Node(self.graph.add_node(NodeData { kind, region, hazardous: false }))
     }
 
-    fn region(&mut self, parent: Region, repeats: bool) -> Region {
-        let loop_depth = self.regions[parent.index()].loop_depth + usize::from(repeats);
+    fn region(&mut self, parent: Region, repeats: Repeats) -> Region {
         let gate = self.junction(parent);
-        self.regions.push(RegionData { parent, loop_depth, mobility: Mobility::Free, gate });
-        if repeats {
+        self.regions.push(RegionData { parent, repeats, mobility: Mobility::Free, gate });
+        if repeats != Repeats::Once {
             self.hazard(gate);
         }
         Region(self.regions.len() as u32 - 1)
@@ -181,12 +273,12 @@ impl Problem {
 
     /// A branch, with all its cases.
     pub fn branch(&mut self, parent: Region) -> Region {
-        self.region(parent, false)
+        self.region(parent, Repeats::Once)
     }
 
-    /// A loop. One read inside it counts for more than all the reads outside.
-    pub fn looping(&mut self, parent: Region) -> Region {
-        self.region(parent, true)
+    /// A loop. Unless its trip count is known, one read or launch in it outweighs all the reads outside.
+    pub fn looping(&mut self, parent: Region, trips: Option<u64>) -> Region {
+        self.region(parent, trips.map_or(Repeats::Unknown, Repeats::Times))
     }
 
     /// The junction that is on the device exactly if the region moves whole. Every result of the region
@@ -209,6 +301,16 @@ impl Problem {
     /// Computing `node` from unchecked inputs could crash or hang the host. Reads and loops are hazards.
     pub fn hazard(&mut self, node: Node) {
         self.graph[node.0].hazardous = true;
+    }
+
+    /// A solution in which `when` holds and `unless` does not pays `cost` each time that `region` runs.
+    pub fn charge(&mut self, when: State, unless: State, cost: Cost, region: Region) {
+        self.charges.push(Charge { when, unless, cost: Some((cost, region)) });
+    }
+
+    /// The device must compute `node` in any solution in which `state` holds.
+    pub fn implies(&mut self, state: State, node: Node) {
+        self.charges.push(Charge { when: state, unless: State::Computed(node), cost: None });
     }
 
     /// Limits how a region can move.

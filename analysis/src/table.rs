@@ -4,7 +4,7 @@ use std::fmt;
 
 use syncut_ir::{FunctionId, SideTable, StmId, VarId};
 
-use crate::HostUse;
+use crate::{HostUse, Survey};
 
 /// Where a variable is computed, and whether the host has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,6 +39,10 @@ pub enum Reason {
     LeftOnDevice,
     /// It would otherwise write scalars to the device one by one.
     AvoidsWrites,
+    /// An attribute pins it to the device.
+    Attribute,
+    /// It is a branch or loop that would read or launch more on the host.
+    CheaperOnDevice,
     /// It is inside a branch or loop that moves whole.
     InsideMovedParent,
     /// The host needs it, or something computed from it.
@@ -65,7 +69,9 @@ pub enum Obstacle {
     HostFunction,
     /// It prints.
     Trace,
-    /// Something inside it needs the host.
+    /// An attribute pins it to the host.
+    Attribute,
+    /// Something inside it needs the host, or it may run for long with nothing to wait for.
     HostOnlyPart,
 }
 
@@ -76,6 +82,9 @@ impl fmt::Display for Reason {
             Self::DeviceInput => "uses a value that stays on the device",
             Self::LeftOnDevice => "left on the device by a branch or loop",
             Self::AvoidsWrites => "would write scalars to the device one by one",
+            Self::Attribute => "pinned to the device",
+            Self::CheaperOnDevice => "cheaper as a whole on the device",
+            Self::CannotMove(Obstacle::Attribute) => "pinned to the host",
             Self::InsideMovedParent => "inside a branch or loop that moves",
             Self::NeededFor(reason) => return write!(f, "the host needs it for {reason}"),
             Self::HostInputs => "the host has all its inputs",
@@ -84,7 +93,7 @@ impl fmt::Display for Reason {
             Self::CannotMove(Obstacle::ArrayResult) => "returns an array that would have to be copied",
             Self::CannotMove(Obstacle::HostFunction) => "calls a function that needs the host",
             Self::CannotMove(Obstacle::Trace) => "prints",
-            Self::CannotMove(Obstacle::HostOnlyPart) => "something inside it needs the host",
+            Self::CannotMove(Obstacle::HostOnlyPart) => "part of it needs the host, or is faster there",
             Self::InsideKernel => "already inside a kernel",
         })
     }
@@ -115,6 +124,12 @@ impl Decision {
 pub struct FunctionTable {
     pub(crate) variables: SideTable<VarId, Decision>,
     pub(crate) statements: SideTable<StmId, Decision>,
+    pub(crate) survey: Survey,
+}
+
+/// What the decisions took for granted about how the function would be rewritten.
+pub fn survey(table: &FunctionTable) -> &Survey {
+    &table.survey
 }
 
 impl FunctionTable {

@@ -9,5 +9,5 @@ mod lower;
 pub mod plan;
 mod rewrite;
 
-pub use lower::{Tuning, lower};
-pub use rewrite::{Stage, rewrite, rewrite_until};
+pub use lower::{Control, Tuning, lower};
+pub use rewrite::{Stage, rewrite};

@@ -1,9 +1,10 @@
 //! Which arrays may share memory, and which of that memory is updated in place.
 
 use petgraph::unionfind::UnionFind;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::{Function, Op, Operand, ResultForm, SegKind, StmId, VarId};
+use crate::{BodyId, Function, Op, Operand, ResultForm, SegKind, StmId, VarId, descend};
 
 /// A class of arrays that may share memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -91,6 +92,46 @@ impl Function {
             }
         });
         consumed
+    }
+
+    /// The array whose very memory `var` is, by way of in-place updates in `body`, and whether that array
+    /// is consumed on the way. It is `var` itself if the body makes it in any other way, or does not make it.
+    pub fn updated_source(&self, body: BodyId, var: VarId) -> (VarId, bool) {
+        let mut sources = FxHashMap::default();
+        self.trace_updates(body, &mut sources);
+        sources.get(&var).copied().unwrap_or((var, false))
+    }
+
+    fn trace_updates(&self, body: BodyId, sources: &mut FxHashMap<VarId, (VarId, bool)>) {
+        for &stm in &self[body].stms {
+            let bodies = self.host_bodies(stm);
+            bodies.iter().for_each(|&nested| descend(|| self.trace_updates(nested, sources)));
+            for (position, &var) in
+                self[stm].pattern.iter().enumerate().filter(|&(_, &var)| self.ty(var).is_array())
+            {
+                let source = |value: Operand| {
+                    value.var().map(|var| sources.get(&var).copied().unwrap_or((var, false)))
+                };
+                let result = |body: BodyId| source(self[body].results[position].value);
+                let consumed = |value: Operand| source(value).map(|(array, _)| (array, true));
+                let found = match &self[stm].op {
+                    Op::Update { array, .. } | Op::FlatUpdate { array, .. } => consumed((*array).into()),
+                    Op::Loop { inits, body, .. } => {
+                        let param = self[*body].params[position];
+                        let stays =
+                            self[param].unique && result(*body).is_some_and(|(array, _)| array == param);
+                        consumed(inits[position]).filter(|_| stays)
+                    }
+                    Op::Match { .. } => bodies
+                        .iter()
+                        .map(|&case| result(case))
+                        .reduce(|a, b| a.zip(b).filter(|(a, b)| a.0 == b.0).map(|(a, b)| (a.0, a.1 || b.1)))
+                        .flatten(),
+                    _ => None,
+                };
+                sources.extend(found.map(|found| (var, found)));
+            }
+        }
     }
 
     fn for_each_flow(&self, stm: StmId, flow: &mut impl FnMut(Flow, Operand, Option<VarId>)) {

@@ -78,6 +78,16 @@ impl Program {
         }
     }
 
+    /// The program with one more function, which uses no constants, under a name that is not yet taken.
+    #[must_use]
+    pub fn with_function(mut self, name: Arc<str>, mut function: Function) -> Self {
+        function.name = name.clone();
+        function.source.position = None;
+        function.source.origins.values_mut().for_each(|origin| *origin = crate::Origin::default());
+        self.by_name.insert(name, self.functions.alloc(function));
+        self
+    }
+
     /// Every function, after all those that it calls; or one that calls itself, if only indirectly.
     pub(crate) fn try_callees_first(&self) -> Result<Vec<FunctionId>, FunctionId> {
         let node = |id: FunctionId| NodeIndex::new(id.into_raw().into_u32() as usize);

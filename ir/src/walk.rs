@@ -150,18 +150,36 @@ uses!(for ResultForm {
 impl Function {
     /// The statements of a body, each followed by those nested inside it.
     pub fn statements_in(&self, body: BodyId) -> impl Iterator<Item = StmId> + '_ {
-        self.preorder(self[body].stms.iter().rev().copied().collect())
+        self.preorder(self[body].stms.iter().rev().copied().collect(), |stm| self[stm].op.bodies())
     }
 
     /// A statement, followed by those nested inside it.
     pub fn statement_tree(&self, stm: StmId) -> impl Iterator<Item = StmId> + '_ {
-        self.preorder([stm].into_iter().collect())
+        self.preorder([stm].into_iter().collect(), |stm| self[stm].op.bodies())
     }
 
-    fn preorder(&self, mut pending: SmallVec<[StmId; 4]>) -> impl Iterator<Item = StmId> + '_ {
+    /// The statements that stand outside kernels, each followed by those nested inside it.
+    pub fn host_statements(&self) -> impl Iterator<Item = StmId> + '_ {
+        self.preorder(self[self.body].stms.iter().rev().copied().collect(), |stm| self.host_bodies(stm))
+    }
+
+    /// The nested bodies that run wherever the statement does.
+    pub fn host_bodies(&self, stm: StmId) -> SmallVec<[BodyId; 2]> {
+        match &self[stm].op {
+            Op::WithAcc { body, .. } => [*body].into_iter().collect(),
+            op if op.is_kernel() => SmallVec::new(),
+            op => op.bodies(),
+        }
+    }
+
+    fn preorder(
+        &self,
+        mut pending: SmallVec<[StmId; 4]>,
+        nested: impl Fn(StmId) -> SmallVec<[BodyId; 2]>,
+    ) -> impl Iterator<Item = StmId> {
         std::iter::from_fn(move || {
             let stm = pending.pop()?;
-            for &body in self[stm].op.bodies().iter().rev() {
+            for &body in nested(stm).iter().rev() {
                 pending.extend(self[body].stms.iter().rev().copied());
             }
             Some(stm)

@@ -25,20 +25,33 @@ pub(crate) trait Device {
         may_be_cancelled: bool,
     ) -> Ran<bool>;
 
-    /// Waits for all that was launched, and fetches some elements unless a kernel has failed.
-    fn wait(&mut self, fetch: Option<Fetch<'_, Self::Buffer>>) -> Ran<Report>;
+    /// Starts one transfer of some elements to the host, with a kernel if there are several. This does
+    /// not wait. Each must be inside its buffer.
+    fn fetch(&mut self, elements: &[Place<'_, Self::Buffer>]) -> Ran<()>;
+
+    /// Waits for the transfers that were started, and adds their words to `fetched` in order. With
+    /// `everything`, or if a kernel has failed, it also waits for the kernels that were launched after them.
+    fn wait(&mut self, everything: bool, fetched: &mut Vec<u64>) -> Ran<Report>;
+
+    /// Waits for all that was launched, and fills `into` with the little-endian form of the elements from
+    /// `start` on, unless a kernel has failed. They must be inside the buffer.
+    fn download(&mut self, start: Place<'_, Self::Buffer>, into: &mut [u8]) -> Ran<Report>;
+
+    /// The number of elements in a buffer.
+    fn length(buffer: &Self::Buffer, element: PrimType) -> u64;
 
     /// Whether a kernel is known to have failed. This neither waits nor asks the device.
     fn has_failed(&self) -> bool;
 }
 
-/// Elements that the host wants.
-pub(crate) struct Fetch<'a, Buffer> {
+/// The most elements that are on their way to the host at one time.
+pub(crate) const MOST_IN_FLIGHT: usize = 1024;
+
+/// An element in device memory.
+pub(crate) struct Place<'a, Buffer> {
     pub buffer: &'a Buffer,
     pub element: PrimType,
-    pub position: i64,
-    /// Takes the elements' little-endian form, and so says how many are wanted.
-    pub into: &'a mut [u8],
+    pub position: u64,
 }
 
 /// What kernels have had to say since the last wait.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use syncut_codegen::plan::Plan;
-use syncut_codegen::{Tuning, lower};
+use syncut_codegen::{Control, Tuning, lower};
 use syncut_ir::{FunctionId, Op, Program, SizeClass, SizeOp, ValueType};
 
 use crate::error::{Ran, RunError};
@@ -35,6 +35,8 @@ pub struct RunOptions {
     pub entry: String,
     /// The device.
     pub device: DeviceChoice,
+    /// How control flow and reads are run.
+    pub control: Control,
     /// Values for the program's tunable sizes, by name.
     pub params: Tuning,
     /// Where compiled kernels are kept between processes. By default they are not.
@@ -43,7 +45,13 @@ pub struct RunOptions {
 
 impl Default for RunOptions {
     fn default() -> Self {
-        Self { entry: "main".into(), device: DeviceChoice::default(), params: Tuning::new(), cache: None }
+        Self {
+            entry: "main".into(),
+            device: DeviceChoice::default(),
+            control: Control::default(),
+            params: Tuning::new(),
+            cache: None,
+        }
     }
 }
 
@@ -91,7 +99,12 @@ impl Executable {
     /// An unknown entry point or size, a construct that is not supported, or a device that is not there.
     pub fn load(program: &Program, options: &RunOptions) -> Result<Self, RunError> {
         check_params(program, &options.params)?;
-        let plan = Rc::new(lower(program, &[find_entry(program, &options.entry)?], &options.params)?);
+        let plan = Rc::new(lower(
+            program,
+            &[find_entry(program, &options.entry)?],
+            &options.params,
+            options.control,
+        )?);
         let fallback = match (options.device, load_on_cuda(&plan, options)) {
             (_, None) => None,
             (_, Some(Ok((runner, device)))) => {
@@ -174,7 +187,7 @@ pub fn cuda_source(program: &Program, options: &RunOptions) -> Result<String, Ru
     check_params(program, &options.params)?;
     let entries: Vec<_> =
         program.functions().filter(|(_, function)| function.entry().is_some()).map(|(id, _)| id).collect();
-    Ok(syncut_codegen::cuda::generate(&lower(program, &entries, &options.params)?).text)
+    Ok(syncut_codegen::cuda::generate(&lower(program, &entries, &options.params, options.control)?).text)
 }
 
 pub(crate) fn find_entry(program: &Program, name: &str) -> Ran<FunctionId> {

@@ -10,7 +10,7 @@ use syncut_codegen::plan::{Atom, Instr, Plan, Reg, RoutineId, slot};
 use syncut_ir::{PrimType, Scalar, ValueType, descend};
 
 use crate::Value;
-use crate::device::{Device, Fetch, Registers};
+use crate::device::{Device, Registers};
 use crate::error::{Failure, Ran, RunError};
 use crate::meter::{Counts, Meter, Tracer};
 
@@ -143,14 +143,8 @@ impl<D: Device> Executor<D> {
                 self.registers.buffers[slot(*dst)] = Some(self.literals[slot(*literal)].clone())
             }
             Instr::Release(reg) => self.registers.buffers[slot(*reg)] = None,
-            Instr::Read { dst, buffer, position, .. } => {
-                let (element, mut bytes) = (plan.registers[*buffer].element(), [0; 8]);
-                let (buffer, position) = (self.registers.buffer(*buffer), self.registers.index(*position));
-                self.meter
-                    .read(Fetch { buffer, element, position, into: &mut bytes[..element.bytes()] }, trace)?;
-                self.registers.scalars[slot(*dst)] =
-                    Scalar::from_bits(element, u64::from_le_bytes(bytes)).bits();
-            }
+            Instr::Fetch(reads) => self.meter.fetch(reads, &mut self.registers, trace)?,
+            Instr::Await => self.meter.receive(&mut self.registers, trace)?,
             Instr::Launch(kernel) => self.meter.launch(*kernel, &self.registers)?,
             Instr::Call { routine, args, results } => {
                 let values =
@@ -189,8 +183,7 @@ impl<D: Device> Executor<D> {
     ) -> Ran<Value> {
         let mut value = Value::zeroed(ty, shape).map_err(RunError::OutOfMemory)?;
         if ty.element != PrimType::Unit && !value.is_empty() {
-            self.meter
-                .read(Fetch { buffer, element: ty.element, position, into: value.bytes_mut() }, trace)?;
+            self.meter.download(buffer, ty.element, position, value.bytes_mut(), trace)?;
         }
         Ok(value)
     }

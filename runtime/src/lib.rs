@@ -22,4 +22,5 @@ pub use error::{Failure, RunError};
 pub use executable::{DeviceChoice, Executable, Outcome, RunOptions, cuda_source};
 pub use interpret::interpret;
 pub use meter::Counts;
+pub use syncut_codegen::Control;
 pub use value::{Value, read_values};

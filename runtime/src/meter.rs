@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use syncut_codegen::plan::{KernelId, Plan};
-use syncut_ir::PrimType;
+use syncut_codegen::plan::{KernelId, Plan, Read, Reg, slot};
+use syncut_ir::{PrimType, Scalar};
 
-use crate::device::{Device, Fetch, Registers};
+use crate::device::{Device, MOST_IN_FLIGHT, Place, Registers, Report};
 use crate::error::{Failure, Ran, RunError};
 
 /// What one run asked of the device, from its arguments being there until its work was done and its
@@ -17,7 +17,7 @@ pub struct Counts {
     pub syncs: u64,
     /// How many scalars and traced arrays the host fetched.
     pub reads: u64,
-    /// How many kernels were launched, copies and fills included.
+    /// How many kernels were launched: copies, fills and transfers of several scalars included.
     pub launches: u64,
 }
 
@@ -28,15 +28,33 @@ pub(crate) struct Meter<D> {
     device: D,
     plan: Rc<Plan>,
     pub counts: Counts,
-    /// Whether anything was launched since the last wait.
-    is_busy: bool,
-    /// Whether any of that may fail, or print.
-    may_report: bool,
+    /// The work that has not been waited for, and the part of it that came after the last transfer.
+    outstanding: Work,
+    after_transfers: Work,
+    /// The registers that are waiting for a transfer, and the words that have arrived for them.
+    awaited: Vec<Reg>,
+    arrived: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Work {
+    any: bool,
+    may_fail: bool,
+    may_trace: bool,
 }
 
 impl<D: Device> Meter<D> {
     pub fn new(device: D, plan: Rc<Plan>) -> Self {
-        Self { device, plan, counts: Counts::default(), is_busy: false, may_report: false }
+        let (outstanding, after_transfers) = Default::default();
+        Self {
+            device,
+            plan,
+            counts: Counts::default(),
+            outstanding,
+            after_transfers,
+            awaited: Vec::new(),
+            arrived: Vec::new(),
+        }
     }
 
     pub fn allocate(&mut self, element: PrimType, count: u64, unspecified: bool) -> Ran<D::Buffer> {
@@ -49,47 +67,96 @@ impl<D: Device> Meter<D> {
     }
 
     pub fn launch(&mut self, id: KernelId, registers: &Registers<D::Buffer>) -> Ran<()> {
-        if self.device.launch(id, registers, self.may_report)? {
+        if self.device.launch(id, registers, self.outstanding.may_fail)? {
             let kernel = &self.plan.kernels[id];
             self.counts.launches += 1;
-            self.is_busy = true;
-            self.may_report |= kernel.may_fail || kernel.traces;
+            for work in [&mut self.outstanding, &mut self.after_transfers] {
+                *work = Work { any: true, may_fail: work.may_fail || kernel.may_fail, may_trace: work.may_trace || kernel.traces };
+            }
         }
         Ok(())
     }
 
-    pub fn read(&mut self, fetch: Fetch<'_, D::Buffer>, trace: Tracer<'_>) -> Ran<()> {
-        self.counts.reads += 1;
-        self.wait(Some(fetch), trace)
+    /// The place of `count` elements, if they are inside their buffer.
+    fn place(buffer: &D::Buffer, element: PrimType, position: i64, count: usize) -> Ran<Place<'_, D::Buffer>> {
+        let length = D::length(buffer, element);
+        let start = u64::try_from(position).ok().filter(|start| start.saturating_add(count as u64) <= length);
+        let outside = || RunError::Fault(format!("the host went out of bounds, to element {position} of {length}"));
+        Ok(Place { buffer, element, position: start.ok_or_else(outside)? })
     }
 
-    /// Waits for whatever is still running.
+    /// Starts one transfer.
+    pub fn fetch(&mut self, reads: &[Read], registers: &mut Registers<D::Buffer>, trace: Tracer<'_>) -> Ran<()> {
+        if self.awaited.len() + reads.len() > MOST_IN_FLIGHT {
+            self.receive(registers, trace)?;
+        }
+        let place = |read: &Read| {
+            Self::place(registers.buffer(read.buffer), self.plan.registers[read.dst].element(), registers.index(read.position), 1)
+        };
+        self.device.fetch(&reads.iter().map(place).collect::<Ran<Vec<_>>>()?)?;
+        self.awaited.extend(reads.iter().map(|read| read.dst));
+        self.counts.reads += reads.len() as u64;
+        self.counts.launches += u64::from(reads.len() > 1);
+        (self.outstanding.any, self.after_transfers) = (true, Work::default());
+        Ok(())
+    }
+
+    /// Sets the registers of every transfer that was started, waiting for them if need be.
+    pub fn receive(&mut self, registers: &mut Registers<D::Buffer>, trace: Tracer<'_>) -> Ran<()> {
+        if self.arrived.len() < self.awaited.len() {
+            // Traces can only be taken from an idle device.
+            self.wait(self.outstanding.may_trace || !self.after_transfers.any, trace)?;
+        }
+        for (reg, word) in self.awaited.drain(..).zip(self.arrived.drain(..)) {
+            registers.scalars[slot(reg)] = Scalar::from_bits(self.plan.registers[reg].element(), word).bits();
+        }
+        Ok(())
+    }
+
+    pub fn download(&mut self, buffer: &D::Buffer, element: PrimType, position: i64, into: &mut [u8], trace: Tracer<'_>) -> Ran<()> {
+        let start = Self::place(buffer, element, position, into.len() / element.bytes())?;
+        (self.counts.reads, self.counts.syncs) = (self.counts.reads + 1, self.counts.syncs + 1);
+        (self.outstanding, self.after_transfers) = Default::default();
+        let report = self.device.download(start, into)?;
+        self.pass_on(report, trace)
+    }
+
+    /// Waits for whatever is still running, and forgets transfers that a failure has left unused.
     pub fn finish(&mut self, trace: Tracer<'_>) -> Ran<()> {
-        if self.is_busy { self.wait(None, trace) } else { Ok(()) }
+        let is_busy = self.outstanding.any || self.arrived.len() < self.awaited.len();
+        let outcome = if is_busy { self.wait(true, trace) } else { Ok(()) };
+        self.awaited.clear();
+        self.arrived.clear();
+        outcome
     }
 
     /// Waits only if a kernel may have something to report, which must come before what the host will.
     pub fn catch_up(&mut self, trace: Tracer<'_>) -> Ran<()> {
-        if self.may_report { self.wait(None, trace) } else { Ok(()) }
+        if self.outstanding.may_fail || self.outstanding.may_trace { self.wait(true, trace) } else { Ok(()) }
     }
 
     /// Reports a failure that is already known. Until there is one, this costs no wait.
     pub fn stop_if_failed(&mut self, trace: Tracer<'_>) -> Ran<()> {
-        if self.may_report && self.device.has_failed() { self.wait(None, trace) } else { Ok(()) }
+        if self.outstanding.may_fail && self.device.has_failed() { self.wait(true, trace) } else { Ok(()) }
     }
 
-    fn wait(&mut self, fetch: Option<Fetch<'_, D::Buffer>>, trace: Tracer<'_>) -> Ran<()> {
+    fn wait(&mut self, everything: bool, trace: Tracer<'_>) -> Ran<()> {
         self.counts.syncs += 1;
-        (self.is_busy, self.may_report) = (false, false);
-        let report = self.device.wait(fetch)?;
-        report
-            .traces
-            .iter()
-            .for_each(|&(message, value)| trace(&self.plan.messages[message].render(&[value])));
+        self.after_transfers = if everything { Work::default() } else { self.after_transfers };
+        self.outstanding = self.after_transfers;
+        let report = self.device.wait(everything, &mut self.arrived)?;
+        self.pass_on(report, trace)
+    }
+
+    fn pass_on(&mut self, report: Report, trace: Tracer<'_>) -> Ran<()> {
+        for (message, value) in report.traces {
+            trace(&self.plan.messages[message].render(&[value]));
+        }
         if report.traces_were_lost {
             trace("(kernels traced more values than are kept between two syncs)");
         }
         let Some((message, values)) = report.failure else { return Ok(()) };
+        (self.outstanding, self.after_transfers) = Default::default();
         let message = &self.plan.messages[message];
         Err(RunError::Failed(Failure { message: message.render(&values), origin: message.origin.clone() }))
     }

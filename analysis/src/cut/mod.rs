@@ -3,6 +3,7 @@
 mod flow;
 mod network;
 mod oracle;
+mod weights;
 
 use std::collections::VecDeque;
 
@@ -47,7 +48,7 @@ impl Problem {
             |node: Node| match network.halves(node).map(|half| half.map(|vertex| on_device[vertex as usize]))
             {
                 Some([true, true]) => Side::Device,
-                Some([true, false]) => Side::Cut(reasons[node.0.index()].unwrap_or(HostUse::Operand)),
+                Some([true, false]) => Side::Cut(reasons[node.0.index()].unwrap_or(HostUse::CheaperOnHost)),
                 _ => Side::Host,
             };
         Solution { sides: self.graph.node_indices().map(|index| side(Node(index))).collect() }

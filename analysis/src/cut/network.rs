@@ -1,13 +1,15 @@
 //! States a problem as a flow network.
 //!
-//! A scalar becomes two vertices: one is on the source's side if the device computes the scalar, the
-//! other if the host then does not read it. The edge between them costs a read. Dependencies cannot be cut.
+//! A node becomes two vertices, one for each of its [`State`]s: a vertex is on the source's side if the
+//! state holds. An edge is paid for if its tail's state holds and its head's does not. So the edge between
+//! a scalar's two vertices costs a read, and a dependency is an edge that cannot be paid for.
 
 use petgraph::Direction;
 use petgraph::visit::EdgeRef;
 
+use super::weights::Weights;
 use crate::problem::{Dependency, Kind};
-use crate::{HostUse, Mobility, Node, Problem, Region};
+use crate::{Cost, HostUse, Mobility, Node, Problem, Region, State};
 
 pub(super) type Vertex = u32;
 pub(super) type Capacity = i128;
@@ -16,16 +18,18 @@ pub(super) const SOURCE: Vertex = 0;
 pub(super) const SINK: Vertex = 1;
 /// Above any sum of prices, and far enough below the type's limit that flow cannot overflow it.
 pub(super) const UNCUTTABLE: Capacity = 1 << 120;
-const HIGHEST_PRICE: Capacity = 1 << 80;
 
 pub(super) struct Network {
     pub vertices: usize,
     pub edges: Vec<(Vertex, Vertex, Capacity)>,
-    /// The first vertex of each node that depends on a read.
+    /// The first vertex of each node that could end up on the device.
     first_vertex: Vec<Option<Vertex>>,
     /// For each region, the gate of the innermost one around it that can move by itself.
     absorbers: Vec<Option<Node>>,
 }
+
+/// The nodes whose edges are yet to be added, each with its first vertex.
+type Pending = Vec<(Node, Vertex)>;
 
 impl Network {
     pub fn of(problem: &Problem) -> Self {
@@ -43,7 +47,7 @@ impl Network {
         network
     }
 
-    /// The vertices for "the device computes it" and "the host does not read it".
+    /// The vertices for [`State::Computed`] and [`State::Kept`].
     pub fn halves(&self, node: Node) -> Option<[Vertex; 2]> {
         self.first_vertex[node.0.index()].map(|first| [first, first + 1])
     }
@@ -54,83 +58,106 @@ impl Network {
 
     fn connect(&mut self, problem: &Problem) {
         let graph = &problem.graph;
-        let (prices, critical) = (prices(problem), self.critical_nodes(problem));
-        let depth = |node: Node| problem.regions[graph[node.0].region.index()].loop_depth;
-        let mut needs: Vec<_> =
-            problem.needs.iter().map(|need| (need.node, self.absorber(need.region))).collect();
-        needs.sort_unstable();
-        needs.dedup();
+        let (weights, critical) = (Weights::of(problem), critical_nodes(problem));
+        let region = |node: Node| graph[node.0].region;
+        let mut surcharges = vec![0; graph.node_count()];
+        let needs =
+            problem.needs.iter().map(|need| (State::Kept(need.node), State::Moved(need.region), UNCUTTABLE));
+        let charges = problem.charges.iter().filter_map(|charge| {
+            let price = charge.cost.map_or(UNCUTTABLE, |(cost, region)| weights.price(cost, region));
+            if let (State::Computed(node), State::Kept(same)) = (charge.when, charge.unless)
+                && node == same
+            {
+                surcharges[node.0.index()] += price;
+                return None;
+            }
+            (price > 0).then_some((charge.when, charge.unless, price))
+        });
+        let mut extras: Vec<_> = needs.chain(charges).collect();
+        extras.sort_by_key(|(when, ..)| when.node());
 
-        let mut pending = Vec::new();
-        for read in graph.node_indices().filter(|&index| graph[index].kind == Kind::Read) {
-            let vertex = self.reach(Node(read), &mut pending);
-            self.edges.push((SOURCE, vertex, UNCUTTABLE));
+        let mut pending = Pending::new();
+        let reads = graph.node_indices().filter(|&index| graph[index].kind == Kind::Read);
+        let reads = reads.map(|read| (State::Always, State::Computed(Node(read)), UNCUTTABLE));
+        for (_, unless, price) in
+            reads.chain(extras.iter().copied().filter(|(when, ..)| *when == State::Always))
+        {
+            self.add(SOURCE, unless, price, &mut pending);
         }
-        while let Some((node, before)) = pending.pop() {
-            let price = if graph[node.0].kind == Kind::Junction { UNCUTTABLE } else { prices[depth(node)] };
-            self.edges.push((before, before + 1, price));
-
-            let users = graph
+        while let Some((node, computed)) = pending.pop() {
+            let read = weights.price(Cost::syncs(1), region(node)) + surcharges[node.0.index()];
+            self.edges.push((
+                computed,
+                computed + 1,
+                if graph[node.0].kind == Kind::Junction { UNCUTTABLE } else { read },
+            ));
+            for edge in graph
                 .edges(node.0)
-                .filter(|e| *e.weight() == Dependency::Value || critical[e.target().index()]);
-            let own_needs =
-                needs[needs.partition_point(|need| need.0 < node)..].iter().take_while(|need| need.0 == node);
-            for user in users.map(|edge| Some(Node(edge.target()))).chain(own_needs.map(|need| need.1)) {
-                // Where prices have stopped rising, they no longer keep reads out of deeper loops.
-                let user =
-                    user.filter(|&user| depth(user) <= depth(node) || prices[depth(user)] < HIGHEST_PRICE);
-                let vertex = user.map_or(SINK, |user| self.reach(user, &mut pending));
-                self.edges.push((before + 1, vertex, UNCUTTABLE));
+                .filter(|e| *e.weight() == Dependency::Value || critical[e.target().index()])
+            {
+                let user = Node(edge.target());
+                // A junction cannot be read, and what follows a gate moves with it.
+                let is_shut_out =
+                    graph[node.0].kind != Kind::Junction && weights.shuts_out(region(node), region(user));
+                self.add(
+                    computed + 1,
+                    if is_shut_out { State::Never } else { State::Computed(user) },
+                    UNCUTTABLE,
+                    &mut pending,
+                );
+            }
+            let first = extras.partition_point(|(when, ..)| when.node() < Some(node));
+            for &(when, unless, price) in
+                extras[first..].iter().take_while(|(when, ..)| when.node() == Some(node))
+            {
+                self.add(computed + u32::from(when == State::Kept(node)), unless, price, &mut pending);
             }
         }
     }
 
-    fn reach(&mut self, node: Node, pending: &mut Vec<(Node, Vertex)>) -> Vertex {
-        *self.first_vertex[node.0.index()].get_or_insert_with(|| {
-            let first = self.vertices as Vertex;
-            self.vertices += 2;
-            pending.push((node, first));
-            first
-        })
-    }
-
-    /// The nodes that the host must not compute ahead of a check, because they lead to a hazard.
-    fn critical_nodes(&self, problem: &Problem) -> Vec<bool> {
-        let graph = &problem.graph;
-        let mut pending: Vec<_> =
-            graph.node_indices().filter(|&index| graph[index].hazardous).map(Node).collect();
-        let mut conditions = vec![Vec::new(); graph.node_count()];
-        for need in problem.needs.iter().filter(|need| need.reason != HostUse::Result) {
-            // A branch of harmless scalar code is as harmless as its results.
-            if need.reason == HostUse::BranchCondition && problem.mobility(need.region) == Mobility::Free {
-                conditions[problem.gate(need.region).0.index()].push(need.node);
-            } else {
-                pending.extend([need.node, problem.gate(need.region)]);
-            }
-        }
-        let mut critical = vec![false; graph.node_count()];
-        while let Some(node) = pending.pop() {
-            if !std::mem::replace(&mut critical[node.0.index()], true) {
-                pending.extend(graph.neighbors_directed(node.0, Direction::Incoming).map(Node));
-                pending.extend(&conditions[node.0.index()]);
-                pending.push(problem.gate(graph[node.0].region));
-            }
-        }
-        critical
+    fn add(&mut self, from: Vertex, to: State, capacity: Capacity, pending: &mut Pending) {
+        let mut reach = |node: Node| {
+            *self.first_vertex[node.0.index()].get_or_insert_with(|| {
+                pending.push((node, self.vertices as Vertex));
+                self.vertices += 2;
+                self.vertices as Vertex - 2
+            })
+        };
+        let to = match to {
+            State::Computed(node) => reach(node),
+            State::Kept(node) => reach(node) + 1,
+            State::Moved(region) => self.absorbers[region.index()].map_or(SINK, reach),
+            State::Always => SOURCE,
+            State::Never => SINK,
+        };
+        self.edges.push((from, to, capacity));
     }
 }
 
-/// The price of a read at each loop depth: more than all the reads further out together.
-fn prices(problem: &Problem) -> Vec<Capacity> {
-    let deepest = problem.regions.iter().map(|region| region.loop_depth).max().unwrap_or(0);
-    let mut scalars = vec![0; deepest + 1];
-    for node in problem.graph.node_weights().filter(|node| node.kind != Kind::Junction) {
-        scalars[problem.regions[node.region.index()].loop_depth] += 1;
+/// The nodes that the host must not compute ahead of a check, because they lead to a hazard.
+fn critical_nodes(problem: &Problem) -> Vec<bool> {
+    let graph = &problem.graph;
+    let mut critical = vec![false; graph.node_count()];
+    if !graph.edge_weights().any(|&dependency| dependency == Dependency::Check) {
+        return critical;
     }
-    let price = |outside: &mut Capacity, count: Capacity| {
-        let price = (*outside + 1).min(HIGHEST_PRICE);
-        *outside = (*outside + price * count).min(HIGHEST_PRICE);
-        Some(price)
-    };
-    scalars.into_iter().scan(0, price).collect()
+    let mut pending: Vec<_> =
+        graph.node_indices().filter(|&index| graph[index].hazardous).map(Node).collect();
+    let mut conditions: rustc_hash::FxHashMap<Node, Vec<Node>> = Default::default();
+    for need in problem.needs.iter().filter(|need| need.reason != HostUse::Result) {
+        // A branch of harmless scalar code is as harmless as its results.
+        if need.reason == HostUse::BranchCondition && problem.mobility(need.region) == Mobility::Free {
+            conditions.entry(problem.gate(need.region)).or_default().push(need.node);
+        } else {
+            pending.extend([need.node, problem.gate(need.region)]);
+        }
+    }
+    while let Some(node) = pending.pop() {
+        if !std::mem::replace(&mut critical[node.0.index()], true) {
+            pending.extend(graph.neighbors_directed(node.0, Direction::Incoming).map(Node));
+            pending.extend(conditions.get(&node).into_iter().flatten());
+            pending.push(problem.gate(graph[node.0].region));
+        }
+    }
+    critical
 }

@@ -1,12 +1,13 @@
 //! Reads a solution back as decisions about statements and variables.
 
-use syncut_ir::{Op, StmId, VarId};
+use syncut_ir::{StmId, Uses, VarId};
 
+use super::rules::{self, Pin};
 use super::{Fate, Model};
-use crate::{Decision, FunctionTable, MigrationStatus, Mobility, Obstacle, Reason, Side, Solution};
+use crate::{Decision, FunctionTable, MigrationStatus, Mobility, Obstacle, Reason, Side, Solution, is_read};
 
 impl Model<'_> {
-    pub(crate) fn table(&self, solution: &Solution) -> FunctionTable {
+    pub(crate) fn into_table(self, solution: &Solution) -> FunctionTable {
         let function = self.function;
         let mut table = FunctionTable::default();
         function
@@ -40,7 +41,7 @@ impl Model<'_> {
                 table.variables.insert(var, self.variable_decision(var, decision, solution));
             }
         }
-        table
+        FunctionTable { survey: self.survey, ..table }
     }
 
     fn decide_all(&self, root: StmId, decision: Decision, table: &mut FunctionTable) {
@@ -63,13 +64,19 @@ impl Model<'_> {
                 Mobility::Pinned => return Decision::stays(Reason::CannotMove(Obstacle::HostOnlyPart)),
             },
         };
+        let is_read = is_read(self.function, stm);
         let stm = &self.function[stm];
-        let is_read = matches!(stm.op, Op::Index { .. }) && self.nodes.contains_idx(stm.pattern[0]);
+        let mut has_device_input = matches!(fate, Fate::Follows(_));
+        stm.for_each_use(&mut |var| {
+            has_device_input |= self.nodes.get(var).is_some_and(|&n| solution.side(n) == Side::Device)
+        });
         match solution.side(node) {
             Side::Host => Decision::stays(Reason::HostInputs),
+            _ if rules::pin(stm) == Some(Pin::Device) => Decision::moves(Reason::Attribute),
             Side::Cut(reason) if is_read => Decision::moves(Reason::NeededFor(reason)),
             _ if is_read => Decision::moves(Reason::DelayedRead),
-            _ => Decision::moves(Reason::DeviceInput),
+            _ if has_device_input => Decision::moves(Reason::DeviceInput),
+            _ => Decision::moves(Reason::CheaperOnDevice),
         }
     }
 

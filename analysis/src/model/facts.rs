@@ -1,6 +1,6 @@
 //! What the analysis of one function must know about the others.
 
-use syncut_ir::{Function, FunctionId, Op, Program, SideTable, StmId};
+use syncut_ir::{Function, FunctionId, LoopForm, Op, Operator, Program, SideTable, StmId};
 
 /// What a function does, with its callees, and who calls it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -10,6 +10,10 @@ pub struct FunctionFacts {
     pub host_only: bool,
     /// It may fail, print or never return, so a call keeps its place among other such statements.
     pub has_effects: bool,
+    /// It has a loop.
+    pub loops: bool,
+    /// It multiplies floats.
+    pub multiplies_floats: bool,
     /// Another function calls it.
     pub called: bool,
     /// A kernel calls it, so it must not be given kernels of its own.
@@ -27,14 +31,24 @@ impl CallFacts {
         let mut facts = Self(order.iter().map(|&id| (id, FunctionFacts::default())).collect());
         for &id in &order {
             let function = &program[id];
-            let needs_host = |stm: StmId| match &function[stm].op {
-                Op::Call(call) => facts.0[program.callee(call)].host_only,
-                op => matches!(op, Op::Trace { .. } | Op::Size(_) | Op::Seg(_) | Op::Gpu(_)),
-            };
             let has_arrays = function.variables().any(|var| function.ty(var).scalar().is_none());
-            facts.0[id].host_only = has_arrays || function.statements().any(needs_host);
-            facts.0[id].has_effects =
-                function.statements().any(|stm| facts.has_own_effect(program, function, stm));
+            let mut own = FunctionFacts { host_only: has_arrays, ..FunctionFacts::default() };
+            for stm in function.statements() {
+                own.has_effects |= facts.has_own_effect(program, function, stm);
+                match &function[stm].op {
+                    Op::Call(call) => {
+                        let callee = facts.0[program.callee(call)];
+                        own.host_only |= callee.host_only;
+                        own.loops |= callee.loops;
+                        own.multiplies_floats |= callee.multiplies_floats;
+                    }
+                    Op::Trace { .. } | Op::Size(_) | Op::Seg(_) | Op::Gpu(_) => own.host_only = true,
+                    Op::Loop { .. } => own.loops = true,
+                    Op::Scalar { op, .. } => own.multiplies_floats |= op.operator() == Operator::FMul,
+                    _ => {}
+                }
+            }
+            facts.0[id] = own;
         }
         for &id in order.iter().rev() {
             let function = &program[id];
@@ -63,7 +77,7 @@ impl CallFacts {
     pub fn has_own_effect(&self, program: &Program, function: &Function, stm: StmId) -> bool {
         match &function[stm].op {
             Op::Assert { .. } | Op::Trace { .. } => true,
-            Op::Loop { form, .. } => !matches!(form, syncut_ir::LoopForm::For(_)),
+            Op::Loop { form, .. } => !matches!(form, LoopForm::For(_)),
             Op::Call(call) => self.0[program.callee(call)].has_effects,
             op => op.may_divide_by_zero(),
         }

@@ -1,20 +1,22 @@
 //! States one function of syncut's IR as a [`Problem`].
 
+mod costs;
 mod decide;
 mod facts;
 mod rules;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use syncut_ir::{
-    AccInput, BodyId, BodyResult, Function, FunctionId, LoopForm, Op, Operand, PrimType, Program, SideTable,
-    StmId, Uses, VarId, descend,
+    AccInput, BodyId, BodyResult, Call, Function, FunctionId, LoopForm, Op, Operand, PrimType, Program,
+    SideTable, StmId, Uses, VarId, descend,
 };
 
+use costs::Tally;
 pub use facts::{CallFacts, FunctionFacts};
-use rules::Rule;
+use rules::{Pin, Rule};
 
-use crate::{HostUse, Mobility, Node, Obstacle, Problem, Region};
+use crate::{BackEnd, CostModel, HostUse, Mobility, Node, Obstacle, Options, Problem, Region, State, Survey};
 
 /// How a host statement's fate follows from the solution.
 #[derive(Clone, Copy)]
@@ -31,31 +33,51 @@ pub(crate) struct Model<'a> {
     pub problem: Problem,
     program: &'a Program,
     facts: &'a CallFacts,
+    options: &'a Options,
     function: &'a Function,
+    survey: Survey,
     /// Every scalar outside kernels has a node.
     nodes: SideTable<VarId, Node>,
     /// Every statement outside kernels has a fate.
     fates: SideTable<StmId, Fate>,
     /// Tokens of the accumulators whose operators need the host.
     host_accumulators: FxHashSet<VarId>,
+    /// For a scalar that always depends on a read: how many bodies enclose the innermost such read.
+    read_depths: SideTable<VarId, usize>,
+    /// For an integer that is another plus a constant: that other.
+    bases: FxHashMap<VarId, VarId>,
 }
 
 impl<'a> Model<'a> {
-    pub fn of(program: &'a Program, facts: &'a CallFacts, id: FunctionId) -> Self {
-        let function = &program[id];
+    /// `function` is the program's function `id`, with known elements forwarded.
+    pub fn of(
+        program: &'a Program,
+        facts: &'a CallFacts,
+        options: &'a Options,
+        id: FunctionId,
+        function: &'a Function,
+    ) -> Self {
         let mut model = Self {
-            problem: Problem::new(),
+            problem: if options.model == CostModel::Time {
+                Problem::with_prices(options.prices)
+            } else {
+                Problem::new()
+            },
             program,
             facts,
+            options,
             function,
+            survey: Survey::of(function),
             nodes: SideTable::default(),
             fates: SideTable::default(),
             host_accumulators: FxHashSet::default(),
+            read_depths: SideTable::default(),
+            bases: FxHashMap::default(),
         };
         if facts.function(id).runs_in_kernel {
             return model;
         }
-        model.body(function.body(), Region::ROOT);
+        model.body(function.body(), Region::ROOT, &mut Tally::default());
 
         let called = facts.function(id).called;
         for result in &function[function.body()].results {
@@ -67,6 +89,10 @@ impl<'a> Model<'a> {
             });
         }
         model
+    }
+
+    fn counts_time(&self) -> bool {
+        self.options.model == CostModel::Time
     }
 
     fn is_certificate(&self, var: VarId) -> bool {
@@ -107,18 +133,20 @@ impl<'a> Model<'a> {
         }
     }
 
-    fn body(&mut self, body: BodyId, region: Region) {
+    fn body(&mut self, body: BodyId, region: Region, tally: &mut Tally) {
         let function = self.function;
-        descend(|| function[body].stms.iter().for_each(|&stm| self.statement(stm, region)));
+        descend(|| function[body].stms.iter().for_each(|&stm| self.statement(stm, region, tally)));
     }
 
-    fn statement(&mut self, id: StmId, region: Region) {
-        let stm = &self.function[id];
+    fn statement(&mut self, id: StmId, region: Region, tally: &mut Tally) {
+        let function = self.function;
+        let stm = &function[id];
+        let mut rule = None;
         let fate = match &stm.op {
-            Op::Match { scrutinees, .. } => self.branch(id, scrutinees, region),
-            Op::Loop { inits, form, body } => self.looping(id, inits, *form, *body, region),
-            Op::WithAcc { inputs, body } => self.with_acc(id, inputs, *body, region),
-            Op::Call(call) if !self.facts.function(self.program.callee(call)).host_only => {
+            Op::Match { scrutinees, .. } => self.branch(id, scrutinees, region, tally),
+            Op::Loop { inits, form, body } => self.looping(id, inits, *form, *body, region, tally),
+            Op::WithAcc { inputs, body } => self.with_acc(id, inputs, *body, region, tally),
+            Op::Call(call) if self.can_move(call) && rules::pin(stm) != Some(Pin::Host) => {
                 let node = self.problem.junction(region);
                 self.problem.hazard(node);
                 self.feed(node, stm);
@@ -126,25 +154,22 @@ impl<'a> Model<'a> {
                 stm.pattern.iter().for_each(|&var| self.problem.depends(self.nodes[var], node));
                 Fate::Follows(node)
             }
-            Op::Call(_) => self.simple(id, Rule::Pinned(Obstacle::HostFunction, HostUse::Argument), region),
-            Op::Seg(_) | Op::Gpu(_) => {
-                self.simple(id, Rule::Pinned(Obstacle::Kernel, HostUse::Launch), region)
-            }
-            Op::UpdateAcc { acc, .. }
-                if self
-                    .function
-                    .ty(*acc)
-                    .accumulator()
-                    .is_some_and(|acc| self.host_accumulators.contains(&acc.token)) =>
-            {
-                self.simple(id, Rule::Pinned(Obstacle::ArrayWork, HostUse::Operand), region)
-            }
-            _ => self.simple(id, rules::rule(self.function, id), region),
+            _ => self.simple(id, *rule.insert(self.rule(id)), region),
         };
         self.fates.insert(id, fate);
+        self.note_offset(id);
+        if self.counts_time() && !matches!(fate, Fate::Region(_)) {
+            self.price_statement(id, fate, rule, region, tally);
+        }
+        match (rules::pin(stm), fate) {
+            (Some(Pin::Device), Fate::Follows(node)) => self.problem.implies(State::Always, node),
+            (Some(Pin::Device), Fate::Region(inner)) if self.problem.mobility(inner) == Mobility::Free => {
+                self.problem.implies(State::Always, self.problem.gate(inner));
+            }
+            _ => {}
+        }
 
         // Sizes are the host's business, even inside kernels: it allocates for them.
-        let function = self.function;
         let inner = if let Fate::Region(inner) = fate { inner } else { region };
         stm.pattern.iter().for_each(|&var| self.need_all(region, function.ty(var), HostUse::Size));
         function
@@ -155,6 +180,32 @@ impl<'a> Model<'a> {
             for &var in function.pattern(nested).iter().chain(&function.inner_binders(nested)) {
                 self.need_all(region, function.ty(var), HostUse::Size);
             }
+        }
+    }
+
+    fn can_move(&self, call: &Call) -> bool {
+        let callee = self.facts.function(self.program.callee(call));
+        // Futhark's back end would fuse the callee's products into its sums, and so change their bits.
+        let rounds_otherwise = callee.multiplies_floats && self.options.back_end == BackEnd::Any;
+        !(callee.host_only || rounds_otherwise || (callee.loops && self.counts_time()))
+    }
+
+    fn rule(&self, id: StmId) -> Rule {
+        let stm = &self.function[id];
+        match &stm.op {
+            Op::Seg(_) | Op::Gpu(_) => Rule::Pinned(Obstacle::Kernel, HostUse::Launch),
+            _ if rules::pin(stm) == Some(Pin::Host) => Rule::Pinned(Obstacle::Attribute, HostUse::Attribute),
+            Op::Call(_) => Rule::Pinned(Obstacle::HostFunction, HostUse::Argument),
+            Op::UpdateAcc { acc, .. }
+                if self
+                    .function
+                    .ty(*acc)
+                    .accumulator()
+                    .is_some_and(|acc| self.host_accumulators.contains(&acc.token)) =>
+            {
+                Rule::Pinned(Obstacle::ArrayWork, HostUse::Operand)
+            }
+            _ => rules::rule(self.function, id),
         }
     }
 
@@ -189,22 +240,28 @@ impl<'a> Model<'a> {
                 (obstacle, reason)
             }
         };
-        self.need_all(region, &stm.certificates[..], HostUse::Guard);
         match &stm.op {
-            // A scalar that is written or replicated can be copied from device memory.
-            Op::Update { slice, .. } => self.need_all(region, slice, reason),
-            Op::Replicate(_) => {}
-            op => self.need_all(region, op, reason),
+            _ if obstacle == Obstacle::Attribute => self.need_all(region, stm, reason),
+            // A kernel can take its place, and get the position, the value and the checks from the device.
+            Op::Update { checked: false, .. } => {}
+            _ if self.survey.is_copied_row(id) => {}
+            _ if self.survey.copied_row(id).is_some() => {}
+            Op::Update { slice, .. } => {
+                self.need_all(region, &(stm.certificates.to_vec(), slice.clone()), reason)
+            }
+            // A scalar that is replicated can be taken from device memory.
+            Op::Replicate(_) => self.need_all(region, &stm.certificates[..], reason),
+            _ => self.need_all(region, stm, reason),
         }
         self.declare(&stm.pattern, region);
         Fate::Stays(obstacle)
     }
 
-    /// What every branch and loop has: certificates, results, and a limit to what it may return.
+    /// Declares the results of a branch or loop.
     fn open(&mut self, id: StmId, inner: Region, outer: Region) {
         let stm = &self.function[id];
-        if !stm.pattern.iter().all(|&var| self.function.ty(var).is_single()) {
-            self.problem.restrict(inner, Mobility::WithParent);
+        if rules::pin(stm) == Some(Pin::Host) {
+            self.problem.restrict(inner, Mobility::Pinned);
         }
         self.declare(&stm.pattern, outer);
         let gate = self.problem.gate(inner);
@@ -221,13 +278,19 @@ impl<'a> Model<'a> {
         }
     }
 
-    fn branch(&mut self, id: StmId, scrutinees: &[Operand], outer: Region) -> Fate {
+    fn branch(&mut self, id: StmId, scrutinees: &[Operand], outer: Region, tally: &mut Tally) -> Fate {
         let function = self.function;
         let inner = self.problem.branch(outer);
         self.open(id, inner, outer);
+        if !function.pattern(id).iter().all(|&var| function.ty(var).is_single()) {
+            self.problem.restrict(inner, Mobility::WithParent);
+        }
         self.need_all(inner, scrutinees, HostUse::BranchCondition);
+        let mut cases = Vec::new();
         for body in function[id].op.bodies() {
-            self.body(body, inner);
+            let mut case = Tally::inside(tally);
+            self.body(body, inner, &mut case);
+            cases.push(case);
             for (result, &var) in function[body].results.iter().zip(&function[id].pattern) {
                 self.pass_out(result, self.nodes.get(var).copied(), inner);
             }
@@ -239,13 +302,24 @@ impl<'a> Model<'a> {
         } else {
             self.need_all(inner, certificates, HostUse::Guard);
         }
+        if self.counts_time() {
+            self.price_branch(id, inner, outer, &mut cases, tally);
+        }
         Fate::Region(inner)
     }
 
-    fn looping(&mut self, id: StmId, inits: &[Operand], form: LoopForm, body: BodyId, outer: Region) -> Fate {
+    fn looping(
+        &mut self,
+        id: StmId,
+        inits: &[Operand],
+        form: LoopForm,
+        body: BodyId,
+        outer: Region,
+        tally: &mut Tally,
+    ) -> Fate {
         let function = self.function;
         let (params, pattern) = (&function[body].params, &function[id].pattern);
-        let inner = self.problem.looping(outer);
+        let inner = self.problem.looping(outer, costs::trip_count(form));
         self.open(id, inner, outer);
         self.need_all(inner, &form, HostUse::LoopCondition);
         self.need_all(inner, &function[id].certificates[..], HostUse::Guard);
@@ -267,14 +341,31 @@ impl<'a> Model<'a> {
         {
             self.problem.host_use_unless_moved(inner, slot, HostUse::LoopCondition);
         }
-        self.body(body, inner);
-        for (result, slot) in function[body].results.iter().zip(slots) {
+        let mut each = Tally::inside(tally);
+        self.body(body, inner, &mut each);
+        for (result, &slot) in function[body].results.iter().zip(&slots) {
             self.pass_out(result, slot, inner);
+        }
+        let is_cheap = |position: usize| {
+            function.ty(pattern[position]).is_single() || self.returns_in_place(id, form, body, position)
+        };
+        if self.problem.mobility(inner) == Mobility::Free && !(0..pattern.len()).all(is_cheap) {
+            self.problem.restrict(inner, Mobility::WithParent);
+        }
+        if self.counts_time() {
+            self.price_loop(id, inner, outer, &slots, &mut each, tally);
         }
         Fate::Region(inner)
     }
 
-    fn with_acc(&mut self, id: StmId, inputs: &[AccInput], body: BodyId, region: Region) -> Fate {
+    fn with_acc(
+        &mut self,
+        id: StmId,
+        inputs: &[AccInput],
+        body: BodyId,
+        region: Region,
+        tally: &mut Tally,
+    ) -> Fate {
         let function = self.function;
         let fate = self.simple(id, Rule::Pinned(Obstacle::ArrayWork, HostUse::Operand), region);
         for (input, &token) in inputs.iter().zip(&function[body].params) {
@@ -286,7 +377,7 @@ impl<'a> Model<'a> {
                 function.for_each_use_in(operator.body, &mut |var| self.need(region, var, HostUse::Operand));
             }
         }
-        self.body(body, region);
+        self.body(body, region, tally);
         for (result, &var) in
             function[body].results[inputs.len()..].iter().rev().zip(function[id].pattern.iter().rev())
         {

@@ -1,8 +1,8 @@
 //! How each kind of statement can move.
 
-use syncut_ir::{Function, Op, PrimType, StmId};
+use syncut_ir::{Function, Op, Stm, StmId};
 
-use crate::{HostUse, Obstacle};
+use crate::{HostUse, Obstacle, is_read};
 
 /// How a statement with no nested host code can move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,16 +20,27 @@ pub(super) enum Rule {
     Pinned(Obstacle, HostUse),
 }
 
-pub(super) fn rule(function: &Function, stm: StmId) -> Rule {
+/// Where `#[syncut(host)]` or `#[syncut(device)]` wants a statement.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pin {
+    Host,
+    Device,
+}
+
+pub(super) fn pin(stm: &Stm) -> Option<Pin> {
+    let has = |text: &str| stm.attributes.iter().any(|attribute| *attribute.0 == *text);
+    has("syncut(host)").then_some(Pin::Host).or(has("syncut(device)").then_some(Pin::Device))
+}
+
+pub(super) fn rule(function: &Function, id: StmId) -> Rule {
     const ARRAY_WORK: Rule = Rule::Pinned(Obstacle::ArrayWork, HostUse::Operand);
-    let stm = &function[stm];
+    let stm = &function[id];
     let Some(result) = stm.pattern.first().map(|&var| function.ty(var)) else { return ARRAY_WORK };
     let single = result.is_single();
     match &stm.op {
         Op::Trace { .. } => Rule::Pinned(Obstacle::Trace, HostUse::Trace),
         Op::Size(_) => Rule::Pinned(Obstacle::Kernel, HostUse::Launch),
-        // Taking a certificate out of an array transfers nothing.
-        Op::Index { .. } if result.scalar().is_some_and(|ty| ty != PrimType::Unit) => Rule::Read,
+        _ if is_read(function, id) => Rule::Read,
         Op::Scalar { .. } | Op::Assert { .. } => Rule::Computation,
         Op::Literal(rows) if result.shape().len() == 1 && rows.iter().any(|row| row.var().is_some()) => {
             Rule::Write

@@ -21,7 +21,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let program = files::read_program(&args.target.file)?;
-    let mut sides = [args.target.load(&program)?, args.target.load(&syncut::optimise(&program))?];
+    let mut sides = [args.target.load(&program, false)?, args.target.load(&program, true)?];
     args.target.announce(&sides[0]);
     let is_simulated = sides[0].is_simulated();
     let arguments = files::read_arguments(&args.target.input, &sides[0].argument_types())?;

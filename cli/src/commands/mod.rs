@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::ValueEnum;
-use syncut::{DeviceChoice, Executable, Program, RunError, RunOptions};
+use syncut::{BackEnd, Control, CostModel, DeviceChoice, Executable, Options, Program, RunError, RunOptions};
 
 use crate::files;
 
@@ -22,6 +22,55 @@ enum Device {
     Sim,
     /// The first NVIDIA card
     Cuda,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Model {
+    /// The time for syncs, launches and steps on one GPU thread
+    Cost,
+    /// The number of reads, whatever that costs in launches
+    FewestReads,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Consumer {
+    /// Futhark's back end or syncut's
+    Any,
+    /// syncut's alone, which `run`, `compare` and `emit` optimise for
+    Syncut,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ControlFlow {
+    /// On the host, with reads batched and waited for as late as possible
+    Host,
+}
+
+#[derive(clap::Args)]
+struct Pass {
+    /// What the pass minimises
+    #[arg(long, value_enum, default_value = "cost")]
+    model: Model,
+}
+
+impl Pass {
+    fn options(&self, consumer: Consumer) -> Options {
+        let mut options = Options::default();
+        options.model = match self.model {
+            Model::Cost => CostModel::Time,
+            Model::FewestReads => CostModel::FewestReads,
+        };
+        options.back_end = match consumer {
+            Consumer::Any => BackEnd::Any,
+            Consumer::Syncut => BackEnd::Syncut,
+        };
+        options
+    }
+
+    /// The program as syncut's own back end runs it.
+    fn apply(&self, program: &Program) -> Program {
+        syncut::optimise_with(program, &self.options(Consumer::Syncut))
+    }
 }
 
 #[derive(clap::Args)]
@@ -58,13 +107,25 @@ struct Target {
     /// Read arguments from this file instead of standard input; several files are read in order
     #[arg(long, short, value_name = "FILE")]
     input: Vec<PathBuf>,
+    /// Where the optimised program's control flow runs
+    #[arg(long, value_enum, default_value = "host")]
+    control: ControlFlow,
+    #[command(flatten)]
+    pass: Pass,
     #[command(flatten)]
     sizes: Sizes,
 }
 
 impl Target {
-    fn load(&self, program: &Program) -> Result<Executable> {
+    /// Loads the program after the pass, or else as it is written.
+    fn load(&self, program: &Program, optimises: bool) -> Result<Executable> {
+        let optimised = optimises.then(|| self.pass.apply(program));
+        let program = optimised.as_ref().unwrap_or(program);
         let mut options = self.sizes.options();
+        options.control = match self.control {
+            _ if !optimises => Control::AsWritten,
+            ControlFlow::Host => Control::Host,
+        };
         options.entry.clone_from(&self.entry);
         options.device = match self.device {
             Device::Auto => DeviceChoice::Auto,

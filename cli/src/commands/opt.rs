@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use super::{Consumer, Pass};
 use crate::files;
 
 #[derive(clap::Args)]
@@ -16,13 +17,19 @@ pub struct Args {
     /// Check each cut against an independent maximum flow, and the program after each step (slow)
     #[arg(long)]
     verify: bool,
+    #[command(flatten)]
+    pass: Pass,
+    /// The back end that will run the result
+    #[arg(long, value_enum, default_value = "any")]
+    back_end: Consumer,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let program = files::read_program(&args.file)?;
+    let options = args.pass.options(args.back_end);
     let optimised = match args.verify {
-        true => syncut::optimise_verified(&program).context("this is a bug in syncut")?,
-        false => syncut::optimise(&program),
+        true => syncut::optimise_verified(&program, &options).context("this is a bug in syncut")?,
+        false => syncut::optimise_with(&program, &options),
     };
     files::save(&args.output, |out| write!(out, "{optimised}"))
 }

@@ -36,8 +36,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let program = files::read_program(&args.target.file)?;
-    let program = if args.no_opt { program } else { syncut::optimise(&program) };
-    let mut executable = args.target.load(&program)?;
+    let mut executable = args.target.load(&program, !args.no_opt)?;
     args.target.announce(&executable);
     let arguments = files::read_arguments(&args.target.input, &executable.argument_types())?;
     let outcome = executable.run_with(&arguments, args.runs, &mut |line| files::say(line))?;

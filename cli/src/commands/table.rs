@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use syncut::Listing;
 
+use super::{Consumer, Pass};
 use crate::files;
 
 #[derive(clap::Args)]
@@ -14,11 +15,16 @@ pub struct Args {
     /// Print JSON, with the insides of kernels too
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    pass: Pass,
+    /// The back end that will run the result
+    #[arg(long, value_enum, default_value = "any")]
+    back_end: Consumer,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let program = files::read_program(&args.file)?;
-    let table = syncut::analyse_prog(&program);
+    let table = syncut::analyse_with(&program, &args.pass.options(args.back_end));
     let listing = Listing::new(&program, &table);
     files::print(
         |out| if args.json { writeln!(out, "{}", listing.to_json()) } else { write!(out, "{listing}") },

@@ -19,6 +19,10 @@ pub const TRACES: usize = 4096;
 /// The message of a kernel that found the heap exhausted.
 pub const HEAP_EXHAUSTED: u64 = u32::MAX as u64;
 
+/// The kernel that every module has for transfers of several elements. It takes the address of the words
+/// to fill, then an address and a size for each of [`crate::plan::Read::MOST_AT_ONCE`] elements.
+pub const GATHER: &str = "gather";
+
 /// The start of every kernel's parameters.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Launch {
@@ -85,7 +89,8 @@ pub(super) fn constants() -> String {
          constexpr int THREADS = {THREADS}, SPLIT_SEGMENTS = {SPLIT_SEGMENTS}, LOCKS = {LOCKS};\n\
          constexpr int FAILURE_VALUES = {FAILURE_VALUES}, TRACES = {TRACES};\n\
          constexpr unsigned HEAP_EXHAUSTED = {HEAP_EXHAUSTED}u;\n\
-         constexpr int CONTEXT_WORDS = {}, REPORT_WORDS = {};\n",
+         constexpr int MOST_GATHERED = {}, CONTEXT_WORDS = {}, REPORT_WORDS = {};\n",
+        crate::plan::Read::MOST_AT_ONCE,
         context::WORDS,
         report::WORDS,
     )

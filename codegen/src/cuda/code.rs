@@ -199,7 +199,8 @@ impl<'a> Writer<'a> {
             Instr::Alloc { .. }
             | Instr::Literal { .. }
             | Instr::Release(_)
-            | Instr::Read { .. }
+            | Instr::Fetch(_)
+            | Instr::Await
             | Instr::TraceArray { .. }
             | Instr::Launch(_)
             | Instr::Call { .. } => unreachable!("kernels hold no host instructions"),

@@ -125,3 +125,15 @@ template <class T, class Update> DEVICE bool exchange(T* place, T& old, Update u
     if (wanted == assumed || (seen = atomicCAS(word, assumed, wanted)) == assumed) return true;
   }
 }
+
+// Copies scattered elements into consecutive words of host memory, so that they take one transfer.
+struct Gather {
+  u64* words;
+  struct { const unsigned char* address; u64 bytes; } elements[MOST_GATHERED];
+};
+
+extern "C" __global__ void gather(const Gather g) {
+  u64 word = 0;
+  for (u32 i = 0; i < g.elements[threadIdx.x].bytes; i++) word |= u64(g.elements[threadIdx.x].address[i]) << 8 * i;
+  g.words[threadIdx.x] = word;
+}

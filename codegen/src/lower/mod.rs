@@ -13,6 +13,7 @@ mod emit;
 mod entry;
 mod kernel;
 mod looping;
+mod overlap;
 mod parallel;
 mod sizes;
 mod tidy;
@@ -33,11 +34,28 @@ use kernel::OpenKernel;
 use looping::Carrying;
 use view::View;
 
+/// How a program's control flow and reads are run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Control {
+    /// All control flow is on the host. A read starts as early as it can and is waited for as late as it
+    /// can, and reads that are ready together are one transfer.
+    #[default]
+    Host,
+    /// All control flow is on the host, and each read is waited for where it stands: it is one sync.
+    AsWritten,
+}
+
 /// The plan for some entry points of a program.
 ///
 /// # Errors
 /// A construct that the back end does not support, by name.
-pub fn lower(program: &Program, entries: &[FunctionId], tuning: &Tuning) -> Result<Plan, Error> {
+pub fn lower(
+    program: &Program,
+    entries: &[FunctionId],
+    tuning: &Tuning,
+    control: Control,
+) -> Result<Plan, Error> {
     let mut lowering = Lowering {
         program,
         tuning,
@@ -64,7 +82,7 @@ pub fn lower(program: &Program, entries: &[FunctionId], tuning: &Tuning) -> Resu
         lowering.routine(function, routine);
     }
     lowering.refusal.map_or(Ok(()), Err)?;
-    tidy::host_code(&mut lowering.plan, lasting);
+    tidy::host_code(&mut lowering.plan, lasting, control);
     Ok(lowering.plan)
 }
 

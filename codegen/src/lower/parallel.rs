@@ -1,6 +1,6 @@
 //! Lowers maps and kernels of one thread, and stores what any parallel operation maps.
 
-use syncut_ir::{BodyId, BodyResult, Level as SegLevel, ResultForm, SegKind, SegOp, Type, VarId};
+use syncut_ir::{BodyId, BodyResult, Level as SegLevel, Operand, ResultForm, SegKind, SegOp, Type, VarId};
 
 use super::view::View;
 use super::{Level, Lowering, Value};
@@ -8,16 +8,34 @@ use crate::plan::Atom;
 
 impl Lowering<'_> {
     pub(super) fn gpu_body(&mut self, pattern: &[VarId], body: BodyId) -> Vec<Value> {
-        let cells: Vec<_> = pattern.iter().map(|&var| self.fresh(var)).collect();
+        let results = &self.function()[body].results;
+        let in_place: Vec<_> =
+            results.iter().map(|result| self.updated_in_place(body, result.value)).collect();
+        let cell = |(&var, in_place): (&VarId, &Option<View>)| match in_place {
+            Some(array) => Value::Array(array.broadcast(&[Atom::ONE])),
+            None => self.fresh(var),
+        };
+        let cells: Vec<_> = pattern.iter().zip(&in_place).map(cell).collect();
         self.for_each_point("gpu", &[], |this, _, _| {
             this.configure(|kernel| kernel.exact = true);
-            let results = this.body(body, []);
-            cells
-                .iter()
-                .zip(&results)
-                .for_each(|(cell, result)| this.store_row(cell, &[Atom::ZERO], Atom::ZERO, result));
+            for ((cell, result), _) in
+                cells.iter().zip(this.body(body, [])).zip(&in_place).filter(|(_, array)| array.is_none())
+            {
+                this.store_row(cell, &[Atom::ZERO], Atom::ZERO, &result);
+            }
         });
         cells
+    }
+
+    /// The host's array that a kernel of one thread consumes and returns, and so need not copy.
+    fn updated_in_place(&self, body: BodyId, result: Operand) -> Option<View> {
+        let function = self.function();
+        let result = result.var().filter(|&var| function.ty(var).is_array())?;
+        let (source, is_consumed) = function.updated_source(body, result);
+        let is_own = function.statements_in(body).any(|stm| function.pattern(stm).contains(&source));
+        // Two results must not share memory, even if the body returns one array twice.
+        let times = function[body].results.iter().filter(|other| other.value == result.into()).count();
+        (is_consumed && !is_own && times == 1).then(|| self.view(source))
     }
 
     pub(super) fn seg_op(&mut self, pattern: &[VarId], seg: &SegOp) -> Vec<Value> {

@@ -4,6 +4,7 @@ use la_arena::Arena;
 use rustc_hash::{FxHashMap, FxHashSet};
 use syncut_ir::descend;
 
+use super::{Control, overlap};
 use crate::plan::{Atom, Block, Instr, Kernel, Plan, Reg, RegType, Schedule};
 
 /// How often each register is read.
@@ -57,18 +58,21 @@ pub(super) fn device_code(schedule: &mut Schedule) -> Vec<Reg> {
 }
 
 /// Tidies all host code. Registers below `lasting` belong to the constants.
-pub(super) fn host_code(plan: &mut Plan, lasting: Reg) {
+pub(super) fn host_code(plan: &mut Plan, lasting: Reg, control: Control) {
     let Plan { registers, setup, routines, kernels, .. } = plan;
     let mut readers = Readers::default();
     for routine in routines.values() {
         readers.add(routine.results.iter().filter_map(|result| result.reg()));
-        Instr::walk(&routine.body, &mut |instr| readers.add(reads(instr, kernels)));
+        Instr::walk(&routine.body, &mut |instr| readers.add(instr.inputs(kernels)));
     }
     let exported = readers.0.keys().copied().filter(|&reg| reg < lasting).collect();
-    Instr::walk(setup, &mut |instr| readers.add(reads(instr, kernels)));
+    Instr::walk(setup, &mut |instr| readers.add(instr.inputs(kernels)));
 
     for routine in routines.values_mut() {
         readers.sweep(&mut routine.body);
+        if control == Control::Host {
+            overlap::reads(&mut routine.body, kernels);
+        }
         let returned: FxHashSet<_> = routine.results.iter().filter_map(|result| result.reg()).collect();
         let is_own_buffer = |&reg: &Reg| reg >= lasting && matches!(registers[reg], RegType::Buffer(_));
         routine.handed_over =
@@ -90,13 +94,6 @@ pub(super) fn host_code(plan: &mut Plan, lasting: Reg) {
     );
 }
 
-fn reads(instr: &Instr, kernels: &Arena<Kernel>) -> Vec<Reg> {
-    match instr {
-        Instr::Launch(kernel) => kernels[*kernel].inputs().collect(),
-        _ => instr.reads().collect(),
-    }
-}
-
 struct Lifetimes<'a> {
     registers: &'a Arena<RegType>,
     kernels: &'a Arena<Kernel>,
@@ -114,7 +111,7 @@ impl Lifetimes<'_> {
             params.iter().copied().filter(is_buffer).map(|r| (r, (0, true))).collect();
         for (position, outer) in block.iter().enumerate() {
             Instr::walk(std::slice::from_ref(outer), &mut |instr| {
-                for reg in reads(instr, self.kernels).into_iter().chain(instr.writes()).filter(is_buffer) {
+                for reg in instr.inputs(self.kernels).into_iter().chain(instr.writes()).filter(is_buffer) {
                     let (seen, belongs) = last.entry(reg).or_insert((position, false));
                     *belongs |= *seen != position || std::ptr::eq(instr, outer);
                     *seen = position;

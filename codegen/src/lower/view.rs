@@ -4,7 +4,7 @@ use syncut_ir::{DimIndex, FlatSlice, Operator, PrimType, Scalar};
 
 use super::emit::TRUE;
 use super::{Level, Lowering, Value};
-use crate::plan::{Atom, Instr, Reg};
+use crate::plan::{Atom, Instr, Read, Reg};
 
 /// An array as a buffer, an offset, and a size and stride for each dimension. It may have none.
 #[derive(Clone, PartialEq)]
@@ -206,7 +206,10 @@ impl Lowering<'_> {
         }
         let (dst, buffer, position) = (self.scalar_reg(view.element), view.buffer, view.offset);
         match self.level {
-            Level::Host => self.emit(Instr::Read { dst, buffer, position, origin: self.origin.clone() }),
+            Level::Host => {
+                self.emit(Instr::Fetch(vec![Read { dst, buffer, position, origin: self.origin.clone() }]));
+                self.emit(Instr::Await);
+            }
             Level::Thread => self.emit(Instr::Load { dst, buffer, position }),
             Level::Block => {
                 self.emit(Instr::Load { dst, buffer, position });

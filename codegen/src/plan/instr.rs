@@ -1,9 +1,10 @@
 //! The instructions of host code and of kernels.
 
+use la_arena::Arena;
 use smallvec::SmallVec;
 use syncut_ir::{Origin, Scalar, ScalarOp, descend};
 
-use super::{KernelId, LiteralId, MessageId, Reg, RoutineId};
+use super::{Kernel, KernelId, LiteralId, MessageId, Reg, RoutineId};
 
 /// A register or a constant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -76,8 +77,10 @@ pub enum Instr {
     Literal { dst: Reg, literal: LiteralId },
     /// Host: drops a handle. The buffer goes back to the pool with its last one.
     Release(Reg),
-    /// Host: waits for the device and fetches one element. This is a sync.
-    Read { dst: Reg, buffer: Reg, position: Atom, origin: Origin },
+    /// Host: starts one transfer of some elements. Their registers are set by the next `Await`.
+    Fetch(Vec<Read>),
+    /// Host: waits for every transfer that was started, if there is one. This is a sync.
+    Await,
     /// Host: waits for the device and prints the message with a row-major array. This is a sync.
     TraceArray { message: MessageId, buffer: Reg, position: Atom, shape: Vec<Atom> },
     /// Host: starts a kernel, which gets the current values of its parameters.
@@ -104,6 +107,19 @@ pub enum Instr {
     Barrier,
 }
 
+/// An element that the host wants.
+#[derive(Clone, Debug)]
+pub struct Read {
+    /// Where it goes.
+    pub dst: Reg,
+    /// The buffer that has it.
+    pub buffer: Reg,
+    /// Its position there.
+    pub position: Atom,
+    /// The statement that reads it.
+    pub origin: Origin,
+}
+
 /// Where a kernel keeps an array of its own.
 #[derive(Clone, Copy, Debug)]
 #[expect(missing_docs, reason = "each variant's comment explains its fields")]
@@ -120,6 +136,11 @@ pub enum Space {
     Block { offset: Atom },
     /// On the launch's heap, since only the thread knows the count.
     Heap,
+}
+
+impl Read {
+    /// The most elements in one transfer.
+    pub const MOST_AT_ONCE: usize = 32;
 }
 
 impl Instr {
@@ -163,9 +184,8 @@ impl Instr {
             Self::If { arms, .. } => arms.iter().map(|&(condition, _)| condition).collect(),
             Self::Check { condition, values, .. } => values.iter().chain([condition]).copied().collect(),
             Self::Alloc { shape: atoms, .. } | Self::Call { args: atoms, .. } => of(atoms),
-            Self::Read { buffer, position, .. } | Self::Load { buffer, position, .. } => {
-                of(&[(*buffer).into(), *position])
-            }
+            Self::Fetch(reads) => reads.iter().flat_map(|read| [read.buffer.into(), read.position]).collect(),
+            Self::Load { buffer, position, .. } => of(&[(*buffer).into(), *position]),
             Self::TraceArray { buffer, position, shape, .. } => {
                 shape.iter().copied().chain([(*buffer).into(), *position]).collect()
             }
@@ -178,9 +198,19 @@ impl Instr {
                 count, space: Space::Thread { offset, .. } | Space::Block { offset }, ..
             } => of(&[*count, *offset]),
             Self::Reserve { count, .. } => of(&[*count]),
-            Self::Literal { .. } | Self::Release(_) | Self::Launch(_) | Self::Barrier => of(&[]),
+            Self::Literal { .. } | Self::Release(_) | Self::Launch(_) | Self::Barrier | Self::Await => {
+                of(&[])
+            }
         };
         atoms.into_iter().filter_map(Atom::reg)
+    }
+
+    /// [`Self::reads`] for host code: with what a launch reads.
+    pub fn inputs(&self, kernels: &Arena<Kernel>) -> SmallVec<[Reg; 8]> {
+        match self {
+            Self::Launch(kernel) => kernels[*kernel].inputs().collect(),
+            _ => self.reads().collect(),
+        }
     }
 
     /// The registers that the instruction writes, apart from those of nested blocks.
@@ -195,12 +225,12 @@ impl Instr {
             | Self::Set { dst, .. }
             | Self::Alloc { dst, .. }
             | Self::Literal { dst, .. }
-            | Self::Read { dst, .. }
             | Self::Load { dst, .. }
             | Self::Reserve { dst, .. }
             | Self::For { index: dst, .. }
             | Self::Spread { index: dst, .. }
             | Self::Exchange { old: dst, .. } => [*dst].into_iter().collect(),
+            Self::Fetch(reads) => reads.iter().map(|read| read.dst).collect(),
             Self::Call { results, .. } => results.iter().copied().collect(),
             _ => SmallVec::new(),
         }

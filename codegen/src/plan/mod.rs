@@ -7,7 +7,7 @@
 mod instr;
 mod kernel;
 
-pub use instr::{Atom, Block, Instr, Space};
+pub use instr::{Atom, Block, Instr, Read, Space};
 pub use kernel::{Code, Combining, Kernel, Schedule};
 use la_arena::{Arena, Idx};
 use syncut_ir::{Origin, PrimType, Scalar, ValueType};

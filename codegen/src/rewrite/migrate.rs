@@ -4,37 +4,29 @@
 //! gets fresh variables.
 
 use rustc_hash::FxHashSet;
-use syncut_analysis::{FunctionTable, MigrationStatus};
+use syncut_analysis::{FunctionTable, MigrationStatus, Survey, survey};
 use syncut_ir::{
-    Aliases, BodyId, BodyResult, DimIndex, Function, Op, Operand, Origin, PrimType, SideTable, Stm, StmId,
-    Storage, Uses, VarId, descend,
+    Body, BodyId, BodyResult, DimIndex, Function, LoopForm, Op, Operand, Operator, Origin, PrimType, Scalar,
+    SideTable, Stm, StmId, Uses, VarId, descend,
 };
 
 use super::residence::{Home, Residence, first_element, widened};
 
-struct Migration<'a> {
-    original: &'a Function,
+pub(super) struct Migration<'a> {
+    pub original: &'a Function,
+    pub survey: &'a Survey,
+    pub new: Residence<'a>,
     table: &'a FunctionTable,
-    aliases: Aliases,
-    /// Arrays that some body returns.
-    returned: FxHashSet<Storage>,
     /// Variables that occur in types. If the host has one, types must go on naming that.
     sizes: FxHashSet<VarId>,
-    new: Residence<'a>,
 }
 
 /// Rewrites `function`, which starts as a copy of `original`.
 pub(super) fn run(original: &Function, table: &FunctionTable, function: &mut Function) {
-    let aliases = Aliases::of_values(original);
     let mut sizes = FxHashSet::default();
     original.variables().for_each(|var| original.ty(var).for_each_use(&mut |size| _ = sizes.insert(size)));
-    let branches = original.statements().filter(|&stm| !original[stm].op.is_kernel());
-    let results = branches.flat_map(|stm| original[stm].op.bodies()).flat_map(|body| &original[body].results);
-    let arrays = results.filter_map(|result| result.value.var()).filter(|&var| original.ty(var).is_array());
-    let returned = arrays.map(|array| aliases.storage(array)).collect();
-
     let new = Residence { function, homes: SideTable::default(), origin: Origin::default() };
-    Migration { original, table, aliases, returned, sizes, new }.body(original.body(), Vec::new());
+    Migration { original, survey: survey(table), new, table, sizes }.body(original.body(), Vec::new());
 }
 
 impl Migration<'_> {
@@ -42,13 +34,24 @@ impl Migration<'_> {
         self.table.variable(var).status
     }
 
-    fn is_certificate(&self, var: VarId) -> bool {
+    pub fn moves(&self, stm: StmId) -> bool {
+        self.table.statement(stm).status != MigrationStatus::StayOnHost
+    }
+
+    pub fn is_certificate(&self, var: VarId) -> bool {
         self.original.ty(var).scalar() == Some(PrimType::Unit)
     }
 
     /// Whether `var` is a scalar that the host has not waited for.
-    fn only_on_device(&self, var: VarId) -> bool {
-        self.status(var) == MigrationStatus::MoveToDevice && self.new.homes.contains_idx(var)
+    pub fn only_on_device(&self, var: VarId) -> bool {
+        self.new.homes.contains_idx(var) && self.status(var) == MigrationStatus::MoveToDevice
+    }
+
+    /// Whether something uses such a scalar.
+    pub fn waits_for_device(&self, user: &(impl Uses + ?Sized)) -> bool {
+        let mut waits = false;
+        user.for_each_use(&mut |input| waits |= self.only_on_device(input));
+        waits
     }
 
     fn body(&mut self, body: BodyId, mut stms: Vec<StmId>) {
@@ -60,14 +63,15 @@ impl Migration<'_> {
     fn statement(&mut self, id: StmId, stms: &mut Vec<StmId>) {
         let original = self.original;
         self.new.origin = original.origin(id).clone();
-        if self.table.statement(id).status != MigrationStatus::StayOnHost {
-            if !self.leave_in_place(id, stms) {
+        if self.moves(id) {
+            if !self.leave_in_place(id, stms) && !self.move_unless_idle(id, stms) {
                 self.move_to_kernel(id, stms);
             }
             return;
         }
         let device_scalar =
             |value: &Operand| value.var().filter(|&v| self.only_on_device(v) && !self.is_certificate(v));
+        let row = self.survey.copied_row(id).or(self.survey.is_copied_row(id).then_some(id));
         match &original[id].op {
             Op::Match { .. } => self.with_results(id, &original[id].op.bodies(), stms),
             Op::Loop { inits, body, .. } => self.looping(id, inits, *body, stms),
@@ -75,21 +79,77 @@ impl Migration<'_> {
                 inputs
                     .iter()
                     .filter_map(|input| input.operator.as_ref())
-                    .for_each(|op| self.fetch_inside(op.body));
+                    .for_each(|op| self.fetch_inside(op.body, stms));
                 self.with_results(id, &[*body], stms);
             }
-            Op::Update { array, slice, value, checked } if device_scalar(value).is_some() => {
-                let value = self.new.cell_holding(stms, *value, false).into();
-                self.new.function[id].op =
-                    Op::Update { array: *array, slice: widened(slice), value, checked: *checked };
+            Op::Index { .. } if row.is_some() && self.waits_for_device(&original[id]) => {}
+            Op::Replicate(_)
+                if row.is_some_and(|row| {
+                    [row, id].iter().any(|&stm| self.waits_for_device(&original[stm]))
+                }) =>
+            {
+                row.into_iter().for_each(|row| self.copy_row_by_kernel(id, row, stms));
+            }
+            Op::Update { array, slice, value, checked } if self.waits_for_device(&original[id]) => {
+                let is_placed =
+                    !self.waits_for_device(slice) && !self.waits_for_device(&original[id].certificates[..]);
+                match device_scalar(value) {
+                    Some(var) if *checked || (is_placed && !self.is_computed(var)) => {
+                        let value = self.new.cell_holding(stms, *value, false).into();
+                        self.new.function[id].op =
+                            Op::Update { array: *array, slice: widened(slice), value, checked: *checked };
+                    }
+                    None if is_placed => {}
+                    _ => self.update_by_kernel(id, stms),
+                }
                 stms.push(id);
+            }
+            Op::Replicate(value) if device_scalar(value).is_some_and(|var| self.is_computed(var)) => {
+                self.replicate_by_kernel(id, *value, stms)
             }
             Op::Replicate(value) if device_scalar(value).is_some() => self.replicate(id, *value, stms),
             op => {
-                op.bodies().into_iter().for_each(|body| self.fetch_inside(body));
+                op.bodies().into_iter().for_each(|body| self.fetch_inside(body, stms));
                 stms.push(id);
             }
         }
+    }
+
+    /// Moves a loop whose results the host reads, under a test that it will run at all. If it will not,
+    /// the host has the results already.
+    fn move_unless_idle(&mut self, id: StmId, stms: &mut Vec<StmId>) -> bool {
+        let original = self.original;
+        let (stm, pattern) = (&original[id], original.pattern(id));
+        let Op::Loop { inits, form: LoopForm::For(count @ Operand::Var(_)), .. } = &stm.op else {
+            return false;
+        };
+        let is_read =
+            |&var: &VarId| self.status(var) == MigrationStatus::UsedOnHost && !self.is_certificate(var);
+        if pattern.len() < 2 || !pattern.iter().all(is_read) || self.waits_for_device(stm) {
+            return false;
+        }
+        let mut inner = Vec::new();
+        self.move_to_kernel(id, &mut inner);
+        let outside = pattern.iter().copied();
+        let inside: Vec<_> = outside.clone().map(|var| self.new.twin(var)).collect();
+        // The reads come last, one for each result.
+        for ((&read, &twin), var) in
+            inner[inner.len() - inside.len()..].iter().zip(&inside).zip(outside.clone())
+        {
+            self.new.function[read].pattern[0] = twin;
+            self.new.homes.remove(var);
+        }
+        let zero = Scalar::from_bits(original.type_of(*count).element(), 0).into();
+        let runs = self.new.binary(stms, Operator::SLt, zero, *count);
+        let then =
+            Body { stms: inner, results: inside.into_iter().map(Into::into).collect(), ..Body::default() };
+        let op = self.new.branch(
+            runs,
+            then,
+            Body { results: inits.iter().map(|&init| init.into()).collect(), ..Body::default() },
+        );
+        self.new.emit(stms, Stm { certificates: stm.certificates.clone(), ..Stm::new(outside, op) });
+        true
     }
 
     /// A read at a position that the host knows needs no kernel: the element is in device memory already.
@@ -97,15 +157,15 @@ impl Migration<'_> {
         let stm = &self.original[id];
         let Op::Index { array, slice } = &stm.op else { return false };
         let var = stm.pattern[0];
-        let mut waits = self.original.ty(var).is_array() || self.is_certificate(var);
-        stm.for_each_use(&mut |input| waits |= self.only_on_device(input));
+        let waits =
+            self.original.ty(var).is_array() || self.is_certificate(var) || self.waits_for_device(stm);
         let (is_read, is_stable) =
-            (self.status(var) == MigrationStatus::UsedOnHost, !self.aliases.is_consumed(*array));
+            (self.status(var) == MigrationStatus::UsedOnHost, self.survey.is_stable(*array));
         if waits || !(is_read || is_stable) {
             return false;
         }
         if is_stable {
-            let may_escape = !self.returned.contains(&self.aliases.storage(*array));
+            let may_escape = self.survey.may_escape(*array);
             let home = Home {
                 array: *array,
                 slice: slice.clone(),
@@ -146,6 +206,7 @@ impl Migration<'_> {
         let twins: Vec<_> = pattern.iter().map(|&var| self.new.twin(var)).collect();
         self.new.function[id].pattern = twins.as_slice().into();
         inner.push(id);
+        self.new.round_products(stms, &mut inner);
         let is_acc = |var: VarId| original.ty(var).accumulator().is_some();
         let cells: Vec<_> = pattern
             .iter()
@@ -174,21 +235,6 @@ impl Migration<'_> {
             // A certificate keeps its check alive for later compilers, and costs nothing to take.
             _ => self.new.load(stms, var, var),
         }
-    }
-
-    /// Makes a body that runs on the device load the scalars that the host no longer has.
-    fn fetch_inside(&mut self, body: BodyId) {
-        let mut inputs = Vec::new();
-        self.original.for_each_use_in(body, &mut |var| inputs.push(var));
-        inputs.retain(|&var| self.only_on_device(var) && !self.is_certificate(var));
-        if inputs.is_empty() {
-            return;
-        }
-        let mut stms = Vec::new();
-        let loaded = self.new.load_all(&mut stms, inputs);
-        self.new.function.substitute_in(body, &|var| loaded.get(&var).copied());
-        stms.append(&mut self.new.function[body].stms);
-        self.new.function[body].stms = stms;
     }
 
     /// Replicates the scalar's cell, and drops the extra dimension.

@@ -1,48 +1,61 @@
-//! Rewrites a program as its migration table says: `migrate`, then `merge`, then `cleanup`.
+//! Rewrites a program as its migration table says, in the steps that [`Stage`] lists.
 
 mod cleanup;
+mod in_kernel;
 mod merge;
 mod migrate;
 mod residence;
+mod safeguard;
+mod sink;
 
-use syncut_analysis::{CallFacts, MigrationStatus, MigrationTable};
-use syncut_ir::{Function, Program, StmId};
+use syncut_analysis::{BackEnd, CallFacts, MigrationStatus, MigrationTable, forward_known_elements};
+use syncut_ir::{Function, Op, Program, StmId};
 
 /// A step of the rewrite. Each leaves a valid program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
-    /// Each moved statement gets a kernel of its own.
+    /// Each moved statement gets a kernel of its own, unless its users compute it for themselves.
     Migrate,
+    /// Reads and kernels move into the branches that need them.
+    Sink,
     /// Neighbouring kernels are fused.
     Merge,
-    /// What the other steps added in vain is removed.
-    Cleanup,
+    /// Waits are added where another back end would report a failure late.
+    Safeguard,
 }
 
-/// The program with its statements moved as `table`, which must be its own, says.
-pub fn rewrite(program: &Program, table: &MigrationTable) -> Program {
-    rewrite_until(program, table, Stage::Cleanup)
+impl Stage {
+    /// Every step, in order.
+    pub const ALL: [Self; 4] = [Self::Migrate, Self::Sink, Self::Merge, Self::Safeguard];
 }
 
-/// [`rewrite`], stopping after `last`.
-pub fn rewrite_until(program: &Program, table: &MigrationTable, last: Stage) -> Program {
+/// The program after the steps up to `last`. The table must be its own, made for the same back end.
+pub fn rewrite(program: &Program, table: &MigrationTable, back_end: BackEnd, last: Stage) -> Program {
     let facts = CallFacts::of(program);
-    program.map_functions(|id, original| {
+    let mut waits = safeguard::Waits::new(program);
+    let rewritten = program.map_functions(|id, original| {
         let table = table.function(id);
-        let mut function = original.clone();
-        if original.statements().all(|stm| table.statement(stm).status == MigrationStatus::StayOnHost) {
-            return function;
+        let original = forward_known_elements(original);
+        if original.host_statements().all(|stm| table.statement(stm).status == MigrationStatus::StayOnHost) {
+            return original.into_owned();
         }
+        let mut function = Function::clone(&original);
         let context = Context { program, facts: &facts, last_original: original.statements().max() };
-        migrate::run(original, table, &mut function);
+        migrate::run(&original, table, &mut function);
+        cleanup::run(&context, &mut function);
+        if last >= Stage::Sink {
+            sink::run(&context, &mut function);
+        }
         if last >= Stage::Merge {
             merge::run(&context, &mut function);
-        }
-        if last >= Stage::Cleanup {
             cleanup::run(&context, &mut function);
         }
+        if last >= Stage::Safeguard && back_end != BackEnd::Syncut {
+            safeguard::run(&context, &mut waits, &mut function, facts.function(id).called);
+        }
         function.compacted()
-    })
+    });
+    waits.complete(rewritten)
 }
 
 struct Context<'a> {
@@ -59,6 +72,10 @@ impl Context<'_> {
 
     /// Whether the statement, or one inside it, may fail, print or never end.
     fn has_effects(&self, function: &Function, stm: StmId) -> bool {
-        function.statement_tree(stm).any(|inner| self.facts.has_own_effect(self.program, function, inner))
+        function.statement_tree(stm).any(|inner| match &function[inner].op {
+            // If its check has passed, it cannot fail.
+            Op::Scalar { .. } if !function[inner].certificates.is_empty() => false,
+            _ => self.facts.has_own_effect(self.program, function, inner),
+        })
     }
 }

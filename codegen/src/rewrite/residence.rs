@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use syncut_ir::{
-    Body, BodyResult, DimIndex, Function, MessagePart, Name, Op, Operand, Origin, PrimType, SideTable, Stm,
-    StmId, Type, VarId,
+    Body, BodyResult, Case, DimIndex, Function, MatchKind, MessagePart, Name, Op, Operand, Operator, Origin,
+    PrimType, Scalar, ScalarOp, SideTable, Stm, StmId, Type, VarId, descend,
 };
 
 /// An element of an array that nothing updates in place.
@@ -13,8 +13,7 @@ pub(super) struct Home {
     pub array: VarId,
     pub slice: Vec<DimIndex>,
     pub certificates: SmallVec<[VarId; 2]>,
-    /// Whether a view of the array may leave a branch or be carried by a loop. It may not if that
-    /// could tie the array to another result, whose declared aliases would then be wrong.
+    /// Whether a view of the array may leave a branch or be carried by a loop.
     pub may_escape: bool,
 }
 
@@ -52,6 +51,68 @@ impl Residence<'_> {
             Operand::Var(var) => self.function.add_var_like(var, "_dev", ty),
             Operand::Const(_) => {
                 self.function.add_var(Name { base: "constant_dev".into(), number: None }, ty)
+            }
+        }
+    }
+
+    /// Binds a fresh variable.
+    pub fn define(&mut self, stms: &mut Vec<StmId>, base: &str, ty: Type, op: Op) -> VarId {
+        let var = self.function.add_var(Name { base: base.into(), number: None }, ty);
+        self.emit(stms, Stm::new([var], op));
+        var
+    }
+
+    /// A binary operator, at the type of its first operand.
+    pub fn binary(&mut self, stms: &mut Vec<StmId>, operator: Operator, a: Operand, b: Operand) -> Operand {
+        let op = ScalarOp::new(operator, self.function.type_of(a).element())
+            .expect("the rewrite uses operators at their types");
+        self.define(stms, operator.stem(), op.result_type().into(), Op::Scalar { op, args: [a, b].into() })
+            .into()
+    }
+
+    /// `if condition then ... else ...`.
+    pub fn branch(&mut self, condition: Operand, then: Body, otherwise: Body) -> Op {
+        let cases = vec![Case { patterns: vec![Some(true.into())], body: self.function.add_body(then) }];
+        Op::Match {
+            kind: MatchKind::Normal,
+            scrutinees: vec![condition],
+            cases,
+            default: self.function.add_body(otherwise),
+        }
+    }
+
+    /// Keeps a CUDA compiler from fusing the float products among `inner` into the sums that use them,
+    /// which would round once where the host rounds twice. Each product is multiplied by a 1 that the
+    /// compiler cannot see, and that `outer` gets; fusing that second product changes nothing.
+    pub fn round_products(&mut self, outer: &mut Vec<StmId>, inner: &mut Vec<StmId>) {
+        self.round_products_with(outer, inner, &mut FxHashMap::default());
+    }
+
+    fn round_products_with(
+        &mut self,
+        outer: &mut Vec<StmId>,
+        inner: &mut Vec<StmId>,
+        ones: &mut FxHashMap<PrimType, VarId>,
+    ) {
+        for stm in std::mem::take(inner) {
+            for body in self.function[stm].op.bodies() {
+                let mut nested = std::mem::take(&mut self.function[body].stms);
+                descend(|| self.round_products_with(outer, &mut nested, ones));
+                self.function[body].stms = nested;
+            }
+            inner.push(stm);
+            let Op::Scalar { op, .. } = self.function[stm].op else { continue };
+            if op.operator() == Operator::FMul {
+                let one = Op::Opaque(Scalar::from_float(op.ty(), 1.0).into());
+                let one =
+                    *ones.entry(op.ty()).or_insert_with(|| self.define(outer, "one", op.ty().into(), one));
+                let product = self.function[stm].pattern[0];
+                let unrounded = self.twin(product);
+                self.function[stm].pattern[0] = unrounded;
+                self.emit(
+                    inner,
+                    Stm::new([product], Op::Scalar { op, args: [unrounded.into(), one.into()].into() }),
+                );
             }
         }
     }

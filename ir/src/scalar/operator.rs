@@ -313,6 +313,16 @@ impl ScalarOp {
         }
     }
 
+    /// Whether this is a function of floats that takes many instructions, such as `log`.
+    pub const fn is_library_function(self) -> bool {
+        use Operator::*;
+        let is_cheap = matches!(
+            self.operator,
+            Select | ToBits | IsNan | IsInf | Round | Ceil | Floor | CopySign | Lerp | Mad | Fma
+        );
+        matches!(self.syntax(), Syntax::Builtin(_)) && self.ty.is_float() && !is_cheap
+    }
+
     pub(crate) const fn syntax(self) -> Syntax {
         self.operator.row().syntax
     }

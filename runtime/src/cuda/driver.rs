@@ -30,6 +30,7 @@ fn checked(status: CUresult) -> Ran<()> {
 pub(super) struct Gpu {
     device: sys::CUdevice,
     stream: sys::CUstream,
+    marker: sys::CUevent,
     pub name: String,
     /// The compute capability, such as 90.
     pub architecture: u32,
@@ -62,7 +63,8 @@ impl Gpu {
             let name = result::device::get_name(device)?;
             result::ctx::set_current(result::primary_ctx::retain(device)?)?;
             let stream = result::stream::create(result::stream::StreamKind::NonBlocking)?;
-            Ok(Self { device, stream, name, architecture, processors })
+            let marker = result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+            Ok(Self { device, stream, marker, name, architecture, processors })
         }
     }
 
@@ -102,6 +104,17 @@ impl Gpu {
         self.synchronise()
     }
 
+    /// Puts the marker after all that is in the stream.
+    pub fn mark(&self) -> Ran<()> {
+        // SAFETY: the event and the stream live as long as `self`.
+        checked(unsafe { sys::cuEventRecord(self.marker, self.stream) })
+    }
+
+    pub fn await_marker(&self) -> Ran<()> {
+        // SAFETY: the event lives as long as `self`.
+        checked(unsafe { sys::cuEventSynchronize(self.marker) })
+    }
+
     pub fn synchronise(&self) -> Ran<()> {
         // SAFETY: the stream lives as long as `self`.
         checked(unsafe { sys::cuStreamSynchronize(self.stream) })
@@ -112,6 +125,7 @@ impl Drop for Gpu {
     fn drop(&mut self) {
         // SAFETY: everything that uses the stream or the context holds an `Rc` of this.
         unsafe {
+            _ = sys::cuEventDestroy_v2(self.marker);
             _ = sys::cuStreamDestroy_v2(self.stream);
             _ = result::primary_ctx::release(self.device);
         }
@@ -154,12 +168,13 @@ impl HostWords {
         unsafe { self.words.add(index).write_volatile(word) }
     }
 
-    /// Waits for the stream, and copies bytes of device memory to the start of this.
-    pub fn fetch(&self, address: u64, bytes: usize) -> Ran<()> {
-        assert!(bytes <= 8 * self.count);
+    /// Starts a copy of an element into the low bytes of a word.
+    pub fn fetch(&self, index: usize, address: u64, bytes: usize) -> Ran<()> {
+        assert!(index < self.count && bytes <= 8);
         // SAFETY: in bounds, and no reference to the memory exists.
-        checked(unsafe { sys::cuMemcpyDtoHAsync_v2(self.words.cast(), address, bytes, self.gpu.stream) })?;
-        self.gpu.synchronise()
+        checked(unsafe {
+            sys::cuMemcpyDtoHAsync_v2(self.words.add(index).cast(), address, bytes, self.gpu.stream)
+        })
     }
 }
 

@@ -11,10 +11,10 @@ use std::rc::Rc;
 
 use syncut_codegen::cuda::abi::{self, context, report};
 use syncut_codegen::cuda::{Compiled, generate};
-use syncut_codegen::plan::{KernelId, MessageId, Plan, RegType, slot};
+use syncut_codegen::plan::{Instr, KernelId, MessageId, Plan, Read, RegType, slot};
 use syncut_ir::PrimType;
 
-use crate::device::{Device, Fetch, Registers, Report};
+use crate::device::{Device, MOST_IN_FLIGHT, Place, Registers, Report};
 use crate::error::{Ran, RunError};
 use driver::{Gpu, HostWords, Module};
 use geometry::Geometry;
@@ -34,6 +34,9 @@ pub(crate) struct Cuda {
     report: HostWords,
     /// Where scalars arrive. The driver copies into pinned memory directly.
     inbox: HostWords,
+    in_flight: usize,
+    /// Whether the stream's marker stands after the last transfer.
+    is_marked: bool,
     /// A scan's tile states.
     states: Option<Buffer>,
     _heap: Option<Buffer>,
@@ -46,11 +49,13 @@ impl Cuda {
         let gpu = Rc::new(Gpu::open()?);
         let source = generate(&plan);
         let kernels: Vec<_> = source.kernels.values().cloned().collect();
-        let names: Vec<_> = kernels.iter().map(|kernel| kernel.name.as_str()).collect();
-        let image = if names.is_empty() {
-            Vec::new()
-        } else {
-            cache::compiled(&source.text, gpu.architecture, cache)?
+        let names: Vec<_> = kernels.iter().map(|kernel| kernel.name.as_str()).chain([abi::GATHER]).collect();
+        let gathers = |instr: &Instr| matches!(instr, Instr::Fetch(reads) if reads.len() > 1);
+        let is_needed =
+            !kernels.is_empty() || plan.routines.values().any(|routine| Instr::any(&routine.body, gathers));
+        let (image, names) = match is_needed {
+            true => (cache::compiled(&source.text, gpu.architecture, cache)?, names),
+            false => Default::default(),
         };
         let module = Module::load(&gpu, &image, &names)?;
 
@@ -71,7 +76,7 @@ impl Cuda {
             context.address(),
             &initial.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(),
         )?;
-        let inbox = HostWords::new(&gpu, 1)?;
+        let inbox = HostWords::new(&gpu, MOST_IN_FLIGHT)?;
         Ok(Self {
             plan,
             gpu,
@@ -81,6 +86,8 @@ impl Cuda {
             context,
             report,
             inbox,
+            in_flight: 0,
+            is_marked: false,
             states: None,
             _heap: heap,
             launches: 0,
@@ -137,6 +144,10 @@ impl Cuda {
     }
 }
 
+fn address(place: &Place<'_, Buffer>) -> u64 {
+    place.buffer.address() + place.position * place.element.bytes() as u64
+}
+
 impl Device for Cuda {
     type Buffer = Buffer;
 
@@ -162,6 +173,9 @@ impl Device for Cuda {
         if kernel.uses_heap {
             self.clear_context(context::HEAP + 2, 1)?;
         }
+        if self.in_flight > 0 && !std::mem::replace(&mut self.is_marked, true) {
+            self.gpu.mark()?;
+        }
         self.launches += 1;
         let launch = abi::Launch {
             context: self.context.address(),
@@ -182,28 +196,41 @@ impl Device for Cuda {
         self.module.launch(slot(id), &shape, &mut self.words).map(|()| true)
     }
 
-    fn wait(&mut self, fetch: Option<Fetch<'_, Buffer>>) -> Ran<Report> {
-        let Some(Fetch { buffer, element, position, into }) = fetch else {
-            return self.gpu.synchronise().and_then(|()| self.take_report());
-        };
-        let start =
-            u64::try_from(position).ok().and_then(|position| position.checked_mul(element.bytes() as u64));
-        let Some(start) = start.filter(|start| start.saturating_add(into.len() as u64) <= buffer.bytes())
-        else {
-            // The position may be nonsense because a check has failed.
-            let report = self.wait(None)?;
-            let length = buffer.bytes() / element.bytes() as u64;
-            let outside =
-                RunError::Fault(format!("the host went out of bounds, to element {position} of {length}"));
-            return if report.failure.is_some() { Ok(report) } else { Err(outside) };
-        };
-        if into.len() <= 8 {
-            self.inbox.fetch(buffer.address() + start, into.len())?;
-            into.copy_from_slice(&self.inbox.get(0).to_le_bytes()[..into.len()]);
-        } else {
-            self.gpu.download(buffer.address() + start, into)?;
+    fn fetch(&mut self, elements: &[Place<'_, Buffer>]) -> Ran<()> {
+        let first = self.in_flight;
+        (self.in_flight, self.is_marked) = (first + elements.len(), false);
+        if let [only] = elements {
+            return self.inbox.fetch(first, address(only), only.element.bytes());
         }
-        self.take_report()
+        self.words.clear();
+        self.words.push(self.inbox.device_address() + 8 * first as u64);
+        self.words.extend(elements.iter().flat_map(|place| [address(place), place.element.bytes() as u64]));
+        self.words.resize(1 + 2 * Read::MOST_AT_ONCE, 0);
+        let shape = Geometry { blocks: 1, threads: elements.len() as u64, ..Geometry::default() };
+        self.module.launch(self.kernels.len(), &shape, &mut self.words)
+    }
+
+    fn wait(&mut self, everything: bool, fetched: &mut Vec<u64>) -> Ran<Report> {
+        let (in_flight, is_marked) =
+            (std::mem::take(&mut self.in_flight), std::mem::take(&mut self.is_marked));
+        let is_partial = is_marked && !everything;
+        if is_partial {
+            self.gpu.await_marker()?;
+        }
+        let takes_report = !is_partial || self.has_failed();
+        if takes_report {
+            self.gpu.synchronise()?;
+        }
+        fetched.extend((0..in_flight).map(|index| self.inbox.get(index)));
+        if takes_report { self.take_report() } else { Ok(Report::default()) }
+    }
+
+    fn download(&mut self, start: Place<'_, Buffer>, into: &mut [u8]) -> Ran<Report> {
+        self.gpu.download(address(&start), into).and_then(|()| self.take_report())
+    }
+
+    fn length(buffer: &Buffer, element: PrimType) -> u64 {
+        buffer.bytes() / element.bytes() as u64
     }
 
     fn has_failed(&self) -> bool {

@@ -248,7 +248,8 @@ impl Compiler {
             Instr::Alloc { .. }
             | Instr::Literal { .. }
             | Instr::Release(_)
-            | Instr::Read { .. }
+            | Instr::Fetch(_)
+            | Instr::Await
             | Instr::TraceArray { .. }
             | Instr::Launch(_)
             | Instr::Call { .. } => unreachable!("kernels hold no host instructions"),

@@ -13,7 +13,7 @@ use std::rc::Rc;
 use syncut_codegen::plan::{Kernel, KernelId, Plan, RegType, Schedule, slot};
 use syncut_ir::{PrimType, Scalar};
 
-use crate::device::{Device, Fetch, Registers, Report};
+use crate::device::{Device, Place, Registers, Report};
 use crate::error::{Ran, RunError};
 use bytecode::Bytecode;
 use machine::{Machine, Stop};
@@ -26,12 +26,35 @@ pub(crate) struct Simulator {
     budget: Budget,
     report: Report,
     fault: Option<RunError>,
+    in_flight: Vec<u64>,
 }
 
 impl Simulator {
     pub fn new(plan: Rc<Plan>) -> Self {
         let compiled = plan.kernels.values().map(|_| None).collect();
-        Self { plan, compiled, budget: Budget::default(), report: Report::default(), fault: None }
+        Self {
+            plan,
+            compiled,
+            budget: Budget::default(),
+            report: Report::default(),
+            fault: None,
+            in_flight: Vec::new(),
+        }
+    }
+
+    /// An element, for the host. After a failure it is no fault if it was never written.
+    fn load(&mut self, buffer: &Buffer, position: u64) -> u64 {
+        buffer.memory().load(position).unwrap_or_else(|problem| {
+            if !self.has_failed() {
+                self.fault = Some(RunError::Fault(format!("the host {problem}")));
+            }
+            0
+        })
+    }
+
+    fn take_report(&mut self) -> Ran<Report> {
+        let report = std::mem::take(&mut self.report);
+        self.fault.take().map_or(Ok(report), Err)
     }
 }
 
@@ -102,18 +125,28 @@ impl Device for Simulator {
         Ok(true)
     }
 
-    fn wait(&mut self, fetch: Option<Fetch<'_, Buffer>>) -> Ran<Report> {
-        let report = std::mem::take(&mut self.report);
-        self.fault.take().map_or(Ok(()), Err)?;
-        if let Some(Fetch { buffer, element, position, into }) = fetch.filter(|_| report.failure.is_none()) {
-            let memory = buffer.memory();
-            for (step, bytes) in (0..).zip(into.chunks_exact_mut(element.bytes())) {
-                let bits = memory.load(position.wrapping_add(step) as u64);
-                let bits = bits.map_err(|problem| RunError::Fault(format!("the host {problem}")))?;
-                bytes.copy_from_slice(&bits.to_le_bytes()[..element.bytes()]);
-            }
+    fn fetch(&mut self, elements: &[Place<'_, Buffer>]) -> Ran<()> {
+        for place in elements {
+            let word = self.load(place.buffer, place.position);
+            self.in_flight.push(word);
         }
-        Ok(report)
+        Ok(())
+    }
+
+    fn wait(&mut self, _: bool, fetched: &mut Vec<u64>) -> Ran<Report> {
+        fetched.append(&mut self.in_flight);
+        self.take_report()
+    }
+
+    fn download(&mut self, start: Place<'_, Buffer>, into: &mut [u8]) -> Ran<Report> {
+        for (position, bytes) in (start.position..).zip(into.chunks_exact_mut(start.element.bytes())) {
+            bytes.copy_from_slice(&self.load(start.buffer, position).to_le_bytes()[..start.element.bytes()]);
+        }
+        self.take_report()
+    }
+
+    fn length(buffer: &Buffer, _: PrimType) -> u64 {
+        buffer.memory().cells.len() as u64
     }
 
     fn has_failed(&self) -> bool {

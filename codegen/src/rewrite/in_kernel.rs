@@ -1,0 +1,201 @@
+//! Gives parallel kernels the scalars that the host no longer has, and makes kernels of the array
+//! operations that would need such scalars on the host.
+//!
+//! A kernel computes a cheap scalar for itself, in every thread. If no other user is left, the kernel of
+//! one thread that would have computed it is then removed.
+
+use rustc_hash::FxHashMap;
+use syncut_analysis::is_read;
+use syncut_ir::{
+    AccInput, AccType, Body, BodyId, DimIndex, Grid, Level, Name, Op, Operand, Operator, PrimType, SegKind,
+    SegOp, Stm, StmId, Type, Uses, VarId, Virtualisation, descend,
+};
+
+use super::migrate::Migration;
+
+const THREADS: i64 = 256;
+
+/// A kernel's own variables for those of the host.
+type Local = FxHashMap<VarId, VarId>;
+
+impl Migration<'_> {
+    /// Whether a kernel would compute the scalar, rather than load it from where it is anyway.
+    pub(super) fn is_computed(&self, var: VarId) -> bool {
+        let is_plain_read = |stm| is_read(self.original, stm) && !self.waits_for_device(&self.original[stm]);
+        self.survey.recipe(var).is_some_and(|stm| self.moves(stm) && !is_plain_read(stm))
+    }
+
+    /// Makes a body that runs on the device fetch its scalars. `outer` gets what must come before it.
+    pub(super) fn fetch_inside(&mut self, body: BodyId, outer: &mut Vec<StmId>) {
+        let mut inputs = Vec::new();
+        self.new.function.for_each_use_in(body, &mut |var| inputs.push(var));
+        let (mut stms, mut local) = (Vec::new(), Local::default());
+        inputs.into_iter().for_each(|var| self.fetch(var, &mut stms, &mut local));
+        if stms.is_empty() {
+            return;
+        }
+        self.new.round_products(outer, &mut stms);
+        self.new.function.substitute_in(body, &|var| local.get(&var).copied());
+        stms.append(&mut self.new.function[body].stms);
+        self.new.function[body].stms = stms;
+    }
+
+    /// The recursion is shallow, since a recipe's work is bounded with that of its inputs.
+    fn fetch(&mut self, var: VarId, stms: &mut Vec<StmId>, local: &mut Local) {
+        if !self.only_on_device(var) || self.is_certificate(var) || local.contains_key(&var) {
+            return;
+        }
+        // A branch that stayed has left its result in memory.
+        let Some(recipe) = self.survey.recipe(var).filter(|&stm| self.moves(stm)) else {
+            return local.extend(self.new.load_all(stms, vec![var]));
+        };
+        let original = self.original;
+        let inside: Vec<_> = original.statement_tree(recipe).flat_map(|stm| original.pattern(stm)).collect();
+        original.for_each_deep_use(recipe, &mut |input| {
+            if !inside.contains(&&input) {
+                descend(|| self.fetch(input, stms, local));
+            }
+        });
+        let copy = self.repeat(recipe, local);
+        stms.push(copy);
+    }
+
+    /// A copy of a statement of scalars, with fresh variables.
+    fn repeat(&mut self, id: StmId, local: &mut Local) -> StmId {
+        let rename = |local: &Local, var: &mut VarId| *var = local.get(var).copied().unwrap_or(*var);
+        let mut stm = self.original[id].clone();
+        stm.for_each_use_mut(&mut |var| rename(local, var));
+        for case in stm.op.bodies_mut() {
+            let mut body = self.original[*case].clone();
+            body.stms.iter_mut().for_each(|inner| *inner = self.repeat(*inner, local));
+            body.results.for_each_use_mut(&mut |var| rename(local, var));
+            *case = self.new.function.add_body(body);
+        }
+        for var in &mut stm.pattern {
+            let twin = self.new.twin(*var);
+            local.insert(std::mem::replace(var, twin), twin);
+        }
+        self.new.function.add_stm(stm, self.original.origin(id).clone())
+    }
+
+    /// A `segmap` over `dims`. `point` gets the indices, and gives the one result.
+    fn map_over(
+        &mut self,
+        stms: &mut Vec<StmId>,
+        dims: &[Operand],
+        point: impl FnOnce(&mut Self, &mut Vec<StmId>, &[Operand]) -> Operand,
+    ) -> Op {
+        let mut index = |base: &str| {
+            self.new.function.add_var(Name { base: base.into(), number: None }, PrimType::I64.into())
+        };
+        let flat_index = index("thread");
+        let space: Vec<_> = dims.iter().map(|&size| (index("index"), size)).collect();
+        let (mut inner, indices) =
+            (Vec::new(), space.iter().map(|&(index, _)| index.into()).collect::<Vec<_>>());
+        let result = point(self, &mut inner, &indices);
+        let body = self.new.function.add_body(Body {
+            params: Vec::new(),
+            stms: inner,
+            results: vec![result.into()],
+        });
+        self.fetch_inside(body, stms);
+
+        let points = dims[1..]
+            .iter()
+            .fold(dims[0], |points, &size| self.new.binary(stms, Operator::MulNoWrap, points, size));
+        let blocks = self.new.binary(stms, Operator::SDivUp, points, THREADS.into());
+        let grid = Some(Grid { blocks, threads: THREADS.into() });
+        let (level, virtualisation) = (Level::Thread, Virtualisation::None);
+        Op::Seg(Box::new(SegOp { kind: SegKind::Map, level, virtualisation, grid, space, flat_index, body }))
+    }
+
+    /// The indices of the element that is at `point` of what a slice selects.
+    fn positions(&mut self, stms: &mut Vec<StmId>, slice: &[DimIndex], point: &[Operand]) -> Vec<Operand> {
+        let mut point = point.iter();
+        let position = |&dim: &DimIndex| match dim {
+            DimIndex::Fix(index) => index,
+            DimIndex::Range { start, stride, .. } => {
+                let step = *point.next().expect("the space has a dimension for each range");
+                let distance = if stride == 1i64.into() {
+                    step
+                } else {
+                    self.new.binary(stms, Operator::MulNoWrap, step, stride)
+                };
+                if start == 0i64.into() {
+                    distance
+                } else {
+                    self.new.binary(stms, Operator::AddNoWrap, start, distance)
+                }
+            }
+        };
+        slice.iter().map(position).collect()
+    }
+
+    fn element(
+        &mut self,
+        stms: &mut Vec<StmId>,
+        array: VarId,
+        indices: &[Operand],
+        certificates: &[VarId],
+    ) -> Operand {
+        let element =
+            self.new.function.add_var_like(array, "_element", self.original.ty(array).element().into());
+        let op = Op::Index { array, slice: indices.iter().map(|&index| DimIndex::Fix(index)).collect() };
+        self.new.emit(stms, Stm { certificates: certificates.into(), ..Stm::new([element], op) });
+        element.into()
+    }
+
+    pub(super) fn replicate_by_kernel(&mut self, id: StmId, value: Operand, stms: &mut Vec<StmId>) {
+        let dims = self.original.ty(self.original.pattern(id)[0]).shape();
+        self.new.function[id].op = self.map_over(stms, dims, |_, _, _| value);
+        stms.push(id);
+    }
+
+    pub(super) fn copy_row_by_kernel(&mut self, copy: StmId, row: StmId, stms: &mut Vec<StmId>) {
+        let original = self.original;
+        let Op::Index { array, slice } = &original[row].op else { return };
+        let certificates = [&original[row].certificates[..], &original[copy].certificates].concat();
+        let dims: Vec<_> = DimIndex::shape(slice).collect();
+        let op = self.map_over(stms, &dims, |this, inner, point| {
+            let indices = this.positions(inner, slice, point);
+            this.element(inner, *array, &indices, &certificates)
+        });
+        self.new.function[copy] = Stm::new(original[copy].pattern.clone(), op);
+        stms.push(copy);
+    }
+
+    /// Lends the array to a kernel as an accumulator, which every dialect has.
+    pub(super) fn update_by_kernel(&mut self, id: StmId, stms: &mut Vec<StmId>) {
+        let stm = &self.original[id];
+        let Op::Update { array, slice, value, .. } = &stm.op else { return };
+        let (ty, function) = (self.original.ty(*array), &mut *self.new.function);
+        let token = function.add_var_like(*array, "_token", PrimType::Unit.into());
+        let acc_type = Type::Acc(Box::new(AccType {
+            token,
+            shape: ty.shape().into(),
+            elements: vec![ty.element().into()],
+        }));
+        let [lent, written, returned] =
+            [(); 3].map(|()| function.add_var_like(*array, "_acc", acc_type.clone()));
+
+        let mut dims: Vec<_> = DimIndex::shape(slice).collect();
+        let row = value.var().filter(|_| !dims.is_empty());
+        dims.extend(row.is_none().then_some(Operand::from(1i64)));
+        let op = self.map_over(stms, &dims, |this, inner, point| {
+            let indices = this.positions(inner, slice, point);
+            let value = row.map_or(*value, |row| this.element(inner, row, point, &stm.certificates));
+            let op = Op::UpdateAcc { acc: lent, indices, values: vec![value], checked: true };
+            this.new.emit(inner, Stm { certificates: stm.certificates.clone(), ..Stm::new([written], op) });
+            written.into()
+        });
+        let mut inner = Vec::new();
+        self.new.emit(&mut inner, Stm::new([returned], op));
+        let body = self.new.function.add_body(Body {
+            params: vec![token, lent],
+            stms: inner,
+            results: vec![returned.into()],
+        });
+        let inputs = vec![AccInput { shape: ty.shape().into(), arrays: vec![*array], operator: None }];
+        self.new.function[id] = Stm::new(stm.pattern.clone(), Op::WithAcc { inputs, body });
+    }
+}
