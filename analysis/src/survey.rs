@@ -12,7 +12,7 @@ const LARGEST_REPEATED_BRANCH: usize = 12;
 pub struct Survey {
     /// Arrays that nothing updates in place, so that an element can be read later as well as now.
     stable: FxHashSet<VarId>,
-    /// Those among them that no branch or loop returns, even as a view.
+    /// Those among them that the function does not return, even as a view.
     unreturned: FxHashSet<VarId>,
     /// The statement of each scalar that a kernel can compute for itself.
     repeatable: SideTable<VarId, StmId>,
@@ -33,9 +33,7 @@ impl Survey {
     pub(crate) fn of(function: &Function) -> Self {
         let mut survey = Self::default();
         let aliases = Aliases::of_values(function);
-        let on_host = || function.host_statements();
-        let results =
-            on_host().flat_map(|stm| function.host_bodies(stm)).flat_map(|body| &function[body].results);
+        let results = function[function.body()].results.iter();
         let returned: FxHashSet<_> =
             results.filter_map(|result| result.value.var()).map(|var| aliases.storage(var)).collect();
         for array in
@@ -44,7 +42,7 @@ impl Survey {
             survey.stable.insert(array);
             survey.unreturned.extend((!returned.contains(&aliases.storage(array))).then_some(array));
         }
-        on_host().for_each(|stm| survey.weigh(function, stm));
+        function.host_statements().for_each(|stm| survey.weigh(function, stm));
         survey.find_row_copies(function);
         survey
     }
@@ -55,7 +53,7 @@ impl Survey {
     }
 
     /// Whether a view of the array may leave a branch or be carried by a loop. It may not if that could
-    /// tie the array to another result, whose declared aliases would then be wrong.
+    /// tie the array to a result of the function, whose declared aliases would then be wrong.
     pub fn may_escape(&self, array: VarId) -> bool {
         self.unreturned.contains(&array)
     }

@@ -71,27 +71,47 @@ impl<D: Device> Meter<D> {
             let kernel = &self.plan.kernels[id];
             self.counts.launches += 1;
             for work in [&mut self.outstanding, &mut self.after_transfers] {
-                *work = Work { any: true, may_fail: work.may_fail || kernel.may_fail, may_trace: work.may_trace || kernel.traces };
+                *work = Work {
+                    any: true,
+                    may_fail: work.may_fail || kernel.may_fail,
+                    may_trace: work.may_trace || kernel.traces,
+                };
             }
         }
         Ok(())
     }
 
     /// The place of `count` elements, if they are inside their buffer.
-    fn place(buffer: &D::Buffer, element: PrimType, position: i64, count: usize) -> Ran<Place<'_, D::Buffer>> {
+    fn place(
+        buffer: &D::Buffer,
+        element: PrimType,
+        position: i64,
+        count: usize,
+    ) -> Ran<Place<'_, D::Buffer>> {
         let length = D::length(buffer, element);
         let start = u64::try_from(position).ok().filter(|start| start.saturating_add(count as u64) <= length);
-        let outside = || RunError::Fault(format!("the host went out of bounds, to element {position} of {length}"));
+        let outside =
+            || RunError::Fault(format!("the host went out of bounds, to element {position} of {length}"));
         Ok(Place { buffer, element, position: start.ok_or_else(outside)? })
     }
 
     /// Starts one transfer.
-    pub fn fetch(&mut self, reads: &[Read], registers: &mut Registers<D::Buffer>, trace: Tracer<'_>) -> Ran<()> {
+    pub fn fetch(
+        &mut self,
+        reads: &[Read],
+        registers: &mut Registers<D::Buffer>,
+        trace: Tracer<'_>,
+    ) -> Ran<()> {
         if self.awaited.len() + reads.len() > MOST_IN_FLIGHT {
             self.receive(registers, trace)?;
         }
         let place = |read: &Read| {
-            Self::place(registers.buffer(read.buffer), self.plan.registers[read.dst].element(), registers.index(read.position), 1)
+            Self::place(
+                registers.buffer(read.buffer),
+                self.plan.registers[read.dst].element(),
+                registers.index(read.position),
+                1,
+            )
         };
         self.device.fetch(&reads.iter().map(place).collect::<Ran<Vec<_>>>()?)?;
         self.awaited.extend(reads.iter().map(|read| read.dst));
@@ -113,7 +133,14 @@ impl<D: Device> Meter<D> {
         Ok(())
     }
 
-    pub fn download(&mut self, buffer: &D::Buffer, element: PrimType, position: i64, into: &mut [u8], trace: Tracer<'_>) -> Ran<()> {
+    pub fn download(
+        &mut self,
+        buffer: &D::Buffer,
+        element: PrimType,
+        position: i64,
+        into: &mut [u8],
+        trace: Tracer<'_>,
+    ) -> Ran<()> {
         let start = Self::place(buffer, element, position, into.len() / element.bytes())?;
         (self.counts.reads, self.counts.syncs) = (self.counts.reads + 1, self.counts.syncs + 1);
         (self.outstanding, self.after_transfers) = Default::default();

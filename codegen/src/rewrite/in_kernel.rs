@@ -7,8 +7,8 @@
 use rustc_hash::FxHashMap;
 use syncut_analysis::is_read;
 use syncut_ir::{
-    AccInput, AccType, Body, BodyId, DimIndex, Grid, Level, Name, Op, Operand, Operator, PrimType, SegKind,
-    SegOp, Stm, StmId, Type, Uses, VarId, Virtualisation, descend,
+    Body, BodyId, DimIndex, Grid, Level, Name, Op, Operand, Operator, PrimType, SegKind, SegOp, Stm, StmId,
+    Uses, VarId, Virtualisation, descend,
 };
 
 use super::migrate::Migration;
@@ -78,12 +78,12 @@ impl Migration<'_> {
         self.new.function.add_stm(stm, self.original.origin(id).clone())
     }
 
-    /// A `segmap` over `dims`. `point` gets the indices, and gives the one result.
+    /// A `segmap` over `dims`. `point` gets the indices, and gives the results.
     fn map_over(
         &mut self,
         stms: &mut Vec<StmId>,
         dims: &[Operand],
-        point: impl FnOnce(&mut Self, &mut Vec<StmId>, &[Operand]) -> Operand,
+        point: impl FnOnce(&mut Self, &mut Vec<StmId>, &[Operand]) -> Vec<Operand>,
     ) -> Op {
         let mut index = |base: &str| {
             self.new.function.add_var(Name { base: base.into(), number: None }, PrimType::I64.into())
@@ -92,12 +92,8 @@ impl Migration<'_> {
         let space: Vec<_> = dims.iter().map(|&size| (index("index"), size)).collect();
         let (mut inner, indices) =
             (Vec::new(), space.iter().map(|&(index, _)| index.into()).collect::<Vec<_>>());
-        let result = point(self, &mut inner, &indices);
-        let body = self.new.function.add_body(Body {
-            params: Vec::new(),
-            stms: inner,
-            results: vec![result.into()],
-        });
+        let results = point(self, &mut inner, &indices).into_iter().map(Into::into).collect();
+        let body = self.new.function.add_body(Body { params: Vec::new(), stms: inner, results });
         self.fetch_inside(body, stms);
 
         let points = dims[1..]
@@ -147,37 +143,62 @@ impl Migration<'_> {
 
     pub(super) fn replicate_by_kernel(&mut self, id: StmId, value: Operand, stms: &mut Vec<StmId>) {
         let dims = self.original.ty(self.original.pattern(id)[0]).shape();
-        self.new.function[id].op = self.map_over(stms, dims, |_, _, _| value);
+        self.new.function[id].op = self.map_over(stms, dims, |_, _, _| vec![value]);
         stms.push(id);
     }
 
-    pub(super) fn copy_row_by_kernel(&mut self, copy: StmId, row: StmId, stms: &mut Vec<StmId>) {
+    /// Copies rows of one shape in one kernel. Each is given as its copy and the statement that selects it.
+    fn copy_rows(&mut self, copies: &[(StmId, StmId)], stms: &mut Vec<StmId>) {
         let original = self.original;
-        let Op::Index { array, slice } = &original[row].op else { return };
-        let certificates = [&original[row].certificates[..], &original[copy].certificates].concat();
-        let dims: Vec<_> = DimIndex::shape(slice).collect();
-        let op = self.map_over(stms, &dims, |this, inner, point| {
-            let indices = this.positions(inner, slice, point);
-            this.element(inner, *array, &indices, &certificates)
+        let pattern: Vec<_> = copies.iter().map(|&(copy, _)| original.pattern(copy)[0]).collect();
+        let op = self.map_over(stms, original.ty(pattern[0]).shape(), |this, inner, point| {
+            let element = |&(copy, row): &(StmId, StmId)| {
+                let Op::Index { array, slice } = &original[row].op else {
+                    unreachable!("a row is selected by indexing")
+                };
+                let certificates = [&original[row].certificates[..], &original[copy].certificates].concat();
+                let indices = this.positions(inner, slice, point);
+                this.element(inner, *array, &indices, &certificates)
+            };
+            copies.iter().map(element).collect()
         });
-        self.new.function[copy] = Stm::new(original[copy].pattern.clone(), op);
-        stms.push(copy);
+        self.new.function[copies[0].0] = Stm::new(pattern, op);
+        stms.push(copies[0].0);
+    }
+
+    /// Rewrites the row copies at the start of `rest`, if the device has the position of the first. Gives
+    /// the number of statements that this takes care of.
+    pub(super) fn copy_rows_by_kernel(&mut self, rest: &[StmId], stms: &mut Vec<StmId>) -> usize {
+        let original = self.original;
+        let Some(row) = self.survey.copied_row(rest[0]) else { return 0 };
+        if !self.waits_for_device(&original[row]) && !self.waits_for_device(&original[rest[0]]) {
+            return 0;
+        }
+        // Copies that follow at once come along for nothing.
+        let shape = |copy: StmId| original.ty(original.pattern(copy)[0]).shape();
+        let mut copies = vec![(rest[0], row)];
+        for pair in
+            rest[1..].chunks_exact(2).take_while(|pair| self.survey.copied_row(pair[1]) == Some(pair[0]))
+        {
+            let mut is_independent = true;
+            original[pair[0]].for_each_use(&mut |var| {
+                is_independent &= copies.iter().all(|&(copy, _)| original.pattern(copy) != [var])
+            });
+            if !is_independent || shape(pair[1]) != shape(rest[0]) {
+                break;
+            }
+            copies.push((pair[1], pair[0]));
+        }
+        self.new.origin = original.origin(rest[0]).clone();
+        self.copy_rows(&copies, stms);
+        2 * copies.len() - 1
     }
 
     /// Lends the array to a kernel as an accumulator, which every dialect has.
     pub(super) fn update_by_kernel(&mut self, id: StmId, stms: &mut Vec<StmId>) {
         let stm = &self.original[id];
         let Op::Update { array, slice, value, .. } = &stm.op else { return };
-        let (ty, function) = (self.original.ty(*array), &mut *self.new.function);
-        let token = function.add_var_like(*array, "_token", PrimType::Unit.into());
-        let acc_type = Type::Acc(Box::new(AccType {
-            token,
-            shape: ty.shape().into(),
-            elements: vec![ty.element().into()],
-        }));
-        let [lent, written, returned] =
-            [(); 3].map(|()| function.add_var_like(*array, "_acc", acc_type.clone()));
-
+        let (token, [lent, written, returned]) = self.new.accumulator_for(*array);
         let mut dims: Vec<_> = DimIndex::shape(slice).collect();
         let row = value.var().filter(|_| !dims.is_empty());
         dims.extend(row.is_none().then_some(Operand::from(1i64)));
@@ -186,7 +207,7 @@ impl Migration<'_> {
             let value = row.map_or(*value, |row| this.element(inner, row, point, &stm.certificates));
             let op = Op::UpdateAcc { acc: lent, indices, values: vec![value], checked: true };
             this.new.emit(inner, Stm { certificates: stm.certificates.clone(), ..Stm::new([written], op) });
-            written.into()
+            vec![written.into()]
         });
         let mut inner = Vec::new();
         self.new.emit(&mut inner, Stm::new([returned], op));
@@ -195,7 +216,6 @@ impl Migration<'_> {
             stms: inner,
             results: vec![returned.into()],
         });
-        let inputs = vec![AccInput { shape: ty.shape().into(), arrays: vec![*array], operator: None }];
-        self.new.function[id] = Stm::new(stm.pattern.clone(), Op::WithAcc { inputs, body });
+        self.new.function[id] = Stm::new(stm.pattern.clone(), self.new.lending(*array, body));
     }
 }

@@ -55,8 +55,14 @@ impl Migration<'_> {
     }
 
     fn body(&mut self, body: BodyId, mut stms: Vec<StmId>) {
-        let original = self.original;
-        descend(|| original[body].stms.iter().for_each(|&stm| self.statement(stm, &mut stms)));
+        let mut rest = &self.original[body].stms[..];
+        while let Some(&stm) = rest.first() {
+            let taken = self.copy_rows_by_kernel(rest, &mut stms);
+            if taken == 0 {
+                descend(|| self.statement(stm, &mut stms));
+            }
+            rest = &rest[taken.max(1)..];
+        }
         self.new.function[body].stms = stms;
     }
 
@@ -71,7 +77,6 @@ impl Migration<'_> {
         }
         let device_scalar =
             |value: &Operand| value.var().filter(|&v| self.only_on_device(v) && !self.is_certificate(v));
-        let row = self.survey.copied_row(id).or(self.survey.is_copied_row(id).then_some(id));
         match &original[id].op {
             Op::Match { .. } => self.with_results(id, &original[id].op.bodies(), stms),
             Op::Loop { inits, body, .. } => self.looping(id, inits, *body, stms),
@@ -82,14 +87,8 @@ impl Migration<'_> {
                     .for_each(|op| self.fetch_inside(op.body, stms));
                 self.with_results(id, &[*body], stms);
             }
-            Op::Index { .. } if row.is_some() && self.waits_for_device(&original[id]) => {}
-            Op::Replicate(_)
-                if row.is_some_and(|row| {
-                    [row, id].iter().any(|&stm| self.waits_for_device(&original[stm]))
-                }) =>
-            {
-                row.into_iter().for_each(|row| self.copy_row_by_kernel(id, row, stms));
-            }
+            // The kernel that copies the row selects it too.
+            Op::Index { .. } if self.survey.is_copied_row(id) && self.waits_for_device(&original[id]) => {}
             Op::Update { array, slice, value, checked } if self.waits_for_device(&original[id]) => {
                 let is_placed =
                     !self.waits_for_device(slice) && !self.waits_for_device(&original[id].certificates[..]);

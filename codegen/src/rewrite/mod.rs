@@ -1,5 +1,6 @@
 //! Rewrites a program as its migration table says, in the steps that [`Stage`] lists.
 
+mod absorb;
 mod cleanup;
 mod in_kernel;
 mod merge;
@@ -18,7 +19,7 @@ pub enum Stage {
     Migrate,
     /// Reads and kernels move into the branches that need them.
     Sink,
-    /// Neighbouring kernels are fused.
+    /// Neighbouring kernels are fused, and take in writes of single elements.
     Merge,
     /// Waits are added where another back end would report a failure late.
     Safeguard,
@@ -49,6 +50,7 @@ pub fn rewrite(program: &Program, table: &MigrationTable, back_end: BackEnd, las
         if last >= Stage::Merge {
             merge::run(&context, &mut function);
             cleanup::run(&context, &mut function);
+            absorb::run(&mut function);
         }
         if last >= Stage::Safeguard && back_end != BackEnd::Syncut {
             safeguard::run(&context, &mut waits, &mut function, facts.function(id).called);

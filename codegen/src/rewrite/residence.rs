@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use syncut_ir::{
-    Body, BodyResult, Case, DimIndex, Function, MatchKind, MessagePart, Name, Op, Operand, Operator, Origin,
-    PrimType, Scalar, ScalarOp, SideTable, Stm, StmId, Type, VarId, descend,
+    AccInput, AccType, Body, BodyId, BodyResult, Case, DimIndex, Function, MatchKind, MessagePart, Name, Op,
+    Operand, Operator, Origin, PrimType, Scalar, ScalarOp, SideTable, Stm, StmId, Type, VarId, descend,
 };
 
 /// An element of an array that nothing updates in place.
@@ -68,6 +68,25 @@ impl Residence<'_> {
             .expect("the rewrite uses operators at their types");
         self.define(stms, operator.stem(), op.result_type().into(), Op::Scalar { op, args: [a, b].into() })
             .into()
+    }
+
+    /// A token for lending an array as an accumulator, and three variables for that accumulator.
+    pub fn accumulator_for(&mut self, array: VarId) -> (VarId, [VarId; 3]) {
+        let token = self.function.add_var_like(array, "_token", PrimType::Unit.into());
+        let ty = self.function.ty(array);
+        let ty = Type::Acc(Box::new(AccType {
+            token,
+            shape: ty.shape().into(),
+            elements: vec![ty.element().into()],
+        }));
+        (token, [(); 3].map(|()| self.function.add_var_like(array, "_acc", ty.clone())))
+    }
+
+    /// Lends an array to a body whose writes replace its elements.
+    pub fn lending(&self, array: VarId, body: BodyId) -> Op {
+        let input =
+            AccInput { shape: self.function.ty(array).shape().into(), arrays: vec![array], operator: None };
+        Op::WithAcc { inputs: vec![input], body }
     }
 
     /// `if condition then ... else ...`.
