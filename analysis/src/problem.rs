@@ -94,6 +94,8 @@ pub(crate) struct NodeData {
     pub kind: Kind,
     pub region: Region,
     pub hazardous: bool,
+    /// Whether reading it takes a launch first.
+    pub needs_launch: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -242,7 +244,7 @@ impl Problem {
     }
 
     fn node(&mut self, kind: Kind, region: Region) -> Node {
-        Node(self.graph.add_node(NodeData { kind, region, hazardous: false }))
+        Node(self.graph.add_node(NodeData { kind, region, hazardous: false, needs_launch: false }))
     }
 
     fn region(&mut self, parent: Region, repeats: Repeats) -> Region {
@@ -306,6 +308,11 @@ impl Problem {
     /// A solution in which `when` holds and `unless` does not pays `cost` each time that `region` runs.
     pub fn charge(&mut self, when: State, unless: State, cost: Cost, region: Region) {
         self.charges.push(Charge { when, unless, cost: Some((cost, region)) });
+    }
+
+    /// Reading `node` takes a launch too: it is nowhere in memory unless the host wants it.
+    pub fn launch_to_read(&mut self, node: Node) {
+        self.graph[node.0].needs_launch = true;
     }
 
     /// The device must compute `node` in any solution in which `state` holds.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use la_arena::{Arena, Idx};
+use la_arena::Idx;
 use petgraph::graph::{DiGraph, NodeIndex};
 use rustc_hash::FxHashMap;
 
@@ -17,9 +17,13 @@ pub type FunctionId = Idx<Function>;
 pub struct Program {
     pub(crate) dialect: Dialect,
     pub(crate) types: Vec<OpaqueType>,
-    /// The constants come first.
-    functions: Arena<Function>,
+    /// The constants come first. A pass shares the functions that it leaves alone.
+    functions: Vec<Arc<Function>>,
     by_name: FxHashMap<Arc<str>, FunctionId>,
+}
+
+fn id_at(position: usize) -> FunctionId {
+    FunctionId::from_raw((position as u32).into())
 }
 
 impl Program {
@@ -29,8 +33,13 @@ impl Program {
         constants: Function,
         functions: impl IntoIterator<Item = Function>,
     ) -> Self {
-        let functions: Arena<Function> = [constants].into_iter().chain(functions).collect();
-        let by_name = functions.iter().skip(1).map(|(id, function)| (function.name.clone(), id)).collect();
+        let functions: Vec<_> = [constants].into_iter().chain(functions).map(Arc::new).collect();
+        let by_name = functions
+            .iter()
+            .enumerate()
+            .skip(1)
+            .map(|(position, f)| (f.name.clone(), id_at(position)))
+            .collect();
         Self { dialect, types, functions, by_name }
     }
 
@@ -41,12 +50,12 @@ impl Program {
 
     /// The top-level constants, as a function with no parameters. It returns those that others use.
     pub fn constants(&self) -> FunctionId {
-        FunctionId::from_raw(0.into())
+        id_at(0)
     }
 
     /// The constants, then every function.
     pub fn functions(&self) -> impl ExactSizeIterator<Item = (FunctionId, &Function)> {
-        self.functions.iter()
+        self.functions.iter().enumerate().map(|(position, function)| (id_at(position), &**function))
     }
 
     /// The function with this name.
@@ -67,13 +76,17 @@ impl Program {
         self.by_name[&call.callee]
     }
 
-    /// A program with each function replaced. Names and signatures must stay as they are.
+    /// A program with some functions replaced. Names and signatures must stay as they are.
     #[must_use]
-    pub fn map_functions(&self, mut replace: impl FnMut(FunctionId, &Function) -> Function) -> Self {
+    pub fn map_functions(&self, mut replace: impl FnMut(FunctionId, &Function) -> Option<Function>) -> Self {
         Self {
             dialect: self.dialect,
             types: self.types.clone(),
-            functions: self.functions().map(|(id, function)| replace(id, function)).collect(),
+            functions: self
+                .functions()
+                .zip(&self.functions)
+                .map(|((id, f), old)| replace(id, f).map_or_else(|| old.clone(), Arc::new))
+                .collect(),
             by_name: self.by_name.clone(),
         }
     }
@@ -84,7 +97,8 @@ impl Program {
         function.name = name.clone();
         function.source.position = None;
         function.source.origins.values_mut().for_each(|origin| *origin = crate::Origin::default());
-        self.by_name.insert(name, self.functions.alloc(function));
+        self.by_name.insert(name, id_at(self.functions.len()));
+        self.functions.push(Arc::new(function));
         self
     }
 
@@ -150,7 +164,7 @@ impl std::ops::Index<FunctionId> for Program {
     type Output = Function;
 
     fn index(&self, id: FunctionId) -> &Function {
-        &self.functions[id]
+        &self.functions[id.into_raw().into_u32() as usize]
     }
 }
 

@@ -41,8 +41,8 @@ impl Solution {
 impl Problem {
     /// The cheapest cut. Of several, it is the one nearest the reads, which is unique and moves least.
     pub fn solve(&self) -> Solution {
-        let network = Network::of(self);
-        let on_device = flow::source_side(&network);
+        let mut network = Network::of(self);
+        let on_device = flow::source_side(&mut network);
         let reasons = self.nearest_uses(&network, &on_device);
         let side =
             |node: Node| match network.halves(node).map(|half| half.map(|vertex| on_device[vertex as usize]))

@@ -29,7 +29,7 @@ pub(super) struct Network {
 }
 
 /// The nodes whose edges are yet to be added, each with its first vertex.
-type Pending = Vec<(Node, Vertex)>;
+type Pending = std::collections::VecDeque<(Node, Vertex)>;
 
 impl Network {
     pub fn of(problem: &Problem) -> Self {
@@ -60,17 +60,10 @@ impl Network {
         let graph = &problem.graph;
         let (weights, critical) = (Weights::of(problem), critical_nodes(problem));
         let region = |node: Node| graph[node.0].region;
-        let mut surcharges = vec![0; graph.node_count()];
         let needs =
             problem.needs.iter().map(|need| (State::Kept(need.node), State::Moved(need.region), UNCUTTABLE));
         let charges = problem.charges.iter().filter_map(|charge| {
             let price = charge.cost.map_or(UNCUTTABLE, |(cost, region)| weights.price(cost, region));
-            if let (State::Computed(node), State::Kept(same)) = (charge.when, charge.unless)
-                && node == same
-            {
-                surcharges[node.0.index()] += price;
-                return None;
-            }
             (price > 0).then_some((charge.when, charge.unless, price))
         });
         let mut extras: Vec<_> = needs.chain(charges).collect();
@@ -84,8 +77,11 @@ impl Network {
         {
             self.add(SOURCE, unless, price, &mut pending);
         }
-        while let Some((node, computed)) = pending.pop() {
-            let read = weights.price(Cost::syncs(1), region(node)) + surcharges[node.0.index()];
+        let mut has_extras = vec![false; graph.node_count()];
+        extras.iter().filter_map(|(when, ..)| when.node()).for_each(|node| has_extras[node.0.index()] = true);
+        while let Some((node, computed)) = pending.pop_front() {
+            let read = weights
+                .price(Cost { launches: graph[node.0].needs_launch.into(), ..Cost::syncs(1) }, region(node));
             self.edges.push((
                 computed,
                 computed + 1,
@@ -101,10 +97,13 @@ impl Network {
                     graph[node.0].kind != Kind::Junction && weights.shuts_out(region(node), region(user));
                 self.add(
                     computed + 1,
-                    if is_shut_out { State::Never } else { State::Computed(user) },
+                    if is_shut_out { State::Moved(region(user)) } else { State::Computed(user) },
                     UNCUTTABLE,
                     &mut pending,
                 );
+            }
+            if !has_extras[node.0.index()] {
+                continue;
             }
             let first = extras.partition_point(|(when, ..)| when.node() < Some(node));
             for &(when, unless, price) in
@@ -118,7 +117,7 @@ impl Network {
     fn add(&mut self, from: Vertex, to: State, capacity: Capacity, pending: &mut Pending) {
         let mut reach = |node: Node| {
             *self.first_vertex[node.0.index()].get_or_insert_with(|| {
-                pending.push((node, self.vertices as Vertex));
+                pending.push_back((node, self.vertices as Vertex));
                 self.vertices += 2;
                 self.vertices as Vertex - 2
             })

@@ -84,7 +84,7 @@ impl Model<'_> {
                         }
                     });
                 } else if is_repeatable {
-                    self.problem.charge(State::Computed(node), State::Kept(node), Cost::LAUNCH, region);
+                    self.problem.launch_to_read(node);
                 } else if matches!(stm.op, Op::Replicate(_) | Op::Literal(_)) {
                     // It takes a launch wherever it runs.
                     tally.writes += 1;

@@ -31,5 +31,8 @@ pub fn run(args: &Args) -> Result<()> {
         true => syncut::optimise_verified(&program, &options).context("this is a bug in syncut")?,
         false => syncut::optimise_with(&program, &options),
     };
-    files::save(&args.output, |out| write!(out, "{optimised}"))
+    files::save(&args.output, |out| write!(out, "{optimised}"))?;
+    // The process is about to end, and freeing a large program piece by piece takes a while.
+    std::mem::forget((program, optimised));
+    Ok(())
 }

@@ -9,7 +9,9 @@ mod residence;
 mod safeguard;
 mod sink;
 
-use syncut_analysis::{BackEnd, CallFacts, MigrationStatus, MigrationTable, forward_known_elements};
+use std::borrow::Cow;
+
+use syncut_analysis::{BackEnd, CallFacts, MigrationStatus, MigrationTable, forward_known_elements, is_read};
 use syncut_ir::{Function, Op, Program, StmId};
 
 /// A step of the rewrite. Each leaves a valid program.
@@ -37,8 +39,23 @@ pub fn rewrite(program: &Program, table: &MigrationTable, back_end: BackEnd, las
     let rewritten = program.map_functions(|id, original| {
         let table = table.function(id);
         let original = forward_known_elements(original);
-        if original.host_statements().all(|stm| table.statement(stm).status == MigrationStatus::StayOnHost) {
-            return original.into_owned();
+        // A read that stays a read changes nothing, unless there is a branch for it to sink into.
+        let is_unchanged = |stm: StmId| match table.statement(stm).status {
+            MigrationStatus::StayOnHost => original
+                .pattern(stm)
+                .iter()
+                .all(|&var| table.variable(var).status == MigrationStatus::StayOnHost),
+            _ => {
+                is_read(&original, stm)
+                    && table.variable(original.pattern(stm)[0]).status == MigrationStatus::UsedOnHost
+            }
+        };
+        let has = |test: &dyn Fn(StmId) -> bool| original.host_statements().any(test);
+        let may_sink = || {
+            has(&|stm| matches!(original[stm].op, Op::Match { .. })) && has(&|stm| is_read(&original, stm))
+        };
+        if !has(&|stm| !is_unchanged(stm)) && !may_sink() {
+            return if let Cow::Owned(forwarded) = original { Some(forwarded) } else { None };
         }
         let mut function = Function::clone(&original);
         let context = Context { program, facts: &facts, last_original: original.statements().max() };
@@ -55,7 +72,7 @@ pub fn rewrite(program: &Program, table: &MigrationTable, back_end: BackEnd, las
         if last >= Stage::Safeguard && back_end != BackEnd::Syncut {
             safeguard::run(&context, &mut waits, &mut function, facts.function(id).called);
         }
-        function.compacted()
+        Some(function.compacted())
     });
     waits.complete(rewritten)
 }

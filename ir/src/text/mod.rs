@@ -2,6 +2,7 @@
 
 mod cursor;
 mod dialect;
+mod numbers;
 mod parse;
 mod parse_basic;
 mod parse_header;

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::cursor::{Cursor, Parsed, split_name};
 use super::dialect::{Evidence, Feature, not_gpu_ir};
+use super::numbers::NumberMap;
 use crate::{
     AccType, Attribute, Body, BodyId, BodyResult, Function, Import, NESTING_LIMIT, Name, Operand, Origin,
     PrimType, Program, ResultAliasing, ResultForm, ResultType, Stm, StmId, Type, Uses, VarId, descend,
@@ -24,7 +25,7 @@ pub(super) struct Parser<'a> {
     evidence: Evidence,
     depth: usize,
     /// The function's variables. Futhark tells them apart by number alone.
-    vars: FxHashMap<u64, VarId>,
+    vars: NumberMap<VarId>,
     /// While a list of binders is read: the sizes that were used ahead of their binding, and where.
     awaited: Option<FxHashMap<u64, usize>>,
     constants: Option<Constants>,
@@ -33,7 +34,7 @@ pub(super) struct Parser<'a> {
 
 struct Constants {
     function: Function,
-    vars: FxHashMap<u64, VarId>,
+    vars: NumberMap<VarId>,
     slots: FxHashMap<VarId, usize>,
 }
 
@@ -45,7 +46,7 @@ pub(super) fn program(text: &str) -> Parsed<Program> {
         in_gpu_body: false,
         evidence: Evidence::default(),
         depth: 0,
-        vars: FxHashMap::default(),
+        vars: NumberMap::default(),
         awaited: None,
         constants: None,
         interned: FxHashMap::default(),
@@ -73,7 +74,7 @@ impl<'a> Parser<'a> {
         let mut functions = Vec::new();
         while !self.cursor.rest().is_empty() {
             self.definition()?;
-            self.vars = FxHashMap::default();
+            self.vars = NumberMap::default();
             functions.push(std::mem::replace(&mut self.function, Function::empty("")));
         }
         let constants =

@@ -2,8 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use rustc_hash::FxHashSet;
-
+use super::numbers::NumberSet;
 use super::print_header::write_types;
 use super::string::Quoted;
 use crate::{
@@ -161,10 +160,10 @@ fn number_variables(program: &Program) -> (Vec<SideTable<VarId, u64>>, u64) {
     let mut next = given.max().map_or(1, |highest| highest + 1);
     let constants = &program[program.constants()];
     let mut tables: Vec<SideTable<VarId, u64>> = Vec::new();
-    let mut of_constants = FxHashSet::default();
+    let mut of_constants = NumberSet::default();
     for (id, function) in program.functions() {
         let mut numbers = SideTable::with_capacity(function.vars.len());
-        let mut taken = FxHashSet::default();
+        let mut taken = NumberSet::default();
         for import in &function.imports {
             let constant = constants[constants.body].results[import.slot].value.var();
             numbers.insert(import.var, constant.map_or(0, |var| tables[0][var]));
