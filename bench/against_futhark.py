@@ -24,8 +24,8 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-SUITES = {"workloads": ROOT / "fixtures/workloads", "kernels": ROOT / "bench/kernels"}
-RUNS = 9
+SUITES = {"workloads": "fixtures/workloads", "traps": "fixtures/traps", "kernels": "bench/kernels"}
+RUNS = 15
 NUMPY_TYPES = {"i32": "<i4", "u32": "<u4", "i64": "<i8", "f32": "<f4", "f64": "<f8", "bool": "?"}
 
 # CUDA 13 gave cuCtxCreate a fourth parameter, which Futhark 0.25 does not pass.
@@ -52,15 +52,26 @@ def run(command: list[str | Path], stdin: bytes = b"", cwd: Path | None = None) 
     return done.stdout
 
 
-def prepare(folder: Path) -> None:
+def prepare(folder: Path, syncut: Path) -> None:
     # With a C compiler that does nothing, Futhark only generates its C.
     os.environ["CC"] = "true"
-    for suite, sources in SUITES.items():
+
+    def prepare_one(suite: str, source: Path) -> None:
         (folder / suite).mkdir(parents=True, exist_ok=True)
-        for source in sorted(sources.glob("*.fut")):
-            copy = Path(shutil.copy(source, folder / suite))
-            copy.with_suffix(".fut_gpu").write_bytes(run([ROOT / "scripts/to-gpu-ir", copy.name], cwd=copy.parent))
-            run(["futhark", "cuda", "-w", copy.name], cwd=copy.parent)
+        copy = Path(shutil.copy(source, folder / suite))
+        ir = copy.with_suffix(".fut_gpu")
+        ir.write_bytes(run([ROOT / "scripts/to-gpu-ir", copy.name], cwd=copy.parent))
+        # Futhark's pass crashes on one of the traps, which then has no such column.
+        subprocess.run(["futhark", "cuda", "-w", copy.name], cwd=copy.parent, capture_output=True, check=False)
+        if suite != "kernels":
+            for variant, text in [("none", ir.read_bytes()), ("ours", run([syncut, "opt", ir]))]:
+                other = copy.with_name(f"{copy.stem}-{variant}.fut_gpu")
+                other.write_bytes(text)
+                run([ROOT / "scripts/from-gpu-ir", other])
+
+    jobs = [(suite, source) for suite, sources in SUITES.items() for source in (ROOT / sources).glob("*.fut")]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda job: prepare_one(*job), jobs))
 
 
 def build(folder: Path) -> None:
@@ -81,13 +92,15 @@ def build(folder: Path) -> None:
         list(pool.map(compile_one, folder.glob("*.c")))
 
 
-def arguments(source: Path) -> bytes:
-    """The program's large test case, or small random integers of the types that it lists."""
+def arguments(source: Path) -> bytes | None:
+    """The program's largest test case that succeeds, or small random integers of the types that it lists."""
     import numpy
 
     text = source.read_text()
-    if large := re.search(r"compiled input \{(.*?)\}", text):
-        return large[1].encode()
+    if case := re.search(r"compiled input \{(.*?)\}", text) or re.search(r"input \{(.*?)\} output", text):
+        return case[1].encode()
+    if "-- inputs:" not in text:
+        return None
     random = numpy.random.default_rng(1)
     values = []
     for sizes, element in re.findall(r"((?:\[\d+\])+)(\w+)", text.split("-- inputs:")[1].splitlines()[0]):
@@ -115,7 +128,9 @@ def agree(ours: bytes, theirs: bytes) -> bool:
     return True
 
 
-def time_futhark(program: Path, stdin: bytes) -> Measurement:
+def time_futhark(program: Path, stdin: bytes) -> Measurement | None:
+    if not program.with_suffix(".c").exists():
+        return None
     times = program.with_suffix(".times")
     # Its default is managed memory; plain device memory is what syncut uses.
     options: list[str | Path] = ["--unified-memory", "0", "--cache-file", program.with_suffix(".cache")]
@@ -135,22 +150,45 @@ def time_syncut(syncut: Path, program: Path, stdin: bytes, *flags: str) -> Measu
 
 def measure(folder: Path, syncut: Path) -> None:
     build(folder)
-    print("| program | Futhark, ms | no pass, ms | syncut, ms | syncut / Futhark | syncs | launches |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    ratios, wrong = [], 0
+    rows: dict[str, dict[str, Measurement]] = {}
     for source in sorted(folder.glob("*.fut")):
-        program, stdin = source.with_suffix(""), arguments(source)
-        peer = time_futhark(program, stdin)
-        before, after = time_syncut(syncut, program, stdin, "--no-opt"), time_syncut(syncut, program, stdin)
-        if not (agree(before.output, peer.output) and agree(after.output, peer.output)):
-            print(f"{program.name}: the results differ", after.output[:80], peer.output[:80], file=sys.stderr)
-            wrong += 1
-        ratios.append(after.microseconds / peer.microseconds)
-        times = [f"{side.microseconds / 1000:.3f}" for side in (peer, before, after)]
-        counts = [f"{before.stats[key]:,} → {after.stats[key]:,}" for key in ("syncs", "launches")]
-        print("| " + " | ".join([program.name, *times, f"{ratios[-1]:.2f}", *counts]) + " |", flush=True)
-    print(f"\nGeometric mean of syncut / Futhark: {statistics.geometric_mean(ratios):.2f}, on {after.stats['device']}.")
-    sys.exit(wrong > 0)
+        if (stdin := arguments(source)) is None:
+            continue
+        program = source.with_suffix("")
+        sides = {
+            "Futhark": time_futhark(program, stdin),
+            "Futhark, no pass": time_futhark(program.with_name(f"{program.name}-none"), stdin),
+            "Futhark, our pass": time_futhark(program.with_name(f"{program.name}-ours"), stdin),
+            "syncut, no pass": time_syncut(syncut, program, stdin, "--no-opt") if folder.name != "kernels" else None,
+            "syncut": time_syncut(syncut, program, stdin),
+        }
+        rows[program.name] = {name: side for name, side in sides.items() if side}
+    print_table(rows)
+    wrong = [
+        f"{program}: the results of `{name}` differ from syncut's"
+        for program, row in rows.items()
+        for name, side in row.items()
+        if not agree(row["syncut"].output, side.output)
+    ]
+    sys.exit("\n".join(wrong) or None)
+
+
+def print_table(rows: dict[str, dict[str, Measurement]]) -> None:
+    names = list(max(rows.values(), key=len))
+    print("| " + " | ".join(["µs", *names, "syncs", "launches"]) + " |")
+    print("|---|" + "--:|" * (len(names) + 2))
+    for program, row in rows.items():
+        times = [f"{row[name].microseconds:,.0f}" if name in row else "" for name in names]
+        counted = [side.stats for side in row.values() if side.stats]
+        counts = [" → ".join(f"{stats[key]:,}" for stats in counted) for key in ("syncs", "launches")]
+        print("| " + " | ".join([program, *times, *counts]) + " |")
+    complete = [row for row in rows.values() if len(row) == len(names)]
+    means = [
+        statistics.geometric_mean(row[name].microseconds / row["Futhark"].microseconds for row in complete)
+        for name in names
+    ]
+    print("| against Futhark (geometric mean) | " + " | ".join(f"{mean:.2f}" for mean in means) + " | | |")
+    print(f"\n{complete[0]['syncut'].stats['device']}, median of {RUNS} warm runs.", flush=True)
 
 
 def main() -> None:
@@ -161,7 +199,7 @@ def main() -> None:
     parser.add_argument("--syncut", type=Path, default=ROOT / "target/release/syncut")
     args = parser.parse_args()
     if args.step == "prepare":
-        prepare(args.folder.resolve())
+        prepare(args.folder.resolve(), args.syncut.resolve())
     else:
         measure(args.folder.resolve() / args.suite, args.syncut.resolve())
 

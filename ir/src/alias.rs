@@ -1,7 +1,7 @@
 //! Which arrays may share memory, and which of that memory is updated in place.
 
 use petgraph::unionfind::UnionFind;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use crate::{BodyId, Function, Op, Operand, ResultForm, SegKind, StmId, VarId, descend};
@@ -91,6 +91,25 @@ impl Function {
                 consumed.push(var);
             }
         });
+        consumed
+    }
+
+    /// The arrays that a body consumes, directly or through an alias.
+    pub(crate) fn consumed_in(&self, body: BodyId) -> FxHashSet<VarId> {
+        let (mut pending, mut sources) = (Vec::new(), FxHashMap::<VarId, Vec<VarId>>::default());
+        for stm in self.statements_in(body) {
+            self.for_each_flow(stm, &mut |flow, from, to| match (flow, to) {
+                (Flow::Shares, Some(to)) => sources.entry(to).or_default().extend(from.var()),
+                (Flow::Shares, None) => {}
+                (Flow::Updates, _) => pending.extend(from.var()),
+            });
+        }
+        let mut consumed = FxHashSet::default();
+        while let Some(var) = pending.pop() {
+            if self.ty(var).is_array() && consumed.insert(var) {
+                pending.extend(sources.get(&var).into_iter().flatten());
+            }
+        }
         consumed
     }
 

@@ -191,9 +191,11 @@ impl FunctionBuilder<'_> {
         self
     }
 
-    /// Puts `#[attribute]` on the statement that was added last.
+    /// Puts an attribute, such as `unsafe` or `syncut(host)`, on the statement that was added last.
     pub fn attribute(&mut self, attribute: &str) {
-        let attribute = Attribute(self.name(attribute).base.as_ref().into());
+        let (name, argument) = attribute.strip_suffix(')').and_then(|call| call.split_once('(')).unzip();
+        name.or(Some(attribute)).into_iter().chain(argument).for_each(|word| _ = self.name(word));
+        let attribute = Attribute(attribute.into());
         if let Some(&stm) = self.stms.last() {
             self.function[stm].attributes =
                 [&self.function[stm].attributes[..], &[attribute]].concat().into();
@@ -346,9 +348,7 @@ impl FunctionBuilder<'_> {
         let params: Vec<_> = types.iter().map(|ty| self.var("carried", ty.clone())).collect();
         let carried: Vec<Operand> = params.iter().map(|&param| param.into()).collect();
         let (body, _) = self.body(params.iter().copied().chain(index).collect(), |f| step(f, &carried));
-        let function = &self.function;
-        let consumed: Vec<_> =
-            function.statements_in(body).flat_map(|stm| function.consumed_by(stm)).collect();
+        let consumed = self.function.consumed_in(body);
         params.iter().for_each(|&param| self.function[param].unique = consumed.contains(&param));
         self.bind("looped", types, Op::Loop { inits: inits.into(), form, body })
     }

@@ -257,7 +257,10 @@ impl Function {
 
     /// The first variable whose name, with or without its number, is `name`.
     pub fn variable_named(&self, name: &str) -> Option<VarId> {
-        self.variables().find(|&var| &*self.name_parts(var).base == name || self.name_of(var) == name)
+        let is_bound = |&var: &VarId| self.results.iter().all(|result| result.var != var);
+        self.variables()
+            .filter(is_bound)
+            .find(|&var| &*self.name_parts(var).base == name || self.name_of(var) == name)
     }
 
     /// Where a statement came from.

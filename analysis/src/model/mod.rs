@@ -118,6 +118,13 @@ impl<'a> Model<'a> {
         user.for_each_use(&mut |var| self.need(region, var, reason));
     }
 
+    /// Keeps the host from computing these scalars ahead of a check.
+    fn mark_hazards(&mut self, user: &impl Uses) {
+        user.for_each_use(&mut |var| {
+            self.nodes.get(var).into_iter().for_each(|&node| self.problem.hazard(node))
+        });
+    }
+
     /// Gives a node to each scalar among `vars`. One that is a size of another cannot be read back,
     /// since the other would be bound before it.
     fn declare(&mut self, vars: &[VarId], region: Region) {
@@ -211,6 +218,10 @@ impl<'a> Model<'a> {
 
     fn simple(&mut self, id: StmId, rule: Rule, region: Region) -> Fate {
         let stm = &self.function[id];
+        // Futhark's back end cannot always allocate for an array inside a moved branch or loop.
+        if matches!(stm.op, Op::Literal(_) | Op::Replicate(_)) && self.options.back_end == BackEnd::Any {
+            self.problem.restrict(region, Mobility::Pinned);
+        }
         let (obstacle, reason) = match rule {
             Rule::Read | Rule::Computation => {
                 let node = if rule == Rule::Read {
@@ -227,13 +238,7 @@ impl<'a> Model<'a> {
                 }
                 return Fate::Follows(node);
             }
-            Rule::Write => {
-                // Futhark's back end cannot always allocate for an array inside a moved branch or loop.
-                if !self.function.ty(stm.pattern[0]).is_single() {
-                    self.problem.restrict(region, Mobility::Pinned);
-                }
-                return Fate::Moves;
-            }
+            Rule::Write => return Fate::Moves,
             Rule::View => (Obstacle::ArrayResult, HostUse::Index),
             Rule::Pinned(obstacle, reason) => {
                 self.problem.restrict(region, Mobility::Pinned);
@@ -243,8 +248,8 @@ impl<'a> Model<'a> {
         match &stm.op {
             _ if obstacle == Obstacle::Attribute => self.need_all(region, stm, reason),
             // A kernel can take its place, and get the position, the value and the checks from the device.
-            Op::Update { checked: false, .. } => {}
-            _ if self.survey.is_copied_row(id) => {}
+            Op::Update { slice, checked: false, .. } => self.mark_hazards(slice),
+            Op::Index { slice, .. } if self.survey.is_copied_row(id) => self.mark_hazards(slice),
             _ if self.survey.copied_row(id).is_some() => {}
             Op::Update { slice, .. } => {
                 self.need_all(region, &(stm.certificates.to_vec(), slice.clone()), reason)

@@ -66,6 +66,9 @@ impl Residence<'_> {
     pub fn binary(&mut self, stms: &mut Vec<StmId>, operator: Operator, a: Operand, b: Operand) -> Operand {
         let op = ScalarOp::new(operator, self.function.type_of(a).element())
             .expect("the rewrite uses operators at their types");
+        if let (Operand::Const(a), Operand::Const(b)) = (a, b) {
+            return op.apply(&[a, b]).into();
+        }
         self.define(stms, operator.stem(), op.result_type().into(), Op::Scalar { op, args: [a, b].into() })
             .into()
     }

@@ -1,0 +1,140 @@
+//! The command line, as scripts see it.
+
+use std::fs;
+use std::io::Write;
+use std::process::{Command, Output, Stdio};
+
+const CG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/workloads/cg.fut_gpu");
+const FAN_IN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/rules/fan_in.fut_gpu");
+const SIZE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/rules/size.fut_gpu");
+const GUARD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/traps/guard_allocation.fut_gpu");
+
+/// With no GPU in sight, whatever the machine has.
+fn command(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_syncut"));
+    command
+        .args(args)
+        .env("CUDA_VISIBLE_DEVICES", "")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    command
+}
+
+fn syncut(args: &[&str], input: impl AsRef<[u8]>) -> Output {
+    let mut child = command(args).spawn().unwrap();
+    // It may rightly stop before it reads.
+    _ = child.stdin.take().unwrap().write_all(input.as_ref());
+    child.wait_with_output().unwrap()
+}
+
+#[track_caller]
+fn succeeds(args: &[&str], input: impl AsRef<[u8]>) -> String {
+    let output = syncut(args, input);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+fn fails(status: i32, args: &[&str], input: impl AsRef<[u8]>, cause: &str) {
+    let output = syncut(args, input);
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.code() == Some(status) && message.contains(cause) && output.stdout.is_empty(),
+        "{output:?}"
+    );
+}
+
+#[test]
+fn opt_prints_or_replaces_a_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let out = folder.path().join("out.fut_gpu");
+    let path = out.to_str().unwrap();
+    let printed = succeeds(&["opt", FAN_IN, "--verify"], "");
+    assert!(printed.contains("gpu : {i64}"));
+    assert_eq!(succeeds(&["opt", "-", "-o", path], fs::read(FAN_IN).unwrap()), "");
+    assert_eq!(fs::read_to_string(&out).unwrap(), printed);
+
+    fails(1, &["opt", "-", "-o", path], "fun f (", "<stdin>:1:8: expected a variable");
+    assert_eq!(fs::read_to_string(&out).unwrap(), printed);
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn table_prints_text_or_json() {
+    assert!(succeeds(&["table", FAN_IN], "").contains("sum_4  UsedOnHost    the host needs it for a result"));
+    let json: serde_json::Value = serde_json::from_str(&succeeds(&["table", FAN_IN, "--json"], "")).unwrap();
+    assert_eq!(json["version"], 1);
+    let sum = &json["functions"][1]["statements"][2];
+    assert_eq!((&sum["moves"], &sum["variables"][0]["status"]), (&true.into(), &"UsedOnHost".into()));
+}
+
+#[test]
+fn emit_keeps_the_programs_text_out_of_the_source() {
+    let text = fs::read_to_string(FAN_IN).unwrap().replace("a_2", "a<{*/ #include \"marker\"\n}>_2");
+    let source = succeeds(&["emit", "-"], text);
+    assert!(source.contains("__global__ void __launch_bounds__(256) gpu_0") && !source.contains("marker"));
+}
+
+#[test]
+fn run_prints_results_and_writes_counts() {
+    let stats = tempfile::NamedTempFile::new().unwrap();
+    for (flags, syncs, launches) in [(&["--no-opt"][..], 2, 0), (&["--runs", "3", "--control", "host"], 1, 1)]
+    {
+        let args = [&["run", FAN_IN, "--stats", stats.path().to_str().unwrap()], flags].concat();
+        assert_eq!(succeeds(&args, "[1, 2, 3, 4]"), "3i64\n");
+        let json: serde_json::Value = serde_json::from_slice(&fs::read(stats.path()).unwrap()).unwrap();
+        assert_eq!(
+            (&json["syncs"], &json["launches"], json.get("median_us")),
+            (&syncs.into(), &launches.into(), None)
+        );
+    }
+    assert_eq!(syncut(&["run", FAN_IN, "-b"], "[1, 2, 3, 4]").stdout, b"b\x02\x00 i64\x03\0\0\0\0\0\0\0");
+}
+
+#[test]
+fn compare_prints_both_counts() {
+    let report = succeeds(&["compare", CG], "200 1 0.5");
+    let row = |name| {
+        report
+            .lines()
+            .find_map(|line| line.strip_prefix(name))
+            .unwrap()
+            .split_whitespace()
+            .take(2)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!((row("before"), row("after")), (vec!["57", "84"], vec!["29", "85"]));
+    assert!(report.starts_with("27i32\n"));
+}
+
+#[test]
+fn the_device_is_named_or_refused() {
+    let auto = syncut(&["run", FAN_IN], "[1, 2, 3, 4]");
+    assert!(String::from_utf8_lossy(&auto.stderr).starts_with("running on the simulated device: "));
+    fails(1, &["run", FAN_IN, "--device", "cuda"], "[1, 2, 3, 4]", "no CUDA device can be used");
+}
+
+#[test]
+fn bad_input_gives_status_1_and_bad_usage_2() {
+    fails(1, &["opt", "missing.fut_gpu"], "", "cannot read missing.fut_gpu");
+    fails(1, &["opt", "-"], b"types {\n\xff}", "<stdin>:2:1: this is not UTF-8");
+    fails(1, &["run", FAN_IN, "--entry", "other"], "", "no entry point `other`; the program has `main`");
+    fails(1, &["run", FAN_IN], "[1, 2, 3]", "dimension 1 of argument 1 (`xs`) is 3, but must be 4");
+    fails(1, &["run", FAN_IN, "--param", "tile=4"], "", "no tunable size `tile`");
+    fails(1, &["run", SIZE], "[1000000000000000, 0, 0, 0]", "out of device memory");
+    fails(1, &["run", SIZE], "[1, 0, 0, 0]", "out of bounds");
+    fails(1, &["compare", GUARD], "10 100000000000000", "Assertion is false");
+    fails(2, &["run", FAN_IN, "--runs", "0"], "", "--runs");
+    fails(2, &["frobnicate"], "", "unrecognized subcommand");
+}
+
+#[test]
+fn a_closed_pipe_is_an_error() {
+    let mut child = command(&["opt", "-"]).spawn().unwrap();
+    drop(child.stdout.take());
+    child.stdin.take().unwrap().write_all(&fs::read(CG).unwrap()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write to standard output"));
+}

@@ -1,0 +1,97 @@
+//! Checks by other compilers. They are ignored unless asked for, since the README's test command must
+//! work without those; `.ci/run` installs them and asks.
+
+mod common;
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::process::Command;
+
+use common::{all_options, fixtures, load};
+use syncut::{BackEnd, CostModel, RunOptions};
+use syncut_ir::ScalarOp;
+
+fn every_fixture() -> impl Iterator<Item = PathBuf> {
+    ["rules", "traps", "workloads", "kernels"].into_iter().flat_map(|folder| fixtures(folder, "fut_gpu"))
+}
+
+fn compile(program: &syncut::Program, name: &str) {
+    let source = syncut::cuda_source(program, &RunOptions::default()).unwrap();
+    assert!(
+        syncut::compile_cuda(&source, 90)
+            .unwrap_or_else(|error| panic!("{name}: {error}"))
+            .starts_with(b"\x7fELF")
+    );
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_every_fixture() {
+    for path in every_fixture() {
+        let (program, name) = (load(&path), path.display().to_string());
+        compile(&program, &name);
+        for model in [CostModel::Time, CostModel::FewestReads] {
+            compile(&syncut::optimise_with(&program, &common::options(model, BackEnd::Syncut)), &name);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_every_scalar_operation() {
+    for in_parallel in [false, true] {
+        let mut builder = syncut::ProgramBuilder::new();
+        builder.entry("main", |f| {
+            let each = |op: ScalarOp| {
+                let args: Vec<_> =
+                    (0..op.arity()).map(|position| f.param("x", op.operand_type(position))).collect();
+                (op, args)
+            };
+            let ops: Vec<_> = ScalarOp::all().map(each).collect();
+            let mut results = Vec::new();
+            // In several kernels, since one takes only so many parameters.
+            for group in ops.chunks(100) {
+                let apply = |f: &mut syncut::FunctionBuilder<'_>, (op, args): &(ScalarOp, Vec<_>)| {
+                    let is_conversion = ScalarOp::new(op.operator(), op.ty()).is_none();
+                    let value = if is_conversion {
+                        f.convert(op.operator(), args[0], op.result_type())
+                    } else {
+                        f.scalar(op.operator(), args)
+                    };
+                    f.attribute(if in_parallel { "parallel" } else { "syncut(device)" });
+                    value
+                };
+                let all = |f: &mut syncut::FunctionBuilder<'_>| {
+                    group.iter().map(|op| apply(f, op)).collect::<Vec<_>>()
+                };
+                results.extend(if in_parallel { f.map(2i64.into(), |f, _| all(f)) } else { all(f) });
+                // Checks do not overtake a trace, so this keeps the groups apart.
+                f.trace("between", 0i64.into());
+            }
+            results
+        });
+        compile(&syncut::optimise(&builder.finish().unwrap()), "every scalar operation");
+    }
+}
+
+#[test]
+#[ignore = "needs Futhark 0.25.27"]
+fn futhark_accepts_every_output() {
+    let (folder, mut refusals) = (tempfile::tempdir().unwrap(), String::new());
+    let file = folder.path().join("output.fut_gpu");
+    for path in every_fixture() {
+        for options in all_options() {
+            std::fs::write(&file, syncut::optimise_with(&load(&path), &options).to_string()).unwrap();
+            let checked = Command::new("futhark").args(["dev", "-w"]).arg(&file).output().unwrap();
+            if !checked.status.success() {
+                _ = writeln!(
+                    refusals,
+                    "{} with {options:?}: {}",
+                    path.display(),
+                    String::from_utf8_lossy(&checked.stderr)
+                );
+            }
+        }
+    }
+    assert!(refusals.is_empty(), "{refusals}");
+}

@@ -1,0 +1,91 @@
+//! Properties of generated programs.
+
+mod common;
+mod generator;
+
+use common::{all_options, interpret, overhead, run};
+use generator::{Choices, Loops};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use syncut::{BackEnd, Control, CostModel, MigrationStatus};
+
+fn config() -> Config {
+    let cases = std::env::var("PROPTEST_CASES").map_or(400, |cases| cases.parse().unwrap());
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+fn choices() -> impl Strategy<Value = Vec<u8>> {
+    prop::collection::vec(any::<u8>(), 0..400)
+}
+
+proptest! {
+    #![proptest_config(config())]
+
+    #[test]
+    fn text_round_trips(choices in choices()) {
+        let (program, _) = Choices::new(&choices, Loops::MayBeEmpty).program();
+        for program in [syncut::optimise(&program), program] {
+            let text = program.to_string();
+            let read = syncut::parse(&text).unwrap();
+            prop_assert_eq!(&read.to_string(), &text);
+            prop_assert_eq!(syncut::parse(&read.to_string()).unwrap(), read);
+        }
+    }
+
+    /// `optimise_verified` checks the cut against the oracle's, and the output of each step.
+    #[test]
+    fn results_errors_and_traces_are_unchanged(choices in choices()) {
+        let (program, args) = Choices::new(&choices, Loops::MayBeEmpty).program();
+        let oracle = interpret(&program, &args);
+        prop_assert!(!oracle.text().contains("unexpected"), "{}", oracle.text());
+        prop_assert_eq!(&run(&program, &args, Control::AsWritten).0, &oracle, "as written:\n{}", program);
+        for options in all_options() {
+            let optimised = syncut::optimise_verified(&program, &options).map_err(|error| TestCaseError::fail(format!("{error}\n{program}")))?;
+            prop_assert_eq!(&interpret(&optimised, &args), &oracle, "interpreted:\n{}\n{}", program, optimised);
+            prop_assert_eq!(&run(&optimised, &args, Control::Host).0, &oracle, "run:\n{}\n{}", program, optimised);
+        }
+    }
+
+    #[test]
+    fn a_statement_moves_with_all_its_variables(choices in choices()) {
+        let (program, _) = Choices::new(&choices, Loops::MayBeEmpty).program();
+        let table = syncut::analyse_prog(&program);
+        for (id, function) in program.functions() {
+            for stm in function.statements().filter(|&stm| table.should_move_stm(id, stm)) {
+                for var in function.statement_tree(stm).flat_map(|inner| function.pattern(inner)) {
+                    prop_assert_ne!(table.status_of(id, *var), MigrationStatus::StayOnHost);
+                }
+            }
+        }
+    }
+
+    /// The model cannot know how long a loop runs, unless that is a constant. Here every such loop is long.
+    #[test]
+    fn overhead_is_at_most_a_tenth_and_two_syncs_higher(choices in choices()) {
+        let (program, args) = Choices::new(&choices, Loops::Long).program();
+        let optimised = syncut::optimise_with(&program, &common::options(CostModel::Time, BackEnd::Syncut));
+        let (before, after) = (run(&program, &args, Control::AsWritten).1, run(&optimised, &args, Control::Host).1);
+        prop_assert!(overhead(after) <= overhead(before) * 11 / 10 + 22, "{:?} {:?}\n{}\n{}", before, after, program, optimised);
+    }
+}
+
+/// The properties above would also hold of programs in which nothing moves and nothing fails.
+#[test]
+fn generated_programs_are_varied() {
+    let (mut moved, mut failed, mut looped) = (0, 0, 0);
+    for seed in 0..200u64 {
+        let byte = |position: u64| {
+            ((seed << 32 | position).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24)
+                .wrapping_mul(position + seed + 1) as u8
+        };
+        let choices: Vec<_> = (0..300).map(byte).collect();
+        let (program, args) = Choices::new(&choices, Loops::MayBeEmpty).program();
+        moved += usize::from(syncut::optimise(&program).to_string().contains("gpu :"));
+        failed += usize::from(interpret(&program, &args).outcome.is_err());
+        looped += usize::from(program.to_string().contains("loop {"));
+    }
+    assert!(
+        moved > 50 && looped > 50 && (10..150).contains(&failed),
+        "{moved} moved, {looped} looped, {failed} failed"
+    );
+}
