@@ -18,6 +18,7 @@ import statistics
 import struct
 import subprocess
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +26,8 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 SUITES = {"workloads": "fixtures/workloads", "traps": "fixtures/traps", "kernels": "bench/kernels"}
-RUNS = 15
+# Some traps take seconds a run, by design.
+RUNS = {"workloads": 15, "traps": 5, "kernels": 15}
 NUMPY_TYPES = {"i32": "<i4", "u32": "<u4", "i64": "<i8", "f32": "<f4", "f64": "<f8", "bool": "?"}
 
 # CUDA 13 gave cuCtxCreate a fourth parameter, which Futhark 0.25 does not pass.
@@ -111,21 +113,31 @@ def arguments(source: Path) -> bytes | None:
     return b"".join(values)
 
 
-def agree(ours: bytes, theirs: bytes) -> bool:
-    """Compares two streams of values in Futhark's binary format."""
+def binary_values(stream: bytes) -> Iterator[tuple[bytes, Any]]:
+    """The header and the elements of each value in Futhark's binary format."""
     import numpy
 
-    if ours == theirs or len(ours) != len(theirs):
-        return ours == theirs
     start = 0
-    while start < len(ours):
-        rank, element = ours[start + 2], ours[start + 3 : start + 7].decode().strip()
-        data, count = start + 7 + 8 * rank, math.prod(struct.unpack_from(f"<{rank}q", ours, start + 7))
-        a, b = (numpy.frombuffer(side, NUMPY_TYPES[element], count, data) for side in (ours, theirs))
-        if ours[start:data] != theirs[start:data] or not numpy.allclose(a, b, 2e-3 * (element[0] == "f"), 0):
-            return False
-        start = data + a.nbytes
-    return True
+    while start < len(stream):
+        if stream[start] == ord("\n"):
+            start += 1
+            continue
+        rank, element = stream[start + 2], stream[start + 3 : start + 7].decode().strip()
+        data, count = start + 7 + 8 * rank, math.prod(struct.unpack_from(f"<{rank}q", stream, start + 7))
+        elements = numpy.frombuffer(stream, NUMPY_TYPES[element], count, data)
+        yield stream[start:data], elements
+        start = data + elements.nbytes
+
+
+def agree(ours: bytes, theirs: bytes) -> bool:
+    """Integers must be equal. Floats may differ as sums in another order do."""
+    import numpy
+
+    left, right = list(binary_values(ours)), list(binary_values(theirs))
+    return [header for header, _ in left] == [header for header, _ in right] and all(
+        numpy.array_equal(a, b) or (a.dtype.kind == "f" and numpy.allclose(a, b, 2e-3, 1e-9))
+        for (_, a), (_, b) in zip(left, right, strict=True)
+    )
 
 
 def time_futhark(program: Path, stdin: bytes) -> Measurement | None:
@@ -134,7 +146,7 @@ def time_futhark(program: Path, stdin: bytes) -> Measurement | None:
     times = program.with_suffix(".times")
     # Its default is managed memory; plain device memory is what syncut uses.
     options: list[str | Path] = ["--unified-memory", "0", "--cache-file", program.with_suffix(".cache")]
-    output = run([program, *options, "-b", "-r", str(RUNS), "-t", times], stdin)
+    output = run([program, *options, "-b", "-r", str(RUNS[program.parent.name]), "-t", times], stdin)
     # It warns on standard output of a card that is newer than it knows.
     output = re.sub(rb"\A(Warning.*\n)+", b"", output)
     return Measurement(statistics.median(map(int, times.read_text().split())), output, {})
@@ -142,7 +154,8 @@ def time_futhark(program: Path, stdin: bytes) -> Measurement | None:
 
 def time_syncut(syncut: Path, program: Path, stdin: bytes, *flags: str) -> Measurement:
     report = program.with_suffix(".json")
-    options: list[str | Path] = ["--device", "cuda", "-b", "--runs", str(RUNS + 1), "--stats", report, *flags]
+    runs = RUNS[program.parent.name] + 1
+    options: list[str | Path] = ["--device", "cuda", "-b", "--runs", str(runs), "--stats", report, *flags]
     output = run([syncut, "run", program.with_suffix(".fut_gpu"), *options], stdin)
     stats = json.loads(report.read_text())
     return Measurement(stats["median_us"], output, stats)
@@ -163,7 +176,7 @@ def measure(folder: Path, syncut: Path) -> None:
             "syncut": time_syncut(syncut, program, stdin),
         }
         rows[program.name] = {name: side for name, side in sides.items() if side}
-    print_table(rows)
+    print_table(rows, RUNS[folder.name])
     wrong = [
         f"{program}: the results of `{name}` differ from syncut's"
         for program, row in rows.items()
@@ -173,7 +186,7 @@ def measure(folder: Path, syncut: Path) -> None:
     sys.exit("\n".join(wrong) or None)
 
 
-def print_table(rows: dict[str, dict[str, Measurement]]) -> None:
+def print_table(rows: dict[str, dict[str, Measurement]], runs: int) -> None:
     names = list(max(rows.values(), key=len))
     print("| " + " | ".join(["µs", *names, "syncs", "launches"]) + " |")
     print("|---|" + "--:|" * (len(names) + 2))
@@ -188,7 +201,7 @@ def print_table(rows: dict[str, dict[str, Measurement]]) -> None:
         for name in names
     ]
     print("| against Futhark (geometric mean) | " + " | ".join(f"{mean:.2f}" for mean in means) + " | | |")
-    print(f"\n{complete[0]['syncut'].stats['device']}, median of {RUNS} warm runs.", flush=True)
+    print(f"\n{complete[0]['syncut'].stats['device']}, median of {runs} warm runs.", flush=True)
 
 
 def main() -> None:

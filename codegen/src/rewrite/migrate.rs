@@ -4,7 +4,7 @@
 //! gets fresh variables.
 
 use rustc_hash::FxHashSet;
-use syncut_analysis::{FunctionTable, MigrationStatus, Survey, survey};
+use syncut_analysis::{BackEnd, FunctionTable, MigrationStatus, Survey, survey};
 use syncut_ir::{
     Body, BodyId, BodyResult, DimIndex, Function, LoopForm, Op, Operand, Operator, Origin, PrimType, Scalar,
     SideTable, Stm, StmId, Uses, VarId, descend,
@@ -19,14 +19,16 @@ pub(super) struct Migration<'a> {
     table: &'a FunctionTable,
     /// Variables that occur in types. If the host has one, types must go on naming that.
     sizes: FxHashSet<VarId>,
+    back_end: BackEnd,
 }
 
 /// Rewrites `function`, which starts as a copy of `original`.
-pub(super) fn run(original: &Function, table: &FunctionTable, function: &mut Function) {
+pub(super) fn run(original: &Function, table: &FunctionTable, back_end: BackEnd, function: &mut Function) {
     let mut sizes = FxHashSet::default();
     original.variables().for_each(|var| original.ty(var).for_each_use(&mut |size| _ = sizes.insert(size)));
     let new = Residence { function, homes: SideTable::default(), origin: Origin::default() };
-    Migration { original, survey: survey(table), new, table, sizes }.body(original.body(), Vec::new());
+    Migration { original, survey: survey(table), new, table, sizes, back_end }
+        .body(original.body(), Vec::new());
 }
 
 impl Migration<'_> {
@@ -164,7 +166,10 @@ impl Migration<'_> {
             return false;
         }
         if is_stable {
-            let may_escape = self.survey.may_escape(*array);
+            // Futhark turns a view of one element of a longer array back into a read.
+            let stays_a_view =
+                self.back_end == BackEnd::Syncut || self.original.ty(*array).shape() == [1i64.into()];
+            let may_escape = stays_a_view && self.survey.may_escape(*array);
             let home = Home {
                 array: *array,
                 slice: slice.clone(),

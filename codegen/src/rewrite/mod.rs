@@ -59,7 +59,7 @@ pub fn rewrite(program: &Program, table: &MigrationTable, back_end: BackEnd, las
         }
         let mut function = Function::clone(&original);
         let context = Context { program, facts: &facts, last_original: original.statements().max() };
-        migrate::run(&original, table, &mut function);
+        migrate::run(&original, table, back_end, &mut function);
         cleanup::run(&context, &mut function);
         if last >= Stage::Sink {
             sink::run(&context, &mut function);
@@ -67,7 +67,10 @@ pub fn rewrite(program: &Program, table: &MigrationTable, back_end: BackEnd, las
         if last >= Stage::Merge {
             merge::run(&context, &mut function);
             cleanup::run(&context, &mut function);
-            absorb::run(&mut function);
+            // Futhark would hoist the write out again, and make it a blocking one.
+            if back_end == BackEnd::Syncut {
+                absorb::run(&mut function);
+            }
         }
         if last >= Stage::Safeguard && back_end != BackEnd::Syncut {
             safeguard::run(&context, &mut waits, &mut function, facts.function(id).called);

@@ -38,7 +38,13 @@ impl Geometry {
         let mut shape = match &kernel.schedule {
             Schedule::Threads { count, .. } => {
                 let count = registers.size(*count);
-                Self { blocks: count.div_ceil(THREADS), threads: count.min(THREADS), ..Self::default() }
+                // Past a few waves, a block that takes several turns is cheaper than as many more blocks.
+                let blocks = count.div_ceil(THREADS);
+                Self {
+                    blocks: blocks.min((4 * resident).max(blocks / 8)),
+                    threads: count.min(THREADS),
+                    ..Self::default()
+                }
             }
             Schedule::Blocks { count, threads, .. } => {
                 let suggested =
