@@ -187,7 +187,7 @@ def measure(folder: Path, syncut: Path) -> None:
 
 
 def print_table(rows: dict[str, dict[str, Measurement]], runs: int) -> None:
-    names = list(max(rows.values(), key=len))
+    names = max((list(row) for row in rows.values()), key=len)
     print("| " + " | ".join(["µs", *names, "syncs", "launches"]) + " |")
     print("|---|" + "--:|" * (len(names) + 2))
     for program, row in rows.items():

@@ -399,7 +399,7 @@ impl<'a> Parser<'a> {
     /// `let ... in {results}`, or just `{results}`.
     pub fn contents(&mut self, params: Vec<VarId>) -> Parsed<Body> {
         let stms = self.statements()?;
-        if !self.cursor.eat_word("in") && !(stms.is_empty() && self.cursor.at("{")) {
+        if !(self.cursor.eat_word("in") || stms.is_empty() && self.cursor.at("{")) {
             return self.cursor.expected("`let` or `in`");
         }
         Ok(Body { params, stms, results: self.results()? })
