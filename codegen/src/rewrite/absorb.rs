@@ -1,13 +1,14 @@
 //! Lets a kernel of one thread make a write of one element that would otherwise be a transfer of its own.
 
+use syncut_analysis::BackEnd;
 use syncut_ir::{Body, BodyId, DimIndex, Function, Op, SideTable, Stm, StmId};
 
-use super::residence::Residence;
+use super::residence::{Residence, widened};
 
 /// How many statements a write may be delayed by.
 const LONGEST_DELAY: usize = 64;
 
-pub(super) fn run(function: &mut Function) {
+pub(super) fn run(function: &mut Function, back_end: BackEnd) {
     let mut pending = vec![function.body()];
     while let Some(body) = pending.pop() {
         pending.extend(function[body].stms.iter().flat_map(|&stm| function.host_bodies(stm)));
@@ -19,7 +20,12 @@ pub(super) fn run(function: &mut Function) {
                 && let Some(position) = delayable_write(function, &stms, stm)
             {
                 outermost = stms.remove(position);
-                absorb(function, outermost, stm, kernel);
+                if back_end == BackEnd::Syncut {
+                    absorb(function, outermost, stm, kernel);
+                } else {
+                    stms.push(stm);
+                    write_from_cell(function, outermost, stm, kernel);
+                }
             }
             stms.push(outermost);
         }
@@ -42,6 +48,17 @@ fn delayable_write(function: &Function, before: &[StmId], kernel: StmId) -> Opti
         .chain([&kernel])
         .for_each(|&later| function.for_each_deep_use(later, &mut |var| is_used |= var == written));
     (!is_used).then_some(position)
+}
+
+/// Makes `kernel` return the value too, and `write` a copy on the device, which Futhark can fold into the
+/// kernel. It would hoist an accumulator's update out of the kernel again, as a blocking write.
+fn write_from_cell(function: &mut Function, write: StmId, kernel: StmId, inside: BodyId) {
+    let Op::Update { array, slice, value, checked } = function[write].op.clone() else { return };
+    let origin = function.origin(write).clone();
+    let cell = Residence { function, homes: SideTable::default(), origin }.cell_for(value);
+    function[inside].results.push(value.into());
+    function[kernel].pattern.push(cell);
+    function[write].op = Op::Update { array, slice: widened(&slice), value: cell.into(), checked };
 }
 
 /// Turns `write` into a statement that lends the array to `kernel` as an accumulator.

@@ -5,7 +5,7 @@
 //! one thread that would have computed it is then removed.
 
 use rustc_hash::FxHashMap;
-use syncut_analysis::is_read;
+use syncut_analysis::{BackEnd, is_read};
 use syncut_ir::{
     Body, BodyId, DimIndex, Grid, Level, Name, Op, Operand, Operator, PrimType, SegKind, SegOp, Stm, StmId,
     Uses, VarId, Virtualisation, descend,
@@ -30,7 +30,7 @@ impl Migration<'_> {
         let mut inputs = Vec::new();
         self.new.function.for_each_use_in(body, &mut |var| inputs.push(var));
         let (mut stms, mut local) = (Vec::new(), Local::default());
-        inputs.into_iter().for_each(|var| self.fetch(var, &mut stms, &mut local));
+        inputs.into_iter().for_each(|var| self.fetch(var, outer, &mut stms, &mut local));
         if stms.is_empty() {
             return;
         }
@@ -41,7 +41,7 @@ impl Migration<'_> {
     }
 
     /// The recursion is shallow, since a recipe's work is bounded with that of its inputs.
-    fn fetch(&mut self, var: VarId, stms: &mut Vec<StmId>, local: &mut Local) {
+    fn fetch(&mut self, var: VarId, outer: &mut Vec<StmId>, stms: &mut Vec<StmId>, local: &mut Local) {
         if !self.only_on_device(var) || self.is_certificate(var) || local.contains_key(&var) {
             return;
         }
@@ -49,11 +49,16 @@ impl Migration<'_> {
         let Some(recipe) = self.survey.recipe(var).filter(|&stm| self.moves(stm)) else {
             return local.extend(self.new.load_all(stms, vec![var]));
         };
+        if self.back_end != BackEnd::Syncut && !self.is_computed(var) {
+            let twin = self.new.load_unhoistably(outer, stms, var);
+            local.insert(var, twin);
+            return;
+        }
         let original = self.original;
         let inside: Vec<_> = original.statement_tree(recipe).flat_map(|stm| original.pattern(stm)).collect();
         original.for_each_deep_use(recipe, &mut |input| {
             if !inside.contains(&&input) {
-                descend(|| self.fetch(input, stms, local));
+                descend(|| self.fetch(input, outer, stms, local));
             }
         });
         let copy = self.repeat(recipe, local);

@@ -19,7 +19,7 @@ pub(super) struct Migration<'a> {
     table: &'a FunctionTable,
     /// Variables that occur in types. If the host has one, types must go on naming that.
     sizes: FxHashSet<VarId>,
-    back_end: BackEnd,
+    pub back_end: BackEnd,
 }
 
 /// Rewrites `function`, which starts as a copy of `original`.
@@ -166,10 +166,7 @@ impl Migration<'_> {
             return false;
         }
         if is_stable {
-            // Futhark turns a view of one element of a longer array back into a read.
-            let stays_a_view =
-                self.back_end == BackEnd::Syncut || self.original.ty(*array).shape() == [1i64.into()];
-            let may_escape = stays_a_view && self.survey.may_escape(*array);
+            let may_escape = self.survey.may_escape(*array);
             let home = Home {
                 array: *array,
                 slice: slice.clone(),

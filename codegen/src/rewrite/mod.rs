@@ -67,10 +67,7 @@ pub fn rewrite(program: &Program, table: &MigrationTable, back_end: BackEnd, las
         if last >= Stage::Merge {
             merge::run(&context, &mut function);
             cleanup::run(&context, &mut function);
-            // Futhark would hoist the write out again, and make it a blocking one.
-            if back_end == BackEnd::Syncut {
-                absorb::run(&mut function);
-            }
+            absorb::run(&mut function, back_end);
         }
         if last >= Stage::Safeguard && back_end != BackEnd::Syncut {
             safeguard::run(&context, &mut waits, &mut function, facts.function(id).called);

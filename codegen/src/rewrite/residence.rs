@@ -159,6 +159,19 @@ impl Residence<'_> {
         self.emit(stms, Stm { certificates, ..Stm::new([target], Op::Index { array, slice }) });
     }
 
+    /// Loads `var` inside a parallel kernel. Futhark hoists a load that is the same for every thread to the
+    /// host, unless it is from a cell. So `outer` gets a view of the element that passes for one.
+    pub fn load_unhoistably(&mut self, outer: &mut Vec<StmId>, inner: &mut Vec<StmId>, var: VarId) -> VarId {
+        let mut array = self.cell_holding(outer, var.into(), false);
+        if array != self.homes[var].array {
+            let view = std::mem::replace(&mut array, self.cell_for(var.into()));
+            self.emit(outer, Stm::new([array], Op::Opaque(view.into())));
+        }
+        let twin = self.twin(var);
+        self.emit(inner, Stm::new([twin], Op::Index { array, slice: vec![first_element()] }));
+        twin
+    }
+
     /// Loads each of `vars` once, and returns the variables that now stand for them.
     pub fn load_all(&mut self, stms: &mut Vec<StmId>, vars: Vec<VarId>) -> FxHashMap<VarId, VarId> {
         let mut loaded = FxHashMap::default();
