@@ -1,6 +1,7 @@
 //! One module for each command, and the options that several share.
 
 pub mod compare;
+mod control;
 pub mod emit;
 pub mod opt;
 pub mod run;
@@ -13,6 +14,7 @@ use clap::ValueEnum;
 use syncut::{BackEnd, Control, CostModel, DeviceChoice, Executable, Options, Program, RunError, RunOptions};
 
 use crate::files;
+use control::ControlFlow;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Device {
@@ -38,12 +40,6 @@ enum Consumer {
     Any,
     /// syncut's alone, which `run`, `compare` and `emit` optimise for
     Syncut,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum ControlFlow {
-    /// On the host, with reads batched and waited for as late as possible
-    Host,
 }
 
 #[derive(clap::Args)]
@@ -107,8 +103,7 @@ struct Target {
     /// Read arguments from this file instead of standard input; several files are read in order
     #[arg(long, short, value_name = "FILE")]
     input: Vec<PathBuf>,
-    /// Where the optimised program's control flow runs
-    #[arg(long, value_enum, default_value = "host")]
+    #[command(flatten)]
     control: ControlFlow,
     #[command(flatten)]
     pass: Pass,
@@ -122,10 +117,10 @@ impl Target {
         let optimised = optimises.then(|| self.pass.apply(program));
         let program = optimised.as_ref().unwrap_or(program);
         let mut options = self.sizes.options();
-        options.control = match self.control {
-            _ if !optimises => Control::AsWritten,
-            ControlFlow::Host => Control::Host,
-        };
+        match optimises {
+            true => self.control.configure(&mut options),
+            false => options.control = Control::AsWritten,
+        }
         options.entry.clone_from(&self.entry);
         options.device = match self.device {
             Device::Auto => DeviceChoice::Auto,

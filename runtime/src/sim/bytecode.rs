@@ -4,6 +4,8 @@ use rustc_hash::FxHashMap;
 use syncut_codegen::plan::{Atom, Block, Combining, Instr, Kernel, MessageId, Reg, Schedule, Space};
 use syncut_ir::{Operator, PrimType, ScalarOp, descend};
 
+use super::fuse;
+
 /// A position in the frame, which holds the kernel's parameters first, then its registers and constants.
 pub(super) type Slot = u32;
 /// A position in the code.
@@ -37,6 +39,12 @@ macro_rules! steps {
             Set(Slot, Slot),
             /// The target, the buffer and the position.
             Load(Slot, Slot, Slot),
+            /// A load from the sum of two positions.
+            LoadAtSum(Slot, Slot, Slot, Slot),
+            /// The target, two factors, and what is added to their product.
+            MulAddI64(Slot, Slot, Slot, Slot),
+            /// A truth table, the target, and the bits of the position in the table.
+            Logic(u16, Slot, [Slot; 4]),
             /// The buffer, the position and the value.
             Store(Slot, Slot, Slot),
             /// The target, the count, the memory to renew, and whether its contents are unspecified.
@@ -48,6 +56,29 @@ macro_rules! steps {
             /// The condition, and a position in [`Bytecode::checks`].
             Check(Slot, u32),
             Trace(MessageId, Slot),
+        }
+
+        impl Step {
+            /// The slot that it writes, if it does nothing else.
+            pub fn result(&mut self) -> Option<&mut Slot> {
+                match self {
+                    $(Self::$name(dst, ..))|*
+                    | Self::Compute(_, dst, _)
+                    | Self::Load(dst, ..)
+                    | Self::LoadAtSum(dst, ..)
+                    | Self::MulAddI64(dst, ..)
+                    | Self::Logic(_, dst, _) => Some(dst),
+                    _ => None,
+                }
+            }
+
+            /// Where it may jump to.
+            pub fn target(&mut self) -> Option<&mut Label> {
+                match self {
+                    Self::Jump(target) | Self::JumpUnless(_, target) | Self::Advance(_, _, target) => Some(target),
+                    _ => None,
+                }
+            }
         }
 
         fn compute(op: ScalarOp, dst: Slot, args: [Slot; 3]) -> Step {
@@ -75,6 +106,8 @@ pub(super) struct Bytecode {
 struct Compiler {
     code: Bytecode,
     slots: FxHashMap<Atom, Slot>,
+    /// How often each slot is named. Each step that names one must ask [`Self::slot`] for it anew.
+    mentions: FxHashMap<Slot, u32>,
     reservations: FxHashMap<Reg, u32>,
 }
 
@@ -89,7 +122,8 @@ impl Bytecode {
             Schedule::Reduce(parts) => compiler.combining(parts, false),
             Schedule::Scan(parts) => compiler.combining(parts, true),
         }
-        Self { reservations: compiler.reservations.len(), ..compiler.code }
+        let steps = fuse::run(compiler.code.steps, |slot| compiler.mentions.get(&slot) == Some(&2));
+        Self { steps, reservations: compiler.reservations.len(), ..compiler.code }
     }
 }
 
@@ -100,10 +134,12 @@ impl Compiler {
     }
 
     fn slot(&mut self, atom: impl Into<Atom>) -> Slot {
-        *self.slots.entry(atom.into()).or_insert_with_key(|atom| {
+        let slot = *self.slots.entry(atom.into()).or_insert_with_key(|atom| {
             self.code.frame.push(atom.known().unwrap_or(0) as u64);
             self.code.frame.len() as Slot - 1
-        })
+        });
+        *self.mentions.entry(slot).or_default() += 1;
+        slot
     }
 
     fn here(&self) -> Label {
@@ -232,11 +268,11 @@ impl Compiler {
                 Step::Reserve(self.slot(dst), self.slot(count), memory, unspecified)
             }
             Instr::Atomic { op, buffer, position, value } => {
-                let (stored, buffer, position, value) =
-                    (self.temporary(), self.slot(buffer), self.slot(position), self.slot(value));
-                self.push(Step::Load(stored, buffer, position));
+                let (stored, value) = (self.temporary(), self.slot(value));
+                let load = Step::Load(stored, self.slot(buffer), self.slot(position));
+                self.push(load);
                 self.push(compute(op, stored, [stored, value, value]));
-                Step::Store(buffer, position, stored)
+                Step::Store(self.slot(buffer), self.slot(position), stored)
             }
             Instr::Exchange { buffer, position, old, ref body, new } => {
                 self.instr(&Instr::Load { dst: old, buffer, position });

@@ -58,6 +58,15 @@ impl<'a> Machine<'a> {
                         Step::Load(dst, buffer, position) => {
                             at!(dst) = memories[at!(buffer) as usize].load(at!(position)).map_err(Stop::Fault)?;
                         }
+                        Step::LoadAtSum(dst, buffer, a, b) => {
+                            let position = at!(a).wrapping_add(at!(b));
+                            at!(dst) = memories[at!(buffer) as usize].load(position).map_err(Stop::Fault)?;
+                        }
+                        Step::MulAddI64(dst, a, b, c) => at!(dst) = at!(a).wrapping_mul(at!(b)).wrapping_add(at!(c)),
+                        Step::Logic(table, dst, [a, b, c, d]) => {
+                            let position = at!(a) | at!(b) << 1 | at!(c) << 2 | at!(d) << 3;
+                            at!(dst) = u64::from(table.wrapping_shr(position as u32) & 1);
+                        }
                         Step::Store(buffer, position, value) => {
                             memories[at!(buffer) as usize].store(at!(position), at!(value)).map_err(Stop::Fault)?;
                         }

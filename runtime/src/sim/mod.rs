@@ -5,6 +5,7 @@
 //! notices every access outside a buffer and every read of memory that nothing has written.
 
 mod bytecode;
+mod fuse;
 mod machine;
 mod memory;
 
