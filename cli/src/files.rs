@@ -1,20 +1,26 @@
 //! Input and output.
 
-use std::fmt::Display;
 use std::fs;
 use std::io::{self, BufWriter, IsTerminal, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use syncut::{Program, Value, ValueType};
 
-/// Writes a line to standard error. If that is closed, there is nobody left to tell.
-pub fn say(message: impl Display) {
-    _ = writeln!(io::stderr(), "{message}");
+use crate::futhark::{self, FrontEnd};
+use crate::terminal::{self, say};
+
+/// Whether the path is `-`, which stands for standard input or output.
+pub fn is_standard(path: &Path) -> bool {
+    path == Path::new("-")
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
-    if path != Path::new("-") {
+fn is_source(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "fut")
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    if !is_standard(path) {
         return fs::read(path).with_context(|| format!("cannot read {}", path.display()));
     }
     let mut bytes = Vec::new();
@@ -23,22 +29,40 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 }
 
 pub fn shown(path: &Path) -> String {
-    if path == Path::new("-") { "<stdin>".into() } else { path.display().to_string() }
+    if is_standard(path) { "<stdin>".into() } else { path.display().to_string() }
 }
 
+/// What to call the text that a program's lines and columns count in.
+pub fn shown_ir(path: &Path) -> String {
+    if is_source(path) { format!("<the GPU IR of {}>", path.display()) } else { shown(path) }
+}
+
+/// Reads GPU IR, or has Futhark make it from a `.fut` file.
 pub fn read_program(path: &Path) -> Result<Program> {
+    read_program_with(path, &FrontEnd::quiet())
+}
+
+pub fn read_program_with(path: &Path, front_end: &FrontEnd) -> Result<Program> {
+    // Read even if Futhark will read it again, so that a missing file is not blamed on Futhark.
     let bytes = read(path)?;
+    if !is_source(path) {
+        return parse(&bytes, path);
+    }
+    parse(&front_end.gpu_ir(path)?, path).map_err(futhark::doubt_version)
+}
+
+fn parse(bytes: &[u8], path: &Path) -> Result<Program> {
     if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
         bail!("{}: the file is UTF-16; save it as UTF-8", shown(path));
     }
-    let parsed = match std::str::from_utf8(&bytes) {
-        Ok(text) => syncut::parse(text),
+    let parsed = match std::str::from_utf8(bytes) {
+        Ok(text) => terminal::working("Reading the program", || syncut::parse(text)),
         Err(error) => {
-            let text = String::from_utf8_lossy(&bytes);
+            let text = String::from_utf8_lossy(bytes);
             Err(syncut::Error::at_offset("this is not UTF-8 text", &text, error.valid_up_to()))
         }
     };
-    Ok(parsed.map_err(|error| error.in_file(shown(path)))?)
+    Ok(parsed.map_err(|error| error.in_file(shown_ir(path)))?)
 }
 
 /// Reads the arguments from the files, one after another, or from standard input if there are none.
@@ -67,7 +91,7 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()>
 
 /// Replaces a file in one step, so that it is never left half written.
 pub fn save(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    if path == Path::new("-") {
+    if is_standard(path) {
         return print(write);
     }
     replace(path, write).with_context(|| format!("cannot write {}", path.display()))
@@ -91,5 +115,25 @@ fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) ->
     existing.map_or(Ok(()), |found| staged.as_file().set_permissions(found.permissions()))?;
     fill(staged.as_file())?;
     staged.persist(target)?;
+    Ok(())
+}
+
+/// Copies files, with their permissions, each from the first path to the second. None is replaced before
+/// all have been copied.
+pub fn install(copies: &[(PathBuf, PathBuf)]) -> Result<()> {
+    let stage = |from: &Path, to: &Path| {
+        if fs::metadata(to).is_ok_and(|found| !found.is_file()) {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let target = std::path::absolute(to)?;
+        let staged = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(&target));
+        let staged = staged.map_err(|error| io::Error::from(error.kind()))?.into_temp_path();
+        fs::copy(from, &staged).map(|_| staged)
+    };
+    let cannot_write = |path: &Path| format!("cannot write {}", path.display());
+    let staged = copies.iter().map(|(from, to)| Ok((stage(from, to).with_context(|| cannot_write(to))?, to)));
+    for (staged, to) in staged.collect::<Result<Vec<_>>>()? {
+        staged.persist(to).with_context(|| cannot_write(to))?;
+    }
     Ok(())
 }

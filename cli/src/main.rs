@@ -3,15 +3,25 @@
 
 mod commands;
 mod files;
+mod futhark;
+mod server;
+mod terminal;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use commands::{compare, emit, opt, run, table};
+use clap::{CommandFactory, Parser, Subcommand};
+use commands::{build, compare, completions, emit, opt, run, table};
 
-/// Removes blocking transfers between host and GPU from programs in Futhark's GPU IR.
+const EXAMPLES: &str = "Examples:
+  echo 200 1 0.5 | syncut compare solver.fut   count the syncs before and after the pass
+  syncut table solver.fut                      see what moves to the device, and why
+  syncut build solver.fut                      compile as `futhark cuda` does
+
+A .fut file needs `futhark` on PATH. A file of GPU IR does not, except for `build`.";
+
+/// Removes blocking transfers between host and GPU from Futhark programs.
 #[derive(Parser)]
-#[command(name = "syncut", version)]
+#[command(name = "syncut", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -29,6 +39,12 @@ enum Command {
     Run(run::Args),
     /// Run a program before and after the pass, check that the results agree, and print both counts
     Compare(compare::Args),
+    /// Compile as `futhark cuda` does, with syncut's pass in place of Futhark's
+    Build(build::Args),
+    /// Answer Futhark's server protocol on standard input and output, with syncut's runtime
+    Server(commands::server::Args),
+    /// Print a script that completes these commands in a shell
+    Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
@@ -38,12 +54,14 @@ fn main() -> ExitCode {
         Command::Emit(args) => emit::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Compare(args) => compare::run(&args),
+        Command::Build(args) => build::run(&args),
+        Command::Server(args) => commands::server::run(&args),
+        Command::Completions(args) => completions::run(&args, Cli::command()),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            // With a capital, as Futhark's programs have it and its tests expect.
-            files::say(format_args!("Error: {error:#}"));
+            terminal::report(&error);
             ExitCode::FAILURE
         }
     }

@@ -1,49 +1,16 @@
 //! The command line, as scripts see it.
 
+mod common;
+
 use std::fs;
 use std::io::Write;
-use std::process::{Command, Output, Stdio};
+
+use common::{command, fails, finish, succeeds, syncut};
 
 const CG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/workloads/cg.fut_gpu");
 const FAN_IN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/rules/fan_in.fut_gpu");
 const SIZE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/rules/size.fut_gpu");
 const GUARD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/traps/guard_allocation.fut_gpu");
-
-/// With no GPU in sight, whatever the machine has.
-fn command(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_syncut"));
-    command
-        .args(args)
-        .env("CUDA_VISIBLE_DEVICES", "")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    command
-}
-
-fn syncut(args: &[&str], input: impl AsRef<[u8]>) -> Output {
-    let mut child = command(args).spawn().unwrap();
-    // It may rightly stop before it reads.
-    _ = child.stdin.take().unwrap().write_all(input.as_ref());
-    child.wait_with_output().unwrap()
-}
-
-#[track_caller]
-fn succeeds(args: &[&str], input: impl AsRef<[u8]>) -> String {
-    let output = syncut(args, input);
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-#[track_caller]
-fn fails(status: i32, args: &[&str], input: impl AsRef<[u8]>, cause: &str) {
-    let output = syncut(args, input);
-    let message = String::from_utf8_lossy(&output.stderr);
-    assert!(
-        output.status.code() == Some(status) && message.contains(cause) && output.stdout.is_empty(),
-        "{output:?}"
-    );
-}
 
 #[test]
 fn opt_prints_or_replaces_a_file() {
@@ -137,4 +104,47 @@ fn a_closed_pipe_is_an_error() {
     let output = child.wait_with_output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains("cannot write to standard output"));
+}
+
+#[test]
+fn a_program_can_come_from_standard_input_if_its_arguments_do_not() {
+    let (program, arguments) = (fs::read(FAN_IN).unwrap(), tempfile::NamedTempFile::new().unwrap());
+    fs::write(&arguments, "[1, 2, 3, 4]").unwrap();
+    for name in ["run", "compare"] {
+        assert!(
+            succeeds(&[name, "-", "-i", arguments.path().to_str().unwrap()], &program).starts_with("3i64\n")
+        );
+        fails(1, &[name, "-"], &program, "use `-i FILE`");
+    }
+    assert_eq!(succeeds(&["run", FAN_IN, "-i", "-"], "[1, 2, 3, 4]"), "3i64\n");
+    fails(1, &["server", "-"], &program, "standard input carries the server's commands");
+    fails(2, &["build", "-"], &program, "--output");
+}
+
+#[test]
+fn every_command_has_examples_and_completions() {
+    let help = succeeds(&["--help"], "");
+    let listed = help.lines().skip_while(|&line| line != "Commands:").skip(1);
+    let names = listed.map_while(|line| line.split_whitespace().next()).filter(|&name| name != "help");
+    let names: Vec<_> = names.collect();
+    assert!(names.contains(&"build"), "{help}");
+    let scripts = ["bash", "zsh", "fish"].map(|shell| succeeds(&["completions", shell], ""));
+    for name in names {
+        let help = succeeds(&[name, "--help"], "");
+        assert!(
+            help.split_once("Examples:").is_some_and(|(_, rest)| rest.contains(&format!("syncut {name} ")))
+        );
+        assert!(scripts.iter().all(|script| script.contains(name)));
+    }
+}
+
+#[test]
+fn a_pipe_gets_colour_only_when_it_asks() {
+    for args in [["table", FAN_IN], ["table", "missing.fut_gpu"]] {
+        let has_escapes = |force| {
+            let output = finish(command(&args).env_remove("NO_COLOR").env("CLICOLOR_FORCE", force), "");
+            [output.stdout, output.stderr].concat().contains(&0x1b)
+        };
+        assert_eq!((has_escapes(""), has_escapes("1")), (false, true));
+    }
 }

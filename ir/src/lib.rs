@@ -7,6 +7,7 @@ mod alias;
 mod builder;
 mod error;
 mod function;
+pub mod interface;
 mod kernel;
 mod op;
 mod program;
@@ -33,7 +34,7 @@ pub use program::{
     EntryParam, EntryPoint, EntryType, FunctionId, OpaqueShape, OpaqueType, Program, ValueType,
 };
 pub use scalar::{Operator, PrimType, Scalar, ScalarOp};
-pub use text::{Dialect, parse};
+pub use text::{Dialect, for_futhark, parse};
 pub use types::{AccType, Operand, Type};
 pub use verify::verify;
 pub use walk::Uses;

@@ -6,11 +6,16 @@ use anyhow::{Result, bail};
 use syncut::{Outcome, PrimType, RunError, Value};
 
 use super::Target;
-use crate::files;
+use crate::{files, terminal};
 
 const GPU_RUNS: NonZeroUsize = NonZeroUsize::new(9).unwrap();
 
+const EXAMPLES: &str = "Examples:
+  echo 200 1 0.5 | syncut compare solver.fut
+  syncut compare solver.fut --entry step -i arguments.txt --device sim";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     target: Target,
@@ -22,12 +27,13 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let program = files::read_program(&args.target.file)?;
     let mut sides = [args.target.load(&program, false)?, args.target.load(&program, true)?];
-    args.target.announce(&sides[0]);
+    args.target.machine.announce(&sides[0]);
     let is_simulated = sides[0].is_simulated();
-    let arguments = files::read_arguments(&args.target.input, &sides[0].argument_types())?;
+    let arguments = args.target.arguments(&sides[0])?;
     let runs = args.runs.unwrap_or(if is_simulated { NonZeroUsize::MIN } else { GPU_RUNS });
 
-    let (before, after) = match sides.each_mut().map(|side| side.run_with(&arguments, runs, &mut |_| {})) {
+    let run_both = || sides.each_mut().map(|side| side.run_with(&arguments, runs, &mut |_| {}));
+    let (before, after) = match terminal::working("Running before and after the pass", run_both) {
         [Ok(before), Ok(after)] => (before, after),
         [Err(before), Err(after)] if before.to_string() == after.to_string() => return Err(after.into()),
         [before, after] => {

@@ -4,12 +4,16 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Pass, Sizes, located};
+use super::{Consumer, FILE_HELP, Pass, Sizes, located};
 use crate::files;
 
+const EXAMPLES: &str = "Examples:
+  syncut emit solver.fut > kernels.cu";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A program in Futhark's GPU IR, or `-` for standard input
+    #[arg(help = FILE_HELP)]
     file: PathBuf,
     /// Take the program as it is written
     #[arg(long)]
@@ -22,7 +26,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let program = files::read_program(&args.file)?;
-    let program = if args.no_opt { program } else { args.pass.apply(&program) };
+    let program = if args.no_opt { program } else { args.pass.apply(&program, Consumer::Syncut) };
     let source =
         syncut::cuda_source(&program, &args.sizes.options()).map_err(|error| located(error, &args.file))?;
     files::print(|out| out.write_all(source.as_bytes()))

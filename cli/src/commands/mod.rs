@@ -1,20 +1,28 @@
 //! One module for each command, and the options that several share.
 
+pub mod build;
 pub mod compare;
+pub mod completions;
 mod control;
 pub mod emit;
 pub mod opt;
 pub mod run;
+pub mod server;
 pub mod table;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueEnum;
-use syncut::{BackEnd, Control, CostModel, DeviceChoice, Executable, Options, Program, RunError, RunOptions};
+use syncut::{
+    BackEnd, Control, CostModel, DeviceChoice, Executable, Options, Program, RunError, RunOptions, Value,
+};
 
-use crate::files;
+use crate::{files, terminal};
 use control::ControlFlow;
+
+const FILE_HELP: &str =
+    "A Futhark program (.fut), a program in Futhark's GPU IR, or `-` for IR on standard input";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Device {
@@ -63,9 +71,8 @@ impl Pass {
         options
     }
 
-    /// The program as syncut's own back end runs it.
-    fn apply(&self, program: &Program) -> Program {
-        syncut::optimise_with(program, &self.options(Consumer::Syncut))
+    fn apply(&self, program: &Program, consumer: Consumer) -> Program {
+        terminal::working("Optimising", || syncut::optimise_with(program, &self.options(consumer)))
     }
 }
 
@@ -89,20 +96,12 @@ impl Sizes {
     }
 }
 
-/// What to run, where and on what.
+/// Where and how to run.
 #[derive(clap::Args)]
-struct Target {
-    /// A program in Futhark's GPU IR
-    file: PathBuf,
-    /// The entry point
-    #[arg(long, short, default_value = "main", value_name = "NAME")]
-    entry: String,
+struct Machine {
     /// The device
     #[arg(long, value_enum, default_value = "auto")]
     device: Device,
-    /// Read arguments from this file instead of standard input; several files are read in order
-    #[arg(long, short, value_name = "FILE")]
-    input: Vec<PathBuf>,
     #[command(flatten)]
     control: ControlFlow,
     #[command(flatten)]
@@ -111,17 +110,14 @@ struct Target {
     sizes: Sizes,
 }
 
-impl Target {
-    /// Loads the program after the pass, or else as it is written.
-    fn load(&self, program: &Program, optimises: bool) -> Result<Executable> {
-        let optimised = optimises.then(|| self.pass.apply(program));
-        let program = optimised.as_ref().unwrap_or(program);
+impl Machine {
+    /// The options for a program after the pass, or else for one as it is written.
+    fn options(&self, optimises: bool) -> RunOptions {
         let mut options = self.sizes.options();
         match optimises {
             true => self.control.configure(&mut options),
             false => options.control = Control::AsWritten,
         }
-        options.entry.clone_from(&self.entry);
         options.device = match self.device {
             Device::Auto => DeviceChoice::Auto,
             Device::Sim => DeviceChoice::Simulated,
@@ -131,21 +127,57 @@ impl Target {
             Some(folder) => (!folder.is_empty()).then(|| folder.into()),
             None => dirs::cache_dir().map(|folder| folder.join("syncut")),
         };
-        Executable::load(program, &options).map_err(|error| located(error, &self.file))
+        options
     }
 
     /// Says which device was taken, unless the user named it.
     fn announce(&self, executable: &Executable) {
         if self.device == Device::Auto {
             let reason = executable.fallback_reason().map_or(String::new(), |reason| format!(": {reason}"));
-            files::say(format_args!("running on {}{reason}", executable.device()));
+            terminal::say(format_args!("running on {}{reason}", executable.device()));
         }
+    }
+}
+
+/// What to run, where and on what.
+#[derive(clap::Args)]
+struct Target {
+    #[arg(help = FILE_HELP)]
+    file: PathBuf,
+    /// The entry point
+    #[arg(long, short, default_value = "main", value_name = "NAME")]
+    entry: String,
+    /// Read arguments from this file instead of standard input; several files are read in order
+    #[arg(long, short, value_name = "FILE")]
+    input: Vec<PathBuf>,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+impl Target {
+    /// Loads the program after the pass, or else as it is written.
+    fn load(&self, program: &Program, optimises: bool) -> Result<Executable> {
+        let optimised = optimises.then(|| self.machine.pass.apply(program, Consumer::Syncut));
+        let program = optimised.as_ref().unwrap_or(program);
+        let mut options = self.machine.options(optimises);
+        options.entry.clone_from(&self.entry);
+        terminal::working("Compiling kernels", || Executable::load(program, &options))
+            .map_err(|error| located(error, &self.file))
+    }
+
+    fn arguments(&self, executable: &Executable) -> Result<Vec<Value>> {
+        let types = executable.argument_types();
+        let from_stdin = self.input.is_empty() || self.input.iter().any(|path| files::is_standard(path));
+        if from_stdin && files::is_standard(&self.file) && !types.is_empty() {
+            bail!("standard input held the program, so the arguments must come from a file: use `-i FILE`");
+        }
+        files::read_arguments(&self.input, &types)
     }
 }
 
 fn located(error: RunError, file: &Path) -> anyhow::Error {
     match error {
-        RunError::Unsupported(error) => error.in_file(files::shown(file)).into(),
+        RunError::Unsupported(error) => error.in_file(files::shown_ir(file)).into(),
         other => other.into(),
     }
 }

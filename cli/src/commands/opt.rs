@@ -4,12 +4,17 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::{Consumer, Pass};
-use crate::files;
+use super::{Consumer, FILE_HELP, Pass};
+use crate::{files, terminal};
+
+const EXAMPLES: &str = "Examples:
+  syncut opt solver.fut -o solver.fut_gpu
+  syncut opt - --verify < solver.fut_gpu";
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A program in Futhark's GPU IR, or `-` for standard input
+    #[arg(help = FILE_HELP)]
     file: PathBuf,
     /// Write to this file instead of standard output
     #[arg(long, short, value_name = "OUT", default_value = "-", hide_default_value = true)]
@@ -26,10 +31,10 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let program = files::read_program(&args.file)?;
-    let options = args.pass.options(args.back_end);
+    let verified = || syncut::optimise_verified(&program, &args.pass.options(args.back_end));
     let optimised = match args.verify {
-        true => syncut::optimise_verified(&program, &options).context("this is a bug in syncut")?,
-        false => syncut::optimise_with(&program, &options),
+        true => terminal::working("Optimising and verifying", verified).context("this is a bug in syncut")?,
+        false => args.pass.apply(&program, args.back_end),
     };
     files::save(&args.output, |out| write!(out, "{optimised}"))?;
     // The process is about to end, and freeing a large program piece by piece takes a while.

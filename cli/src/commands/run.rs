@@ -8,12 +8,18 @@ use serde_json::json;
 use syncut::{Executable, Outcome};
 
 use super::Target;
-use crate::files;
+use crate::{files, terminal};
 
 /// The version of the format that `--stats` writes.
 const STATS_VERSION: u32 = 1;
 
+const EXAMPLES: &str = "Examples:
+  echo 200 1 0.5 | syncut run solver.fut
+  syncut run solver.fut -i matrix.npy -i vector.npy --npy > solution.npy
+  syncut run solver.fut -i arguments.txt --runs 10 --stats -";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     target: Target,
@@ -37,9 +43,11 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let program = files::read_program(&args.target.file)?;
     let mut executable = args.target.load(&program, !args.no_opt)?;
-    args.target.announce(&executable);
-    let arguments = files::read_arguments(&args.target.input, &executable.argument_types())?;
-    let outcome = executable.run_with(&arguments, args.runs, &mut |line| files::say(line))?;
+    args.target.machine.announce(&executable);
+    let arguments = args.target.arguments(&executable)?;
+    let outcome = terminal::working("Running", || {
+        executable.run_with(&arguments, args.runs, &mut |line| terminal::say(line))
+    })?;
     files::print(|out| {
         outcome.values.iter().try_for_each(|value| match (args.binary, args.npy) {
             (true, _) => value.write_binary(&mut *out),

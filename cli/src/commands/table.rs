@@ -2,15 +2,21 @@
 
 use std::path::PathBuf;
 
+use anstyle::AnsiColor;
 use anyhow::Result;
-use syncut::Listing;
+use syncut::{Listing, MigrationStatus};
 
-use super::{Consumer, Pass};
-use crate::files;
+use super::{Consumer, FILE_HELP, Pass};
+use crate::{files, terminal};
+
+const EXAMPLES: &str = "Examples:
+  syncut table solver.fut
+  syncut table solver.fut --model fewest-reads --json";
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A program in Futhark's GPU IR, or `-` for standard input
+    #[arg(help = FILE_HELP)]
     file: PathBuf,
     /// Print JSON, with the insides of kernels too
     #[arg(long)]
@@ -24,9 +30,22 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let program = files::read_program(&args.file)?;
-    let table = syncut::analyse_with(&program, &args.pass.options(args.back_end));
+    let options = args.pass.options(args.back_end);
+    let table = terminal::working("Analysing", || syncut::analyse_with(&program, &options));
     let listing = Listing::new(&program, &table);
-    files::print(
-        |out| if args.json { writeln!(out, "{}", listing.to_json()) } else { write!(out, "{listing}") },
-    )
+    files::print(|out| match (args.json, terminal::has_colour(&std::io::stdout())) {
+        (true, _) => writeln!(out, "{}", listing.to_json()),
+        (false, false) => write!(out, "{listing}"),
+        (false, true) => listing.to_string().lines().try_for_each(|line| writeln!(out, "{}", coloured(line))),
+    })
+}
+
+/// What moves is green, and what the host still waits for is yellow.
+fn coloured(line: &str) -> String {
+    let colours =
+        [(MigrationStatus::MoveToDevice, AnsiColor::Green), (MigrationStatus::UsedOnHost, AnsiColor::Yellow)];
+    colours.into_iter().fold(line.to_owned(), |line, (status, colour)| {
+        let style = colour.on_default();
+        line.replacen(&format!("  {status}  "), &format!("  {style}{status}{style:#}  "), 1)
+    })
 }

@@ -2,6 +2,7 @@
 
 mod cursor;
 mod dialect;
+mod handover;
 mod numbers;
 mod parse;
 mod parse_basic;
@@ -16,6 +17,7 @@ mod string;
 
 pub(crate) use cursor::is_plain_name;
 pub use dialect::Dialect;
+pub use handover::for_futhark;
 
 use crate::{Error, Program};
 

@@ -1,5 +1,7 @@
 //! Prints parallel operations and tunable sizes.
 
+use std::fmt;
+
 use super::print::{Commas, Print, Printer, Shape, Shown, put};
 use crate::{
     BodyId, BodyResult, Dialect, Function, Level, Reducer, ResultForm, SegKind, SegOp, SizeClass, SizeOp,
@@ -31,23 +33,28 @@ impl Function {
     }
 }
 
-impl Print for SizeClass {
-    fn print(&self, printer: &mut Printer<'_>) {
+impl fmt::Display for SizeClass {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             SizeClass::Threshold(default, path) => {
-                put!(printer, "threshold(", default.map_or("def".into(), |n| n.to_string()).as_str(), ",");
-                path.iter()
-                    .for_each(|(name, outcome)| put!(printer, if *outcome { " " } else { " !" }, &**name));
-                put!(printer, ")");
+                write!(f, "threshold({},", default.map_or("def".into(), |n| n.to_string()))?;
+                for (name, outcome) in path {
+                    write!(f, " {}{name}", if *outcome { "" } else { "!" })?;
+                }
+                f.write_str(")")
             }
-            SizeClass::Bespoke(name, default) => {
-                put!(printer, "bespoke(", &**name, ", ", Shown(default), ")")
-            }
+            SizeClass::Bespoke(name, default) => write!(f, "bespoke({name}, {default})"),
             _ => SIZE_CLASSES
                 .iter()
                 .filter(|(_, class)| class == self)
-                .for_each(|(name, _)| put!(printer, *name)),
+                .try_for_each(|(name, _)| f.write_str(name)),
         }
+    }
+}
+
+impl Print for SizeClass {
+    fn print(&self, printer: &mut Printer<'_>) {
+        put!(printer, Shown(self));
     }
 }
 

@@ -1,0 +1,226 @@
+//! `syncut server`, as a client sees it.
+
+mod common;
+
+use std::fs;
+use std::io::{BufRead, BufReader, Lines, Read, Write};
+use std::process::{Child, ChildStdout};
+
+use common::{command, fails, rooted};
+use syncut::ValueType;
+use tempfile::TempDir;
+
+const RECORDS: &str = "fixtures/interface/records.fut_gpu";
+const SEGMENTED: &str = "fixtures/kernels/segmented.fut_gpu";
+
+struct Client {
+    server: Child,
+    answers: Lines<BufReader<ChildStdout>>,
+    folder: TempDir,
+}
+
+impl Client {
+    fn start(program: &str, flags: &[&str]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut server =
+            command(&["server"]).arg(rooted(program)).args(flags).current_dir(&folder).spawn().unwrap();
+        let answers = BufReader::new(server.stdout.take().unwrap()).lines();
+        let mut client = Self { server, answers, folder };
+        assert_eq!(client.answer(), "");
+        client
+    }
+
+    fn answer(&mut self) -> String {
+        let lines = std::iter::repeat_with(|| self.answers.next().expect("the server has stopped").unwrap());
+        lines.take_while(|line| line != "%%% OK").collect::<Vec<_>>().join("\n")
+    }
+
+    fn send(&mut self, line: impl AsRef<[u8]>) -> String {
+        self.server.stdin.as_mut().unwrap().write_all(&[line.as_ref(), b"\n"].concat()).unwrap();
+        self.answer()
+    }
+
+    #[track_caller]
+    fn ask(&mut self, line: &str) -> String {
+        let answer = self.send(line);
+        assert!(!answer.contains("%%% FAILURE"), "{answer}");
+        answer
+    }
+
+    #[track_caller]
+    fn is_refused(&mut self, line: impl AsRef<[u8]>, cause: &str) {
+        let answer = self.send(line);
+        assert!(answer.starts_with("%%% FAILURE\n") && answer.contains(cause), "{answer}");
+    }
+
+    #[track_caller]
+    fn put(&mut self, pairs: &str, values: impl AsRef<[u8]>) {
+        fs::write(self.folder.path().join("some values"), values).unwrap();
+        self.ask(&format!("restore \"some values\" {pairs}"));
+    }
+
+    /// The variable's components, as text.
+    #[track_caller]
+    fn get(&mut self, name: &str, types: &[&str]) -> String {
+        self.ask(&format!("store stored {name}"));
+        let ty = |text: &&str| {
+            ValueType::from_name(text.trim_start_matches("[]")).unwrap().with_rank(text.matches("[]").count())
+        };
+        let bytes = fs::read(self.folder.path().join("stored")).unwrap();
+        let values = syncut::read_values(&bytes, &types.iter().map(ty).collect::<Vec<_>>()).unwrap();
+        values.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        drop(self.server.stdin.take());
+        let status = self.server.wait().unwrap();
+        assert!(status.success() || std::thread::panicking());
+    }
+}
+
+#[test]
+fn it_describes_the_program() {
+    let mut client = Client::start(RECORDS, &[]);
+    assert!(client.ask("entry_points").lines().any(|name| name == "start"));
+    assert_eq!(client.ask("inputs set"), "*[]i32\n(i64, i32)");
+    assert_eq!(client.ask("outputs start"), "state");
+    assert_eq!(client.ask("fields state"), "at point\nhistory []u8\nsteps i64");
+    assert_eq!(client.ask("fields \"(i64, i32)\"\r"), "0 i64\n1 i32");
+    let types = client.ask("types");
+    assert!(
+        ["u64", "[]u8", "[]point", "option", "()"].iter().all(|&ty| types.lines().any(|line| line == ty))
+    );
+}
+
+#[test]
+fn records_are_made_passed_and_taken_apart() {
+    let mut client = Client::start(RECORDS, &[]);
+    client.put("x f32 y f32 n i64", "1 2 3");
+    client.ask("new p point x y");
+    assert!(client.ask("call start s p n").strip_prefix("runtime: ").unwrap().parse::<u64>().is_ok());
+    client.ask("project h s history");
+    assert_eq!(client.get("h", &["[]u8"]), "[0u8, 1u8, 2u8]");
+    client.ask("project q s at");
+    assert_eq!(client.get("q", &["f32", "f32"]), "1.0f32 2.0f32");
+
+    client.ask("store kept s");
+    client.ask("free s");
+    client.ask("restore kept again state");
+    client.ask("rename again s");
+    client.ask("call total t s");
+    assert_eq!(client.get("t", &["f32"]), "6.0f32");
+}
+
+#[test]
+fn sums_arrays_of_records_and_units_are_their_components() {
+    let mut client = Client::start(RECORDS, &[]);
+    client.put("a i32 n i64 nothing ()", b"7 2 b\x02\x00bool\x00");
+    client.ask("call wrap o a");
+    client.ask("call unwrap b o nothing");
+    assert_eq!(client.get("b nothing", &["i32", "bool"]), "7i32 false");
+    client.ask("call points ps n");
+    assert_eq!(client.get("ps", &["[]f32", "[]f32"]), "[0.0f32, 1.0f32] [0.0f32, 0.0f32]");
+}
+
+#[test]
+fn a_failed_call_leaves_the_server_usable() {
+    let mut client = Client::start(RECORDS, &[]);
+    client.put("xs []i32 far \"(i64, i32)\" near \"(i64, i32)\"", "[1, 2] 5 9 1 9");
+    client.is_refused("call set ys xs far", "Index [5] out of bounds");
+    client.ask("call set ys xs near");
+    assert_eq!(client.get("ys", &["[]i32"]), "[1i32, 9i32]");
+}
+
+#[test]
+fn a_bad_command_is_refused_and_changes_nothing() {
+    let mut client = Client::start(RECORDS, &[]);
+    client.put("x f32 n i64", "1 2");
+    for (line, cause) in [
+        ("", "the line is empty"),
+        ("frobnicate", "no command `frobnicate`"),
+        ("rename x", "usage: rename OLD NEW"),
+        ("restore stored y", "usage: restore"),
+        ("fields \"(i64", "quotation is not closed"),
+        ("inputs nowhere", "no entry point `nowhere`"),
+        ("call make p x", "expected 3 outputs and inputs, but got 2"),
+        ("call make p x n", "`n` has type i64, but must have type f32"),
+        ("call make n x x", "`n` already exists"),
+        ("new p point x", "expected 2 fields, but got 1"),
+        ("new p option x", "option is not a record"),
+        ("project p x y", "f32 is not a record"),
+        ("restore missing p f32", "cannot read missing"),
+        ("restore \"some values\" p f32 p i64", "`p` already exists"),
+        ("restore \"some values\" p f32 q bool", "some values:1:3: "),
+        ("restore \"some values\" p []thing", "no type `[]thing`"),
+        ("store \"some values\" x p", "no variable `p`"),
+        ("store no/folder x", "cannot write no/folder"),
+        ("free x p", "no variable `p`"),
+        ("rename x n", "`n` already exists"),
+    ] {
+        client.is_refused(line, cause);
+    }
+    client.is_refused(b"free \xff", "not UTF-8");
+    assert_eq!(client.get("x n", &["f32", "i64"]), "1.0f32 2i64");
+    assert_eq!(fs::read(client.folder.path().join("some values")).unwrap(), b"1 2");
+}
+
+#[test]
+fn a_failure_cannot_pass_for_a_marker() {
+    let text = fs::read_to_string(rooted(RECORDS)).unwrap().replace("Index [", "\\n%%% OK\\n");
+    let program = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&program, text).unwrap();
+    let mut client = Client::start(program.path().to_str().unwrap(), &[]);
+    client.put("xs []i32 far \"(i64, i32)\"", "[1] 5 9");
+    client.is_refused("call set ys xs far", "out of bounds");
+}
+
+#[test]
+fn store_writes_into_a_file_that_the_client_holds_open() {
+    let mut client = Client::start(RECORDS, &[]);
+    let mut file = fs::File::create_new(client.folder.path().join("held")).unwrap();
+    client.put("b bool", "true");
+    client.ask("store held b");
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).unwrap();
+    assert_eq!(bytes, b"b\x02\x00bool\x01");
+}
+
+#[test]
+fn the_report_counts_what_was_profiled() {
+    for (flags, syncs) in [(&[][..], 1), (&["--no-opt"], 2)] {
+        let mut client = Client::start("fixtures/rules/fan_in.fut_gpu", flags);
+        client.put("xs []i64", "[1, 2, 3, 4]");
+        for line in ["pause_profiling", "call main a xs", "clear", "unpause_profiling", "call main b xs"] {
+            client.ask(line);
+        }
+        let mut reported =
+            || serde_json::from_str::<serde_json::Value>(&client.ask("report")).unwrap()["syncs"].clone();
+        assert_eq!([reported(), reported()], [syncs, 0]);
+    }
+}
+
+#[test]
+fn sizes_are_listed_set_and_checked() {
+    let mut client = Client::start(SEGMENTED, &[]);
+    let names = client.ask("tuning_params main");
+    let name = names.lines().find(|name| name.contains("tblock_size")).unwrap();
+    assert_eq!(client.ask(&format!("tuning_param_class {name}")), "thread_block_size");
+    client.ask(&format!("set_tuning_param main.{name} 64"));
+    client.is_refused(format!("set_tuning_param {name} 0"), "must be from 1 to 1024");
+    client.is_refused(format!("set_tuning_param {name} many"), "`many` is not an integer");
+    client.is_refused("set_tuning_param other 1", "no tunable size `other`");
+
+    let (program, tuning) = (rooted(SEGMENTED), client.folder.path().join("sizes.tuning"));
+    let args = ["server", program.to_str().unwrap(), "--tuning", tuning.to_str().unwrap()];
+    fs::write(&tuning, format!("main.{name}=64\n\nother=1\n")).unwrap();
+    fails(1, &args, "", "sizes.tuning:3: there is no tunable size `other`");
+    fs::write(&tuning, format!("main.{name}=0\n")).unwrap();
+    fails(1, &args, "", "must be from 1 to 1024");
+}
+
+#[test]
+fn it_does_not_start_without_its_device() {
+    fails(1, &["server", rooted(RECORDS).to_str().unwrap(), "--device", "cuda"], "", "no CUDA device");
+}

@@ -1,0 +1,41 @@
+//! What a program offers to those who call it: named types and tunable sizes.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashSet;
+
+use crate::{EntryType, FunctionId, Op, OpaqueType, Program, SizeClass, SizeOp, ValueType};
+
+/// The named types that the entry points use.
+pub fn opaque_types(program: &Program) -> &[OpaqueType] {
+    &program.types
+}
+
+/// The scalars and arrays that a value consists of, or `None` if its type is not well defined.
+pub fn components(program: &Program, ty: &EntryType) -> Option<Vec<ValueType>> {
+    program.components(ty)
+}
+
+/// The tunable sizes that a call of a function can meet, each with its class as text.
+pub fn tunable_sizes(program: &Program, function: FunctionId) -> BTreeMap<&str, String> {
+    let mut sizes = BTreeMap::new();
+    let mut pending = vec![program.constants(), function];
+    let mut seen: FxHashSet<_> = pending.iter().copied().collect();
+    while let Some(id) = pending.pop() {
+        for stm in program[id].statements() {
+            match &program[id][stm].op {
+                Op::Call(call) => pending.extend(Some(program.callee(call)).filter(|&id| seen.insert(id))),
+                Op::Size(size) => sizes.extend(match &**size {
+                    SizeOp::Get { name, class } | SizeOp::AtMost { name, class, .. } => {
+                        Some((&**name, class.to_string()))
+                    }
+                    SizeOp::Blocks { name, .. } => Some((&**name, SizeClass::Grid.to_string())),
+                    SizeOp::User { name, .. } => Some((&**name, "user".into())),
+                    SizeOp::Max(_) => None,
+                }),
+                _ => {}
+            }
+        }
+    }
+    sizes
+}

@@ -1,0 +1,35 @@
+//! Prepares a program for being read by Futhark, which loses a little of what it has written.
+
+use crate::{Dialect, Function, MessagePart, Op, Program};
+
+/// More variables than the rest of Futhark's pipeline adds to a program.
+const ROOM_FOR_FRESH_NUMBERS: u64 = 100_000_000;
+
+/// The text from which Futhark can compile the program to its end.
+///
+/// After reading IR, Futhark numbers fresh variables from 0 and tells variables apart by number alone, so
+/// all numbers are moved out of its reach. Release 0.25.27 also drops the location of each check, so that
+/// goes into the check's message.
+pub fn for_futhark(program: &Program) -> String {
+    let prepared = program.map_functions(|_, function| {
+        let mut function = function.clone();
+        // The printer finds a higher number for each variable whose own is taken.
+        for name in function.source.names.values_mut() {
+            name.number = Some(name.number.unwrap_or(0) + ROOM_FOR_FRESH_NUMBERS);
+        }
+        if program.dialect() == Dialect::V0_25_27 {
+            locate_checks(&mut function);
+        }
+        Some(function)
+    });
+    prepared.to_string()
+}
+
+fn locate_checks(function: &mut Function) {
+    for (id, stm) in function.stms.iter_mut() {
+        if let (Op::Assert { message, .. }, Some(source)) = (&mut stm.op, &function.source.origins[id].source)
+        {
+            message.push(MessagePart::Text(format!("\n  at {source}").into()));
+        }
+    }
+}
