@@ -23,12 +23,23 @@
 //! # Ok::<(), syncut::Error>(())
 //! ```
 //!
-//! [`parse`] reads Futhark's GPU IR, and a [`Program`] displays as it. With the feature `run`,
-//! `Executable` runs a program on a simulated device and counts its syncs; with `cuda`, on a GPU too.
+//! | To | Call | Feature |
+//! |---|---|---|
+//! | Read Futhark's GPU IR, which a [`Program`] also displays as | [`parse`] | |
+//! | Learn what moves, and why | [`analyse_prog`], and [`Listing`] to show it | |
+//! | Optimise | [`optimise`] | |
+//! | Run, and count the syncs | `run`, or `Executable` for more control | `run`; `cuda` for a GPU |
+//! | Optimise again after an edit | `Session` | `incremental` |
+//! | Find the cut for another IR | [`problem`] | |
 
 mod listing;
+pub mod problem;
+#[cfg(feature = "incremental")]
+mod session;
 
 pub use listing::Listing;
+#[cfg(feature = "incremental")]
+pub use session::Session;
 pub use syncut_analysis::{
     BackEnd, CostModel, CutError, Decision, FunctionTable, HostUse, MigrationStatus, MigrationTable,
     Obstacle, Options, Prices, Reason, analyse_prog, analyse_with,
@@ -55,6 +66,35 @@ pub fn optimise(program: &Program) -> Program {
 /// [`optimise`], with another cost model, other prices or another back end.
 pub fn optimise_with(program: &Program, options: &Options) -> Program {
     rewrite(program, &analyse_with(program, options), options.back_end, Stage::Safeguard)
+}
+
+/// Optimises a program and runs its entry point `main` once: on a GPU if the feature `cuda` is on and
+/// there is one, and otherwise on the simulated device. To run it again, or with other options, optimise
+/// for [`BackEnd::Syncut`] and load an [`Executable`].
+///
+/// ```
+/// use syncut::{PrimType, Value};
+///
+/// let program = syncut::parse(
+///     r#"entry("main", {xs: []i64}, {i64}) entry_main (xs_1 : [2i64]i64) : {i64} = {
+///          let {a_2 : i64} = xs_1[0i64]
+///          let {b_3 : i64} = xs_1[1i64]
+///          let {sum_4 : i64} = add64(a_2, b_3)
+///          in {sum_4}
+///        }"#,
+/// )?;
+/// let outcome = syncut::run(&program, &[Value::array(PrimType::I64, &[2], [3i64, 4])?])?;
+/// assert_eq!((outcome.values, outcome.counts.syncs), (vec![7i64.into()], 1));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// A program with no `main`, arguments that do not fit, a failed check, or trouble with the device.
+#[cfg(feature = "run")]
+pub fn run(program: &Program, arguments: &[Value]) -> Result<Outcome, RunError> {
+    let mut options = Options::default();
+    options.back_end = BackEnd::Syncut;
+    Executable::load(&optimise_with(program, &options), &RunOptions::default())?.run(arguments)
 }
 
 /// The pass has made a mistake. This is a bug in syncut, whatever the program.

@@ -12,16 +12,20 @@ mod problem;
 mod survey;
 mod table;
 
-use syncut_ir::{FunctionId, Program};
+use std::sync::Arc;
+
+use syncut_ir::{Function, Program};
 
 pub use cut::{CutError, Side, Solution};
 pub use forward::forward_known_elements;
 use model::Model;
-pub use model::{CallFacts, FunctionFacts};
+pub use model::{Summary, Surroundings};
 pub use options::{BackEnd, CostModel, Options, Prices};
 pub use problem::{Cost, HostUse, Mobility, Node, Problem, Region, State};
 pub use survey::{Survey, is_read};
-pub use table::{Decision, FunctionTable, MigrationStatus, MigrationTable, Obstacle, Reason, survey};
+pub use table::{
+    Decision, FunctionTable, MigrationStatus, MigrationTable, Obstacle, Reason, join_tables, survey,
+};
 
 /// Decides, for every statement and variable of a program, whether it moves to the device.
 pub fn analyse_prog(program: &Program) -> MigrationTable {
@@ -30,10 +34,23 @@ pub fn analyse_prog(program: &Program) -> MigrationTable {
 
 /// [`analyse_prog`], with another cost model, other prices or another back end.
 pub fn analyse_with(program: &Program, options: &Options) -> MigrationTable {
-    MigrationTable::new(each_model(program, options, |id, model| {
-        let solution = model.problem.solve();
-        (id, model.into_table(&solution))
-    }))
+    let functions = program.functions().zip(Surroundings::in_program(program));
+    join_tables(
+        functions
+            .map(|((id, function), around)| (id, Arc::new(analyse_function(function, &around, options)))),
+    )
+}
+
+/// The decisions for one function.
+pub fn analyse_function(
+    function: &Function,
+    surroundings: &Surroundings,
+    options: &Options,
+) -> FunctionTable {
+    let function = forward_known_elements(function);
+    let model = Model::of(&function, surroundings, options);
+    let solution = model.problem.solve();
+    model.into_table(&solution)
 }
 
 /// Solves each function again with an independent maximum-flow algorithm, and compares the cuts.
@@ -42,19 +59,8 @@ pub fn analyse_with(program: &Program, options: &Options) -> MigrationTable {
 /// # Errors
 /// The first function on which the two disagree, which is a bug in syncut.
 pub fn verify_cuts(program: &Program, options: &Options) -> Result<(), CutError> {
-    let check = |id, model: Model<'_>| {
-        model.problem.check(&model.problem.solve()).map_err(|error| error.in_function(program[id].name()))
-    };
-    each_model(program, options, check).collect()
-}
-
-fn each_model<T>(
-    program: &Program,
-    options: &Options,
-    take: impl Fn(FunctionId, Model<'_>) -> T,
-) -> impl Iterator<Item = T> {
-    let facts = CallFacts::of(program);
-    program.functions().map(move |(id, function)| {
-        take(id, Model::of(program, &facts, options, id, &forward_known_elements(function)))
+    program.functions().zip(Surroundings::in_program(program)).try_for_each(|((_, function), around)| {
+        let problem = Model::of(&forward_known_elements(function), &around, options).problem;
+        problem.check(&problem.solve()).map_err(|error| error.in_function(function.name()))
     })
 }

@@ -193,6 +193,8 @@ pub(crate) struct Need {
 /// The scalar dataflow of one function, in any IR.
 ///
 /// A use inside a kernel needs no mention: a kernel can take a scalar from either side.
+///
+/// A [`Node`] or [`Region`] belongs to the problem that made it. With another problem, a method may panic.
 #[derive(Clone, Debug)]
 pub struct Problem {
     pub(crate) graph: DiGraph<NodeData, Dependency>,
@@ -238,7 +240,8 @@ impl Problem {
         problem
     }
 
-    /// A function with nothing in it, whose time is to be minimised.
+    /// A function with nothing in it, whose time is to be minimised. Each read costs a sync; launches and
+    /// steps cost only what is [charged](Self::charge) for them.
     pub fn with_prices(prices: Prices) -> Self {
         Self { prices: Some(prices), ..Self::new() }
     }
@@ -306,17 +309,18 @@ impl Problem {
     }
 
     /// A solution in which `when` holds and `unless` does not pays `cost` each time that `region` runs.
+    /// The charge is never made if `when` is [`State::Moved`].
     pub fn charge(&mut self, when: State, unless: State, cost: Cost, region: Region) {
         self.charges.push(Charge { when, unless, cost: Some((cost, region)) });
     }
 
     /// Reading `node` takes a launch too: it is nowhere in memory unless the host wants it.
-    pub fn launch_to_read(&mut self, node: Node) {
+    pub(crate) fn launch_to_read(&mut self, node: Node) {
         self.graph[node.0].needs_launch = true;
     }
 
     /// The device must compute `node` in any solution in which `state` holds.
-    pub fn implies(&mut self, state: State, node: Node) {
+    pub(crate) fn implies(&mut self, state: State, node: Node) {
         self.charges.push(Charge { when: state, unless: State::Computed(node), cost: None });
     }
 
@@ -331,7 +335,7 @@ impl Problem {
     }
 
     /// How a region can move, given what has been added so far.
-    pub fn mobility(&self, region: Region) -> Mobility {
+    pub(crate) fn mobility(&self, region: Region) -> Mobility {
         self.regions[region.index()].mobility
     }
 

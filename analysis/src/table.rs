@@ -1,6 +1,7 @@
 //! The decisions, as plain data.
 
 use std::fmt;
+use std::sync::Arc;
 
 use syncut_ir::{FunctionId, SideTable, StmId, VarId};
 
@@ -152,14 +153,15 @@ impl FunctionTable {
 /// The queries panic if given an id from another program.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MigrationTable {
-    functions: SideTable<FunctionId, FunctionTable>,
+    functions: SideTable<FunctionId, Arc<FunctionTable>>,
+}
+
+/// The table of a program, from that of each of its functions.
+pub fn join_tables(functions: impl Iterator<Item = (FunctionId, Arc<FunctionTable>)>) -> MigrationTable {
+    MigrationTable { functions: functions.collect() }
 }
 
 impl MigrationTable {
-    pub(crate) fn new(functions: impl Iterator<Item = (FunctionId, FunctionTable)>) -> Self {
-        Self { functions: functions.collect() }
-    }
-
     /// The decisions for one function, with their reasons.
     pub fn function(&self, function: FunctionId) -> &FunctionTable {
         &self.functions[function]

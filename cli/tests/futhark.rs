@@ -170,6 +170,7 @@ fn build_takes_futharks_options_and_variables() {
         project.read("cg.c").contains("futhark_entry_rnd") && project.read("cg.c").contains("run_server(")
     );
 
+    fs::write(project.path("unused.fut"), "entry main (x: i32) (y: i32) = x").unwrap();
     let warnings = |flags: &[&str]| output(project.syncut(&["build", "unused.fut", "--library"]).args(flags));
     assert!(String::from_utf8_lossy(&warnings(&[]).stderr).contains("Warning"));
     assert_eq!(warnings(&["-w"]).stderr, b"");

@@ -118,7 +118,7 @@ pub struct Import {
 }
 
 /// What a variable is called.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Name {
     /// Any text.
     pub base: Arc<str>,
@@ -127,7 +127,7 @@ pub struct Name {
 }
 
 /// Where a statement came from.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Origin {
     /// Its place in the IR text. A statement that a pass added has the place of its cause.

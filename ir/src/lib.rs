@@ -5,6 +5,7 @@
 
 mod alias;
 mod builder;
+pub mod edit;
 mod error;
 mod function;
 pub mod interface;

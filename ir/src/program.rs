@@ -18,7 +18,7 @@ pub struct Program {
     pub(crate) dialect: Dialect,
     pub(crate) types: Vec<OpaqueType>,
     /// The constants come first. A pass shares the functions that it leaves alone.
-    functions: Vec<Arc<Function>>,
+    pub(crate) functions: Vec<Arc<Function>>,
     by_name: FxHashMap<Arc<str>, FunctionId>,
 }
 
@@ -93,13 +93,22 @@ impl Program {
 
     /// The program with one more function, which uses no constants, under a name that is not yet taken.
     #[must_use]
-    pub fn with_function(mut self, name: Arc<str>, mut function: Function) -> Self {
-        function.name = name.clone();
+    pub(crate) fn with_function(mut self, name: Arc<str>, mut function: Function) -> Self {
+        function.name = name;
         function.source.position = None;
         function.source.origins.values_mut().for_each(|origin| *origin = crate::Origin::default());
-        self.by_name.insert(name, id_at(self.functions.len()));
-        self.functions.push(Arc::new(function));
+        self.define(function);
         self
+    }
+
+    /// Puts a function in place of the one with its name, or else after all others.
+    pub(crate) fn define(&mut self, function: Function) -> FunctionId {
+        let id = *self.by_name.entry(function.name.clone()).or_insert(id_at(self.functions.len()));
+        match self.functions.get_mut(id.into_raw().into_u32() as usize) {
+            Some(old) => *old = Arc::new(function),
+            None => self.functions.push(Arc::new(function)),
+        }
+        id
     }
 
     /// Every function, after all those that it calls; or one that calls itself, if only indirectly.
@@ -118,11 +127,6 @@ impl Program {
             Ok(order) => Ok(order.into_iter().map(|node| calls[node]).collect()),
             Err(cycle) => Err(calls[cycle.node_id()]),
         }
-    }
-
-    /// Every function, after all those that it calls.
-    pub fn callees_first(&self) -> Vec<FunctionId> {
-        self.try_callees_first().expect("the verifier rules out recursion")
     }
 
     /// The scalars and arrays that the outside passes to an entry point, and those that it gets back.

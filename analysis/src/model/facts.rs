@@ -1,11 +1,15 @@
 //! What the analysis of one function must know about the others.
 
-use syncut_ir::{Function, FunctionId, LoopForm, Op, Operator, Program, SideTable, StmId};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-/// What a function does, with its callees, and who calls it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct FunctionFacts {
+use petgraph::graph::{DiGraph, NodeIndex};
+use rustc_hash::FxHashMap;
+use syncut_ir::{Call, Function, LoopForm, Op, Operator, Program, StmId};
+
+/// What a call of a function does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Behaviour {
     /// It works with arrays, kernels or traces, so a call cannot move.
     pub host_only: bool,
     /// It may fail, print or never return, so a call keeps its place among other such statements.
@@ -14,72 +18,128 @@ pub struct FunctionFacts {
     pub loops: bool,
     /// It multiplies floats.
     pub multiplies_floats: bool,
+}
+
+impl Behaviour {
+    fn include(&mut self, callee: Self) {
+        self.host_only |= callee.host_only;
+        self.has_effects |= callee.has_effects;
+        self.loops |= callee.loops;
+        self.multiplies_floats |= callee.multiplies_floats;
+    }
+}
+
+/// Whether an operation, apart from its bodies and its callee, may fail, print or never end.
+fn has_local_effect(op: &Op) -> bool {
+    match op {
+        Op::Assert { .. } | Op::Trace { .. } => true,
+        Op::Loop { form, .. } => !matches!(form, LoopForm::For(_)),
+        op => op.may_divide_by_zero(),
+    }
+}
+
+/// All that other functions can depend on, found from one function alone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Summary {
+    name: Box<str>,
+    /// Leaves out what its callees do.
+    behaviour: Behaviour,
+    callees: BTreeSet<Arc<str>>,
+    kernel_callees: BTreeSet<Arc<str>>,
+}
+
+impl Summary {
+    /// Summarises a function.
+    pub fn of(function: &Function) -> Self {
+        let has_arrays = function.variables().any(|var| function.ty(var).scalar().is_none());
+        let mut own = Behaviour { host_only: has_arrays, ..Behaviour::default() };
+        let callee = |stm: StmId| match &function[stm].op {
+            Op::Call(call) => Some(call.callee.clone()),
+            _ => None,
+        };
+        let (mut callees, mut kernel_callees) = (BTreeSet::new(), BTreeSet::new());
+        for stm in function.statements() {
+            own.has_effects |= has_local_effect(&function[stm].op);
+            match &function[stm].op {
+                Op::Trace { .. } | Op::Size(_) | Op::Seg(_) | Op::Gpu(_) => own.host_only = true,
+                Op::Loop { .. } => own.loops = true,
+                Op::Scalar { op, .. } => own.multiplies_floats |= op.operator() == Operator::FMul,
+                _ => {}
+            }
+            callees.extend(callee(stm));
+            for body in function.device_bodies(stm) {
+                kernel_callees.extend(function.statements_in(body).filter_map(callee));
+            }
+        }
+        Self { name: function.name().into(), behaviour: own, callees, kernel_callees }
+    }
+}
+
+/// All that the analysis and the rewrite of one function know of the rest of the program.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Surroundings {
     /// Another function calls it.
     pub called: bool,
     /// A kernel calls it, so it must not be given kernels of its own.
-    pub runs_in_kernel: bool,
+    pub(crate) runs_in_kernel: bool,
+    /// The name for a function through which the program waits, which no other has.
+    pub wait_function: Arc<str>,
+    callees: FxHashMap<Arc<str>, Behaviour>,
 }
 
-/// [`FunctionFacts`] for every function of a program.
-#[derive(Clone, Debug)]
-pub struct CallFacts(SideTable<FunctionId, FunctionFacts>);
-
-impl CallFacts {
-    /// Works out the facts along the call graph.
-    pub fn of(program: &Program) -> Self {
-        let order = program.callees_first();
-        let mut facts = Self(order.iter().map(|&id| (id, FunctionFacts::default())).collect());
-        for &id in &order {
-            let function = &program[id];
-            let has_arrays = function.variables().any(|var| function.ty(var).scalar().is_none());
-            let mut own = FunctionFacts { host_only: has_arrays, ..FunctionFacts::default() };
-            for stm in function.statements() {
-                own.has_effects |= facts.has_own_effect(program, function, stm);
-                match &function[stm].op {
-                    Op::Call(call) => {
-                        let callee = facts.0[program.callee(call)];
-                        own.host_only |= callee.host_only;
-                        own.loops |= callee.loops;
-                        own.multiplies_floats |= callee.multiplies_floats;
-                    }
-                    Op::Trace { .. } | Op::Size(_) | Op::Seg(_) | Op::Gpu(_) => own.host_only = true,
-                    Op::Loop { .. } => own.loops = true,
-                    Op::Scalar { op, .. } => own.multiplies_floats |= op.operator() == Operator::FMul,
-                    _ => {}
-                }
-            }
-            facts.0[id] = own;
-        }
-        for &id in order.iter().rev() {
-            let function = &program[id];
-            let callee = |stm: StmId| match &function[stm].op {
-                Op::Call(call) => Some(program.callee(call)),
-                _ => None,
-            };
-            for called in function.statements().filter_map(callee) {
-                facts.0[called].called = true;
-                facts.0[called].runs_in_kernel |= facts.0[id].runs_in_kernel;
-            }
-            let device_bodies = function.statements().flat_map(|stm| function.device_bodies(stm));
-            for called in device_bodies.flat_map(|body| function.statements_in(body)).filter_map(callee) {
-                facts.0[called].runs_in_kernel = true;
-            }
-        }
-        facts
+impl Surroundings {
+    /// Those of every function, in the program's order.
+    pub fn in_program(program: &Program) -> Vec<Self> {
+        let summaries: Vec<_> = program.functions().map(|(_, function)| Summary::of(function)).collect();
+        Self::from_summaries(&summaries.iter().collect::<Vec<_>>())
     }
 
-    /// The facts about one function.
-    pub fn function(&self, id: FunctionId) -> FunctionFacts {
-        self.0[id]
+    /// Those of every function of a valid program, in the order of its summaries.
+    pub fn from_summaries(summaries: &[&Summary]) -> Vec<Self> {
+        let positions: FxHashMap<&str, usize> =
+            summaries.iter().map(|summary| &*summary.name).zip(0..).collect();
+        let mut calls = DiGraph::<(), ()>::new();
+        summaries.iter().for_each(|_| _ = calls.add_node(()));
+        for (caller, summary) in summaries.iter().enumerate() {
+            for callee in &summary.callees {
+                calls.add_edge(NodeIndex::new(positions[&**callee]), NodeIndex::new(caller), ());
+            }
+        }
+        let callees_first = petgraph::algo::toposort(&calls, None).expect("the verifier rules out recursion");
+
+        let mut wait_function = "syncut_wait".to_owned();
+        while positions.contains_key(&*wait_function) {
+            wait_function.push('x');
+        }
+        let mut all = vec![Self { wait_function: wait_function.into(), ..Self::default() }; summaries.len()];
+        let mut behaviours: Vec<_> = summaries.iter().map(|summary| summary.behaviour).collect();
+        for caller in callees_first.iter().map(|node| node.index()) {
+            for name in &summaries[caller].callees {
+                let callee = behaviours[positions[&**name]];
+                behaviours[caller].include(callee);
+                all[caller].callees.insert(name.clone(), callee);
+            }
+        }
+        for caller in callees_first.iter().rev().map(|node| node.index()) {
+            for name in &summaries[caller].callees {
+                let in_kernel = all[caller].runs_in_kernel || summaries[caller].kernel_callees.contains(name);
+                let callee = &mut all[positions[&**name]];
+                callee.called = true;
+                callee.runs_in_kernel |= in_kernel;
+            }
+        }
+        all
     }
 
-    /// Whether a statement, apart from those inside it, may fail, print or never end.
-    pub fn has_own_effect(&self, program: &Program, function: &Function, stm: StmId) -> bool {
-        match &function[stm].op {
-            Op::Assert { .. } | Op::Trace { .. } => true,
-            Op::Loop { form, .. } => !matches!(form, LoopForm::For(_)),
-            Op::Call(call) => self.0[program.callee(call)].has_effects,
-            op => op.may_divide_by_zero(),
+    pub(crate) fn callee(&self, call: &Call) -> Behaviour {
+        self.callees[&call.callee]
+    }
+
+    /// Whether an operation of the function, apart from those inside it, may fail, print or never end.
+    pub fn has_effect(&self, op: &Op) -> bool {
+        match op {
+            Op::Call(call) => self.callee(call).has_effects,
+            op => has_local_effect(op),
         }
     }
 }

@@ -8,12 +8,12 @@ mod rules;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use syncut_ir::{
-    AccInput, BodyId, BodyResult, Call, Function, FunctionId, LoopForm, Op, Operand, PrimType, Program,
-    SideTable, StmId, Uses, VarId, descend,
+    AccInput, BodyId, BodyResult, Call, Function, LoopForm, Op, Operand, PrimType, SideTable, StmId, Uses,
+    VarId, descend,
 };
 
 use costs::Tally;
-pub use facts::{CallFacts, FunctionFacts};
+pub use facts::{Summary, Surroundings};
 use rules::{Pin, Rule};
 
 use crate::{BackEnd, CostModel, HostUse, Mobility, Node, Obstacle, Options, Problem, Region, State, Survey};
@@ -31,8 +31,7 @@ enum Fate {
 
 pub(crate) struct Model<'a> {
     pub problem: Problem,
-    program: &'a Program,
-    facts: &'a CallFacts,
+    surroundings: &'a Surroundings,
     options: &'a Options,
     function: &'a Function,
     survey: Survey,
@@ -49,22 +48,15 @@ pub(crate) struct Model<'a> {
 }
 
 impl<'a> Model<'a> {
-    /// `function` is the program's function `id`, with known elements forwarded.
-    pub fn of(
-        program: &'a Program,
-        facts: &'a CallFacts,
-        options: &'a Options,
-        id: FunctionId,
-        function: &'a Function,
-    ) -> Self {
+    /// `function` must have its known elements forwarded.
+    pub fn of(function: &'a Function, surroundings: &'a Surroundings, options: &'a Options) -> Self {
         let mut model = Self {
             problem: if options.model == CostModel::Time {
                 Problem::with_prices(options.prices)
             } else {
                 Problem::new()
             },
-            program,
-            facts,
+            surroundings,
             options,
             function,
             survey: Survey::of(function),
@@ -74,14 +66,13 @@ impl<'a> Model<'a> {
             read_depths: SideTable::default(),
             bases: FxHashMap::default(),
         };
-        if facts.function(id).runs_in_kernel {
+        if surroundings.runs_in_kernel {
             return model;
         }
         model.body(function.body(), Region::ROOT, &mut Tally::default());
 
-        let called = facts.function(id).called;
         for result in &function[function.body()].results {
-            result.for_each_use(&mut |var| match called {
+            result.for_each_use(&mut |var| match surroundings.called {
                 true => model.need(Region::ROOT, var, HostUse::ReturnedToCaller),
                 // Every run ends by waiting for its checks.
                 false if model.is_certificate(var) => {}
@@ -191,7 +182,7 @@ impl<'a> Model<'a> {
     }
 
     fn can_move(&self, call: &Call) -> bool {
-        let callee = self.facts.function(self.program.callee(call));
+        let callee = self.surroundings.callee(call);
         // Futhark's back end would fuse the callee's products into its sums, and so change their bits.
         let rounds_otherwise = callee.multiplies_floats && self.options.back_end == BackEnd::Any;
         !(callee.host_only || rounds_otherwise || (callee.loops && self.counts_time()))

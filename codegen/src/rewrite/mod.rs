@@ -10,8 +10,12 @@ mod safeguard;
 mod sink;
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-use syncut_analysis::{BackEnd, CallFacts, MigrationStatus, MigrationTable, forward_known_elements, is_read};
+use syncut_analysis::{
+    BackEnd, FunctionTable, MigrationStatus, MigrationTable, Surroundings, forward_known_elements, is_read,
+};
+use syncut_ir::edit::{self, Replacement};
 use syncut_ir::{Function, Op, Program, StmId};
 
 /// A step of the rewrite. Each leaves a valid program.
@@ -34,11 +38,24 @@ impl Stage {
 
 /// The program after the steps up to `last`. The table must be its own, made for the same back end.
 pub fn rewrite(program: &Program, table: &MigrationTable, back_end: BackEnd, last: Stage) -> Program {
-    let facts = CallFacts::of(program);
-    let mut waits = safeguard::Waits::new(program);
-    let rewritten = program.map_functions(|id, original| {
-        let table = table.function(id);
-        let original = forward_known_elements(original);
+    let functions =
+        program.functions().zip(edit::shared_functions(program)).zip(Surroundings::in_program(program));
+    let rewrite = |(((id, _), function), around)| {
+        last.rewrite_function(function, table.function(id), &around, back_end)
+    };
+    edit::replace_all(program, functions.map(rewrite))
+}
+
+impl Stage {
+    /// One function after the steps up to this one.
+    pub fn rewrite_function(
+        self,
+        shared: &Arc<Function>,
+        table: &FunctionTable,
+        surroundings: &Surroundings,
+        back_end: BackEnd,
+    ) -> Replacement {
+        let original = forward_known_elements(shared);
         // A read that stays a read changes nothing, unless there is a branch for it to sink into.
         let is_unchanged = |stm: StmId| match table.statement(stm).status {
             MigrationStatus::StayOnHost => original
@@ -55,31 +72,32 @@ pub fn rewrite(program: &Program, table: &MigrationTable, back_end: BackEnd, las
             has(&|stm| matches!(original[stm].op, Op::Match { .. })) && has(&|stm| is_read(&original, stm))
         };
         if !has(&|stm| !is_unchanged(stm)) && !may_sink() {
-            return if let Cow::Owned(forwarded) = original { Some(forwarded) } else { None };
+            let function =
+                if let Cow::Owned(forwarded) = original { Arc::new(forwarded) } else { shared.clone() };
+            return Replacement { function, helper: None };
         }
         let mut function = Function::clone(&original);
-        let context = Context { program, facts: &facts, last_original: original.statements().max() };
+        let context = Context { surroundings, last_original: original.statements().max() };
         migrate::run(&original, table, back_end, &mut function);
         cleanup::run(&context, &mut function);
-        if last >= Stage::Sink {
+        if self >= Stage::Sink {
             sink::run(&context, &mut function);
         }
-        if last >= Stage::Merge {
+        if self >= Stage::Merge {
             merge::run(&context, &mut function);
             cleanup::run(&context, &mut function);
             absorb::run(&mut function, back_end);
         }
-        if last >= Stage::Safeguard && back_end != BackEnd::Syncut {
-            safeguard::run(&context, &mut waits, &mut function, facts.function(id).called);
-        }
-        Some(function.compacted())
-    });
-    waits.complete(rewritten)
+        let waits = self >= Stage::Safeguard
+            && back_end != BackEnd::Syncut
+            && safeguard::run(&context, &mut function);
+        let helper = waits.then(|| (surroundings.wait_function.clone(), &*safeguard::WAIT_FUNCTION));
+        Replacement { function: Arc::new(function.compacted()), helper }
+    }
 }
 
 struct Context<'a> {
-    program: &'a Program,
-    facts: &'a CallFacts,
+    surroundings: &'a Surroundings,
     last_original: Option<StmId>,
 }
 
@@ -94,7 +112,7 @@ impl Context<'_> {
         function.statement_tree(stm).any(|inner| match &function[inner].op {
             // If its check has passed, it cannot fail.
             Op::Scalar { .. } if !function[inner].certificates.is_empty() => false,
-            _ => self.facts.has_own_effect(self.program, function, inner),
+            op => self.surroundings.has_effect(op),
         })
     }
 }

@@ -10,11 +10,11 @@
 //! Each wait is a call that gives a certificate, and something depends on that, or a later optimiser
 //! would remove it.
 
-use std::sync::Arc;
+use std::sync::LazyLock;
 
 use syncut_analysis::is_read;
 use syncut_ir::{
-    Argument, Body, BodyId, Call, Function, LoopForm, Name, Op, Operand, Operator, Origin, PrimType, Program,
+    Argument, Body, BodyId, Call, Function, LoopForm, Name, Op, Operand, Operator, Origin, PrimType,
     ResultAliasing, Scalar, SideTable, StmId, VarId, descend,
 };
 
@@ -24,8 +24,8 @@ use super::residence::Residence;
 /// A power of two.
 const POLL_PERIOD: u64 = 64;
 
-/// Each call passes another number, so that no optimiser takes two of them for the same.
-const WAIT_FUNCTION: &str = r#"
+/// Each call in a function passes another number, so that no optimiser takes two of them for the same.
+const WAIT_TEXT: &str = r#"
 fun wait (site_1 : i64) : {unit} = {
   let {site_dev_2 : [1i64]i64} = gpu : {i64} { let {site_3 : i64} = opaque(site_1) in {site_3} }
   let {site_4 : i64} = site_dev_2[0i64]
@@ -34,31 +34,11 @@ fun wait (site_1 : i64) : {unit} = {
   in {waited_6}
 }"#;
 
-/// The function through which a program waits, and how often it is called.
-pub(super) struct Waits {
-    name: Arc<str>,
-    sites: i64,
-}
-
-impl Waits {
-    pub fn new(program: &Program) -> Self {
-        let mut name = "syncut_wait".to_owned();
-        while program.function_named(&name).is_some() {
-            name.push('x');
-        }
-        Self { name: name.into(), sites: 0 }
-    }
-
-    /// Adds the function if it is called.
-    pub fn complete(self, program: Program) -> Program {
-        if self.sites == 0 {
-            return program;
-        }
-        let holder = syncut_ir::parse(WAIT_FUNCTION).expect("the text above is valid");
-        let function = holder.functions().last().expect("the text above has a function").1.clone();
-        program.with_function(self.name, function)
-    }
-}
+/// The function through which a program waits.
+pub(super) static WAIT_FUNCTION: LazyLock<Function> = LazyLock::new(|| {
+    let holder = syncut_ir::parse(WAIT_TEXT).expect("the text above is valid");
+    holder.functions().last().expect("the text above has a function").1.clone()
+});
 
 /// What running a body does to pending checks.
 #[derive(Clone, Copy, Default)]
@@ -77,20 +57,23 @@ impl Effect {
 
 struct Safeguard<'a> {
     context: &'a Context<'a>,
-    waits: &'a mut Waits,
+    /// How many waits have been added.
+    sites: i64,
     new: Residence<'a>,
     effects: SideTable<BodyId, Effect>,
 }
 
-pub(super) fn run(context: &Context<'_>, waits: &mut Waits, function: &mut Function, is_called: bool) {
+/// Returns whether the function now calls [`WAIT_FUNCTION`].
+pub(super) fn run(context: &Context<'_>, function: &mut Function) -> bool {
     let body = function.body();
     let new = Residence { function, homes: SideTable::default(), origin: Origin::default() };
-    let mut safeguard = Safeguard { context, waits, new, effects: SideTable::default() };
+    let mut safeguard = Safeguard { context, sites: 0, new, effects: SideTable::default() };
     let leaves = safeguard.summarise(body).leaves;
     safeguard.body(body, false);
-    if leaves && is_called {
+    if leaves && context.surroundings.called {
         safeguard.before_results(body, |this, stms| this.wait(stms));
     }
+    safeguard.sites > 0
 }
 
 impl Safeguard<'_> {
@@ -160,10 +143,10 @@ impl Safeguard<'_> {
     }
 
     fn wait(&mut self, stms: &mut Vec<StmId>) -> VarId {
-        self.waits.sites += 1;
-        let args = vec![Argument { value: self.waits.sites.into(), consumed: false }];
+        self.sites += 1;
+        let args = vec![Argument { value: self.sites.into(), consumed: false }];
         let call = Call {
-            callee: self.waits.name.clone(),
+            callee: self.context.surroundings.wait_function.clone(),
             args,
             results: vec![ResultAliasing::default()],
             checked: true,

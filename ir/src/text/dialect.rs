@@ -58,6 +58,17 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
+    /// For a text that is to become part of a program in this dialect.
+    pub fn of(dialect: Dialect) -> Self {
+        let syntax = match dialect {
+            V0_25_27 => "the rest of the program in the syntax of 0.25.27",
+            V0_25_32 => "the rest of the program in the syntax of 0.25.32",
+            V0_27 => "the rest of the program in the syntax of 0.27",
+        };
+        let feature = Some(Feature(syntax, dialect, dialect));
+        Self { newest: feature, oldest: feature }
+    }
+
     /// Notes a feature, or explains why no known dialect has it beside the others.
     pub fn note(&mut self, feature: Feature) -> Result<(), String> {
         let newest = self.newest.filter(|seen| seen.1 >= feature.1).unwrap_or(feature);

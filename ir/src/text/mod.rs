@@ -18,6 +18,7 @@ mod string;
 pub(crate) use cursor::is_plain_name;
 pub use dialect::Dialect;
 pub use handover::for_futhark;
+pub(crate) use parse::definitions;
 
 use crate::{Error, Program};
 

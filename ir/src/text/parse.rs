@@ -39,22 +39,34 @@ struct Constants {
 }
 
 pub(super) fn program(text: &str) -> Parsed<Program> {
-    let mut parser = Parser {
-        cursor: Cursor::new(text),
-        function: Function::empty(""),
-        assert_location: None,
-        in_gpu_body: false,
-        evidence: Evidence::default(),
-        depth: 0,
-        vars: NumberMap::default(),
-        awaited: None,
-        constants: None,
-        interned: FxHashMap::default(),
-    };
-    parser.program()
+    Parser::new(text, Evidence::default()).program()
+}
+
+/// Functions that may use a program's constants, and those constants, which now return what is used.
+pub(crate) fn definitions(program: &Program, text: &str) -> Parsed<(Function, Vec<Function>)> {
+    let function = program[program.constants()].clone();
+    let vars = function.variables().filter_map(|var| Some((function.name_parts(var).number?, var))).collect();
+    let exports = function[function.body].results.iter().enumerate();
+    let slots = exports.filter_map(|(slot, export)| Some((export.value.var()?, slot))).collect();
+    Parser::new(text, Evidence::of(program.dialect())).definitions(Constants { function, vars, slots })
 }
 
 impl<'a> Parser<'a> {
+    fn new(text: &'a str, evidence: Evidence) -> Self {
+        Self {
+            cursor: Cursor::new(text),
+            function: Function::empty(""),
+            assert_location: None,
+            in_gpu_body: false,
+            evidence,
+            depth: 0,
+            vars: NumberMap::default(),
+            awaited: None,
+            constants: None,
+            interned: FxHashMap::default(),
+        }
+    }
+
     fn program(&mut self) -> Parsed<Program> {
         if self.cursor.rest().is_empty() {
             return self.cursor.expected("a program");
@@ -65,12 +77,17 @@ impl<'a> Parser<'a> {
         let types = self.header()?;
         let (stms, body) = (self.statements()?, self.function.body);
         self.function[body].stms = stms;
-        self.constants = Some(Constants {
+        let constants = Constants {
             function: std::mem::replace(&mut self.function, Function::empty("")),
             vars: std::mem::take(&mut self.vars),
             slots: FxHashMap::default(),
-        });
+        };
+        let (constants, functions) = self.definitions(constants)?;
+        Ok(Program::new(self.evidence.dialect(), types, constants, functions))
+    }
 
+    fn definitions(&mut self, constants: Constants) -> Parsed<(Function, Vec<Function>)> {
+        self.constants = Some(constants);
         let mut functions = Vec::new();
         while !self.cursor.rest().is_empty() {
             self.definition()?;
@@ -79,7 +96,7 @@ impl<'a> Parser<'a> {
         }
         let constants =
             self.constants.take().map_or_else(|| Function::empty(""), |constants| constants.function);
-        Ok(Program::new(self.evidence.dialect(), types, constants, functions))
+        Ok((constants, functions))
     }
 
     fn looks_like_source(&self) -> bool {

@@ -10,12 +10,14 @@
 mod consumption;
 mod entry;
 mod kernel_types;
+mod outline;
 mod scope;
 mod types;
 
 use rustc_hash::FxHashSet;
 
-use crate::{Error, Function, Op, Program, StmId};
+use crate::{Error, Function, FunctionId, Op, Program, StmId};
+use outline::{Calls, Signature};
 
 /// Checks every invariant of a program.
 ///
@@ -31,19 +33,63 @@ pub fn verify(program: &Program) -> Result<(), Error> {
         // Later checks follow sizes and calls, so they rely on this one.
         scope::check(program, function).map_err(located)?;
     }
+    check_along_calls(program, &|_| true).map_err(|(id, fault)| fault.into_error(&program[id]))
+}
+
+/// Checks a program that differs from a valid one only in the functions `changed`, and in what the constants
+/// return. Only their places are in the text that is being read.
+pub(crate) fn edit(old: &Program, new: &Program, changed: &FxHashSet<FunctionId>) -> Result<(), Error> {
+    let report = |(id, fault): Blamed| match changed.contains(&id) {
+        true => fault.into_error(&new[id]),
+        false => fault.into_error_by_name(&new[id]),
+    };
+    let mut order: Vec<_> = changed.iter().copied().collect();
+    order.sort_unstable();
+    let (mut new_signatures, mut has_new_calls) = (FxHashSet::default(), false);
+    for &id in &order {
+        scope::check(new, &new[id]).map_err(|fault| report((id, fault)))?;
+        let before = old.function_named(new[id].name()).map(|id| &old[id]);
+        if before.is_some_and(|before| Signature::of(before) != Signature::of(&new[id])) {
+            new_signatures.insert(new[id].name());
+        }
+        has_new_calls |= before.is_none_or(|before| Calls::of(before) != Calls::of(&new[id]));
+    }
+    let constants = new.constants();
+    if !std::ptr::eq(&old[constants], &new[constants]) {
+        scope::check(new, &new[constants]).map_err(|fault| report((constants, fault)))?;
+        order.push(constants);
+    }
+    if new_signatures.is_empty() && !has_new_calls {
+        return order
+            .into_iter()
+            .try_for_each(|id| check_alone(new, &new[id]).map_err(|fault| report((id, fault))));
+    }
+    let calls_new_signature = |id: FunctionId| {
+        !new_signatures.is_empty() && Calls::of(&new[id]).all.iter().any(|name| new_signatures.contains(name))
+    };
+    let is_affected = |id| changed.contains(&id) || order.last() == Some(&id) || calls_new_signature(id);
+    check_along_calls(new, &is_affected).map_err(report)
+}
+
+/// The checks of a function that need only the signatures of its callees.
+fn check_alone(program: &Program, function: &Function) -> Result<(), Fault> {
+    types::check(program, function)?;
+    entry::check(program, function)?;
+    consumption::check(function)
+}
+
+/// Checks the call graph, and each function that `needs_check` by itself too.
+fn check_along_calls(program: &Program, needs_check: &dyn Fn(FunctionId) -> bool) -> Result<(), Blamed> {
     let order = program.try_callees_first().map_err(|id| {
-        let message = format!("function `{}` calls itself; recursion is not supported", program[id].name());
-        Fault::from(message).into_error(&program[id])
+        (id, format!("function `{}` calls itself; recursion is not supported", program[id].name()).into())
     })?;
 
     let mut launchers = FxHashSet::default();
     for id in order {
         let function = &program[id];
-        let located = |fault: Fault| fault.into_error(function);
-        types::check(program, function).map_err(located)?;
-        entry::check(program, function).map_err(|message| located(message.into()))?;
-        consumption::check(function).map_err(located)?;
-
+        if needs_check(id) {
+            check_alone(program, function).map_err(|fault| (id, fault))?;
+        }
         let launches = |stm: StmId| match &function[stm].op {
             Op::Call(call) => launchers.contains(&program.callee(call)),
             op => op.is_kernel(),
@@ -53,7 +99,7 @@ pub fn verify(program: &Program) -> Result<(), Error> {
             .filter(|&stm| function[stm].op.is_kernel())
             .flat_map(|kernel| function.statement_tree(kernel));
         if let Some(call) = in_kernels.find(|&stm| !function[stm].op.is_kernel() && launches(stm)) {
-            return Err(located(Fault::at(call, "a kernel calls a function that launches a kernel")));
+            return Err((id, Fault::at(call, "a kernel calls a function that launches a kernel")));
         }
         if function.statements().any(launches) {
             launchers.insert(id);
@@ -68,6 +114,9 @@ struct Fault {
     message: String,
 }
 
+/// A fault, and the function that has it.
+type Blamed = (FunctionId, Fault);
+
 impl Fault {
     fn at(stm: StmId, message: impl Into<String>) -> Self {
         Self { stm: Some(stm), message: message.into() }
@@ -81,8 +130,13 @@ impl Fault {
     fn into_error(self, function: &Function) -> Error {
         let position = self.stm.and_then(|stm| function.origin(stm).position).or(function.source.position);
         if position.is_some() {
-            return Error::new(self.message).at(position);
+            Error::new(self.message).at(position)
+        } else {
+            self.into_error_by_name(function)
         }
+    }
+
+    fn into_error_by_name(self, function: &Function) -> Error {
         let bound = self.stm.and_then(|stm| function.pattern(stm).first());
         let binding = bound.map_or_else(String::new, |&var| format!(", at `{}`", function.name_of(var)));
         Error::new(format!("in function `{}`{binding}: {}", function.name(), self.message))
