@@ -1,4 +1,4 @@
-//! Times an edit to one function beside a fresh run, and prints the table in docs/pass.md:
+//! Times an edit to one function beside a fresh run, and prints the table in docs/library.md, in milliseconds:
 //! `cargo bench --bench incremental --features incremental`.
 //!
 //! A fresh run parses the whole text and optimises it. An edit parses one function and optimises the whole
@@ -106,7 +106,7 @@ fn measure(functions: usize, rounds: usize) -> Result<bool, syncut::Error> {
 
 fn main() -> Result<ExitCode, syncut::Error> {
     println!(
-        "| Functions | Statements | Fresh run, ms | Its pass alone | Edit to a body | Edit that callers see |"
+        "| Functions | Statements | Fresh run | Its pass alone | Edit to a body | Edit that callers see |"
     );
     println!("|--:|--:|--:|--:|--:|--:|");
     let mut is_met = true;

@@ -25,9 +25,9 @@
 //! |---|---|
 //! | A branch or loop | A [`Region`], from [`Problem::branch`] or [`Problem::looping`], that holds its nodes |
 //! | One with a launch, or anything else that one GPU thread cannot do | [`Problem::restrict`] it to [`Mobility::Pinned`] |
-//! | Its condition | An input of its [gate](Problem::gate), and [`Problem::host_use_unless_moved`] |
-//! | Its results | Computations outside it, which depend on the gate and on what is returned |
-//! | What a loop carries | A computation inside it, which depends on the first value and on the next |
+//! | Its condition | [`Problem::host_use_unless_moved`] |
+//! | Its results | Computations outside it, which depend on what is returned and on its [gate](Problem::gate). It moves whole if the gate is on the device |
+//! | What a loop carries | A [junction](Problem::junction) inside it, which depends on the first value and on the next. The loop's parameter and its result depend on that |
 //! | An assertion | A computation, by which its users are [guarded](Problem::guarded_by) |
 //!
 //! `examples/stack_machine.rs` optimises and runs programs for a small stack machine.

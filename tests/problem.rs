@@ -1,0 +1,72 @@
+//! The solver, used as the documentation of `syncut::problem` tells another compiler to.
+
+use syncut::problem::{Cost, Mobility, Problem, Region, Side, Solution, State};
+use syncut::{HostUse, Prices};
+
+fn solved(problem: &Problem) -> Solution {
+    let solution = problem.solve();
+    problem.check(&solution).unwrap();
+    solution
+}
+
+/// `x = first; while x < xs[i] { x = x + ys[i] }; return x`
+#[test]
+fn a_loop_moves_whole_unless_it_is_pinned() {
+    for mobility in [Mobility::Free, Mobility::Pinned] {
+        let mut problem = Problem::new();
+        let first = problem.computation(Region::ROOT);
+        let body = problem.looping(Region::ROOT, None);
+        problem.restrict(body, mobility);
+        let (carried, gate) = (problem.junction(body), problem.gate(body));
+        let [limit, step] = [(); 2].map(|()| problem.read(body));
+        let [x, goes_on, next] = [(); 3].map(|()| problem.computation(body));
+        let result = problem.computation(Region::ROOT);
+        let inputs = [(carried, first), (carried, next), (x, carried), (result, carried), (result, gate)];
+        for (user, input) in
+            inputs.into_iter().chain([(goes_on, x), (goes_on, limit), (next, x), (next, step)])
+        {
+            problem.depends(user, input);
+        }
+        problem.host_use_unless_moved(body, goes_on, HostUse::LoopCondition);
+        problem.host_use(result, HostUse::Result);
+
+        let solution = solved(&problem);
+        let expected = match mobility {
+            Mobility::Free => [Side::Device, Side::Device],
+            _ => [Side::Host, Side::Cut(HostUse::LoopCondition)],
+        };
+        assert_eq!([solution.side(gate), solution.side(goes_on)], expected);
+        assert_eq!((solution.side(step), solution.side(result)), (Side::Device, Side::Cut(HostUse::Result)));
+    }
+}
+
+#[test]
+fn a_charge_can_outweigh_a_read() {
+    for (launches, expected) in [(1, Side::Cut(HostUse::Result)), (3, Side::Host)] {
+        let mut problem = Problem::with_prices(Prices::default());
+        let sum = problem.computation(Region::ROOT);
+        for _ in 0..2 {
+            let term = problem.read(Region::ROOT);
+            problem.depends(sum, term);
+        }
+        problem.host_use(sum, HostUse::Result);
+        problem.charge(State::Computed(sum), State::Never, Cost::launches(launches), Region::ROOT);
+        assert_eq!(solved(&problem).side(sum), expected);
+    }
+}
+
+#[test]
+fn the_host_waits_for_a_check_only_before_a_hazard() {
+    for is_hazard in [false, true] {
+        let mut problem = Problem::new();
+        let element = problem.read(Region::ROOT);
+        let [check, guarded] = [(); 2].map(|()| problem.computation(Region::ROOT));
+        problem.depends(check, element);
+        problem.guarded_by(guarded, check);
+        problem.host_use(guarded, HostUse::Result);
+        if is_hazard {
+            problem.hazard(guarded);
+        }
+        assert_eq!(solved(&problem).side(check) == Side::Device, !is_hazard);
+    }
+}
