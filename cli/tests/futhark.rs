@@ -112,8 +112,8 @@ fn source_is_compiled_and_keeps_its_locations() {
 
     let odd = "-o; $(touch x) 'y'.fut";
     fs::rename(project.path("records.fut"), project.path(odd)).unwrap();
-    let failed = finish(&mut project.syncut(&["run", "-e", "set", "--", odd]), "[1] 5 9");
-    let line = 1 + project.read(odd).lines().position(|line| line.starts_with("entry set")).unwrap();
+    let failed = finish(&mut project.syncut(&["run", "-e", "assign", "--", odd]), "[1] 5 9");
+    let line = 1 + project.read(odd).lines().position(|line| line.starts_with("entry assign")).unwrap();
     assert_failed(&failed, 1, &format!("out of bounds for array of shape [1].\n  at {odd}:{line}:"));
 
     let has_locations = !printed(output(project.tool("futhark").arg("--version"))).contains("0.25.27");

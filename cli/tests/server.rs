@@ -84,7 +84,7 @@ impl Drop for Client {
 fn it_describes_the_program() {
     let mut client = Client::start(RECORDS, &[]);
     assert!(client.ask("entry_points").lines().any(|name| name == "start"));
-    assert_eq!(client.ask("inputs set"), "*[]i32\n(i64, i32)");
+    assert_eq!(client.ask("inputs assign"), "*[]i32\n(i64, i32)");
     assert_eq!(client.ask("outputs start"), "state");
     assert_eq!(client.ask("fields state"), "at point\nhistory []u8\nsteps i64");
     assert_eq!(client.ask("fields \"(i64, i32)\"\r"), "0 i64\n1 i32");
@@ -128,8 +128,8 @@ fn sums_arrays_of_records_and_units_are_their_components() {
 fn a_failed_call_leaves_the_server_usable() {
     let mut client = Client::start(RECORDS, &[]);
     client.put("xs []i32 far \"(i64, i32)\" near \"(i64, i32)\"", "[1, 2] 5 9 1 9");
-    client.is_refused("call set ys xs far", "Index [5] out of bounds");
-    client.ask("call set ys xs near");
+    client.is_refused("call assign ys xs far", "Index [5] out of bounds");
+    client.ask("call assign ys xs near");
     assert_eq!(client.get("ys", &["[]i32"]), "[1i32, 9i32]");
 }
 
@@ -173,7 +173,7 @@ fn a_failure_cannot_pass_for_a_marker() {
     fs::write(&program, text).unwrap();
     let mut client = Client::start(program.path().to_str().unwrap(), &[]);
     client.put("xs []i32 far \"(i64, i32)\"", "[1] 5 9");
-    client.is_refused("call set ys xs far", "out of bounds");
+    client.is_refused("call assign ys xs far", "out of bounds");
 }
 
 #[test]
