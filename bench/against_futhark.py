@@ -173,6 +173,7 @@ def measure(folder: Path, syncut: Path) -> None:
             "Futhark, no pass": time_futhark(program.with_name(f"{program.name}-none"), stdin),
             "Futhark, our pass": time_futhark(program.with_name(f"{program.name}-ours"), stdin),
             "syncut, no pass": time_syncut(syncut, program, stdin, "--no-opt") if folder.name != "kernels" else None,
+            "syncut, host": time_syncut(syncut, program, stdin, "--control=host") if folder.name != "kernels" else None,
             "syncut": time_syncut(syncut, program, stdin),
         }
         rows[program.name] = {name: side for name, side in sides.items() if side}

@@ -52,8 +52,8 @@ pub use syncut_ir::{
 pub use syncut_runtime::compile_cuda;
 #[cfg(feature = "run")]
 pub use syncut_runtime::{
-    Control, Counts, DeviceChoice, Executable, Failure, Outcome, RunError, RunOptions, Value, cuda_source,
-    interpret, read_values,
+    Control, Counts, DeviceChoice, Executable, Failure, HostLoop, HostReason, Outcome, RunError, RunOptions,
+    Value, cuda_source, interpret, read_values,
 };
 
 use syncut_codegen::{Stage, rewrite};

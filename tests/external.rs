@@ -12,16 +12,31 @@ use syncut::{BackEnd, CostModel, RunOptions};
 use syncut_ir::ScalarOp;
 
 fn every_fixture() -> impl Iterator<Item = PathBuf> {
-    ["rules", "traps", "workloads", "kernels"].into_iter().flat_map(|folder| fixtures(folder, "fut_gpu"))
+    ["rules", "traps", "workloads", "kernels", "regions"]
+        .into_iter()
+        .flat_map(|folder| fixtures(folder, "fut_gpu"))
 }
 
 fn compile(program: &syncut::Program, name: &str) {
     let source = syncut::cuda_source(program, &RunOptions::default()).unwrap();
-    assert!(
-        syncut::compile_cuda(&source, 90)
-            .unwrap_or_else(|error| panic!("{name}: {error}"))
-            .starts_with(b"\x7fELF")
-    );
+    compile_source(&source, name);
+}
+
+fn compile_source(source: &str, name: &str) {
+    let image = syncut::compile_cuda(source, 90).unwrap_or_else(|error| panic!("{name}: {error}"));
+    assert!(image.starts_with(b"\x7fELF"));
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_regions_that_resume() {
+    let mut options = RunOptions::default();
+    options.launch_limit = Some(std::time::Duration::ZERO);
+    for path in fixtures("regions", "fut_gpu") {
+        let source = syncut::cuda_source(&load(&path), &options).unwrap();
+        assert!(source.contains("RESUMES = true"));
+        compile_source(&source, common::stem(&path));
+    }
 }
 
 #[test]

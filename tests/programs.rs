@@ -3,51 +3,12 @@
 mod common;
 
 use std::fs;
-use std::path::Path;
 
+use common::case::cases;
 use common::{
-    Behaviour, all_options, arguments, fixtures, interpret, load, options, overhead, run, run_options,
-    run_with, stem,
+    all_options, arguments, fixtures, interpret, load, options, overhead, run, run_options, run_with, stem,
 };
-use syncut::{BackEnd, Control, CostModel, Counts, Program, Value};
-
-struct Case {
-    args: Vec<Value>,
-    expected: Result<Vec<Value>, String>,
-}
-
-/// The lines `-- input { ... } output { ... }` and `-- input { ... } error: ...` beside an IR file.
-fn cases(path: &Path, program: &Program) -> Vec<Case> {
-    let source = fs::read_to_string(path.with_extension("").with_extension("fut")).unwrap();
-    let types = program.signature(program.entry_named("main").unwrap()).1;
-    let case = |line: &str| {
-        let (input, rest) = line.strip_prefix("-- input {")?.split_once("} ")?;
-        let expected = match rest.strip_prefix("error: ") {
-            Some(message) => Err(message.to_owned()),
-            None => {
-                Ok(syncut::read_values(rest.strip_prefix("output {")?.strip_suffix('}')?.as_bytes(), &types)
-                    .unwrap())
-            }
-        };
-        Some(Case { args: arguments(program, input), expected })
-    };
-    let cases: Vec<_> = source.lines().filter_map(case).collect();
-    assert!(!cases.is_empty(), "{} has no case", path.display());
-    cases
-}
-
-impl Case {
-    fn check(&self, found: &Behaviour, context: &str) {
-        let agrees = match (&self.expected, &found.outcome) {
-            (Ok(wanted), Ok(values)) => {
-                wanted.len() == values.len() && wanted.iter().zip(values).all(|(a, b)| a.agrees_with(b, 1e-5))
-            }
-            (Err(wanted), Err(message)) => message.contains(wanted),
-            _ => false,
-        };
-        assert!(agrees, "{context}: expected {:?}, found {}", self.expected, found.text());
-    }
-}
+use syncut::{BackEnd, Control, CostModel, Counts};
 
 /// Checks every case as written and after the pass, and hands on the counts: as written, after the
 /// pass, and of the pass's portable output as written.
@@ -117,13 +78,17 @@ fn the_interpreter_gives_the_same_results() {
 #[test]
 fn every_version_of_a_kernel_gives_the_same_results() {
     let mut tried = 0;
-    for path in ["workloads", "kernels"].into_iter().flat_map(|folder| fixtures(folder, "fut_gpu")) {
+    for path in ["workloads", "kernels", "regions"].into_iter().flat_map(|folder| fixtures(folder, "fut_gpu"))
+    {
         let (text, program) = (fs::read_to_string(&path).unwrap(), load(&path));
         let optimised = syncut::optimise_with(&program, &options(CostModel::Time, BackEnd::Syncut));
         for threshold in text.split("cmp_size(").skip(1).filter_map(|rest| rest.split(',').next()) {
-            let mut options = run_options(Control::Host);
-            options.params.insert(threshold.into(), 0);
-            for case in cases(&path, &program) {
+            for (case, control) in cases(&path, &program)
+                .iter()
+                .flat_map(|case| [(case, Control::Host), (case, Control::Device)])
+            {
+                let mut options = run_options(control);
+                options.params.insert(threshold.into(), 0);
                 case.check(
                     &run_with(&optimised, &case.args, &options).0,
                     &format!("{} with {threshold}=0", stem(&path)),
@@ -142,7 +107,9 @@ fn a_failure_stops_a_long_loop_promptly() {
     // So many iterations that the test would not end if the host ran on.
     let args = arguments(&program, "10 1000000000000000 50");
     for options in all_options() {
-        let (after, _) = run(&syncut::optimise_with(&program, &options), &args, Control::Host);
-        assert_eq!(after.text(), "error: Assertion is false: (total < limit)");
+        for control in [Control::Host, Control::Device] {
+            let (after, _) = run(&syncut::optimise_with(&program, &options), &args, control);
+            assert_eq!(after.text(), "error: Assertion is false: (total < limit)");
+        }
     }
 }

@@ -3,6 +3,8 @@
 mod common;
 mod generator;
 
+use std::time::Duration;
+
 use common::{all_options, interpret, overhead, run};
 use generator::{Choices, Loops};
 use proptest::prelude::*;
@@ -46,6 +48,21 @@ proptest! {
         }
     }
 
+    /// The simulated device reports a missing barrier, and forgets whatever a pause does not save.
+    #[test]
+    fn regions_change_nothing(choices in choices()) {
+        let (program, args) = Choices::new(&choices, Loops::MayBeEmpty).program();
+        let oracle = interpret(&program, &args);
+        let optimised = [CostModel::Time, CostModel::FewestReads].map(|model| syncut::optimise_with(&program, &common::options(model, BackEnd::Syncut)));
+        for program in optimised.iter().chain([&program]) {
+            for limit in [None, Some(Duration::ZERO)] {
+                let mut options = common::run_options(Control::Device);
+                options.launch_limit = limit;
+                prop_assert_eq!(&common::run_with(program, &args, &options).0, &oracle, "{:?}:\n{}", limit, program);
+            }
+        }
+    }
+
     #[test]
     fn a_statement_moves_with_all_its_variables(choices in choices()) {
         let (program, _) = Choices::new(&choices, Loops::MayBeEmpty).program();
@@ -72,7 +89,7 @@ proptest! {
 /// The properties above would also hold of programs in which nothing moves and nothing fails.
 #[test]
 fn generated_programs_are_varied() {
-    let (mut moved, mut failed, mut looped) = (0, 0, 0);
+    let (mut moved, mut failed, mut looped, mut with_barriers) = (0, 0, 0, 0);
     for seed in 0..200u64 {
         let byte = |position: u64| {
             ((seed << 32 | position).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24)
@@ -82,10 +99,11 @@ fn generated_programs_are_varied() {
         let (program, args) = Choices::new(&choices, Loops::MayBeEmpty).program();
         moved += usize::from(syncut::optimise(&program).to_string().contains("gpu :"));
         failed += usize::from(interpret(&program, &args).outcome.is_err());
+        with_barriers += usize::from(run(&program, &args, Control::Device).1.barriers > 0);
         looped += usize::from(program.to_string().contains("loop {"));
     }
     assert!(
-        moved > 50 && looped > 50 && (10..150).contains(&failed),
-        "{moved} moved, {looped} looped, {failed} failed"
+        moved > 50 && looped > 50 && with_barriers > 20 && (10..150).contains(&failed),
+        "{moved} moved, {looped} looped, {failed} failed, {with_barriers} passed a barrier"
     );
 }

@@ -71,7 +71,7 @@ fn compare_prints_both_counts() {
             .take(2)
             .collect::<Vec<_>>()
     };
-    assert_eq!((row("before"), row("after")), (vec!["57", "84"], vec!["29", "85"]));
+    assert_eq!((row("before"), row("after")), (vec!["57", "84"], vec!["1", "2"]));
     assert!(report.starts_with("27i32\n"));
 }
 

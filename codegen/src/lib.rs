@@ -7,6 +7,7 @@
 pub mod cuda;
 mod lower;
 pub mod plan;
+mod region;
 mod rewrite;
 
 pub use lower::{Control, Tuning, lower};

@@ -1,7 +1,9 @@
 //! What the executor needs from a device.
 
-use syncut_codegen::plan::{Atom, KernelId, MessageId, Reg, slot};
-use syncut_ir::PrimType;
+use std::time::Duration;
+
+use syncut_codegen::plan::{Atom, KernelId, MessageId, Reg, RegionId, slot};
+use syncut_ir::{PrimType, ScalarOp};
 
 use crate::error::Ran;
 
@@ -10,6 +12,8 @@ pub(crate) trait Device {
     /// A handle on device memory, which goes back to the device's pool with the last clone.
     /// Only the device can see what is in it.
     type Buffer: Clone;
+    /// A region and its arena, from its first launch until it is done.
+    type Visit;
 
     fn allocate(&mut self, element: PrimType, count: u64, unspecified: bool) -> Ran<Self::Buffer>;
 
@@ -37,11 +41,40 @@ pub(crate) trait Device {
     /// `start` on, unless a kernel has failed. They must be inside the buffer.
     fn download(&mut self, start: Place<'_, Self::Buffer>, into: &mut [u8]) -> Ran<Report>;
 
+    /// The blocks of a persistent kernel, or why there can be none.
+    fn grid_blocks(&self) -> Result<u64, &str>;
+
+    fn visit(&mut self, region: RegionId, arena_bytes: u64) -> Ran<Self::Visit>;
+
+    /// Gives the arena this many free bytes, in place of those that it has left.
+    fn extend(&mut self, visit: &mut Self::Visit, bytes: u64) -> Ran<()>;
+
+    /// Starts or resumes a region with one launch, and waits for it. If it is done, its outputs are set.
+    /// Also gives the number of barriers that it passed.
+    fn run_region(
+        &mut self,
+        visit: &mut Self::Visit,
+        registers: &mut Registers<Self::Buffer>,
+        may_be_cancelled: bool,
+        limit: Option<Duration>,
+    ) -> Ran<(Report, Ending, u64)>;
+
     /// The number of elements in a buffer.
     fn length(buffer: &Self::Buffer, element: PrimType) -> u64;
 
     /// Whether a kernel is known to have failed. This neither waits nor asks the device.
     fn has_failed(&self) -> bool;
+}
+
+/// How a launch of a region ended.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Ending {
+    Done,
+    /// The arena lacks this many bytes.
+    NeedsRoom(u64),
+    Paused,
+    /// The report says why.
+    Failed,
 }
 
 /// The most elements that are on their way to the host at one time.
@@ -75,6 +108,11 @@ impl<Buffer> Registers<Buffer> {
             Atom::Reg(reg) => self.scalars[slot(reg)],
             Atom::Const(value) => value.bits(),
         }
+    }
+
+    pub fn compute(&mut self, dst: Reg, op: ScalarOp, args: [Atom; 3]) {
+        let [a, b, c] = args.map(|arg| self.bits(arg));
+        self.scalars[slot(dst)] = op.apply_bits(a, b, c);
     }
 
     pub fn index(&self, atom: Atom) -> i64 {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use syncut_codegen::plan::Plan;
+use syncut_codegen::cuda::{Parts, generate};
+use syncut_codegen::plan::{HostLoop, Plan};
 use syncut_codegen::{Control, Tuning, lower};
 use syncut_ir::{FunctionId, Op, Program, SizeClass, SizeOp, ValueType};
 
@@ -37,6 +38,9 @@ pub struct RunOptions {
     pub device: DeviceChoice,
     /// How control flow and reads are run.
     pub control: Control,
+    /// How long one launch of a region may run, for a card with a display watchdog. After that it pauses at
+    /// the start of a loop's next iteration, and is launched again. By default there is no limit.
+    pub launch_limit: Option<Duration>,
     /// Values for the program's tunable sizes, by name.
     pub params: Tuning,
     /// Where compiled kernels are kept between processes. By default they are not.
@@ -49,6 +53,7 @@ impl Default for RunOptions {
             entry: "main".into(),
             device: DeviceChoice::default(),
             control: Control::default(),
+            launch_limit: None,
             params: Tuning::new(),
             cache: None,
         }
@@ -65,6 +70,8 @@ pub struct Outcome {
     pub counts: Counts,
     /// How long each run took, over the span that the counts cover.
     pub times: Vec<Duration>,
+    /// The loops that the host ran although [`Control::Auto`] or [`Control::Device`] was asked for, and why.
+    pub host_loops: Vec<HostLoop>,
 }
 
 impl Outcome {
@@ -113,7 +120,7 @@ impl Executable {
             (DeviceChoice::Auto, Some(Err(RunError::NoDevice(reason)))) => Some(reason),
             (_, Some(Err(error))) => return Err(error),
         };
-        let runner = Box::new(Executor::new(Simulator::new(plan.clone()), plan.clone())?);
+        let runner = Box::new(Executor::new(Simulator::new(plan.clone()), plan.clone(), options)?);
         Ok(Self { runner, plan, device: "the simulated device".into(), fallback, is_simulated: true })
     }
 
@@ -157,8 +164,7 @@ impl Executable {
         trace: &mut dyn FnMut(&str),
     ) -> Result<Outcome, RunError> {
         check_arguments(&self.argument_types(), args)?;
-        let (values, counts, times) = self.runner.run(args, runs.get(), trace)?;
-        Ok(Outcome { values, counts, times })
+        self.runner.run(args, runs.get(), trace)
     }
 }
 
@@ -168,9 +174,9 @@ fn load_on_cuda(plan: &Rc<Plan>, options: &RunOptions) -> Option<Ran<(Box<dyn Ru
         return None;
     }
     #[cfg(feature = "cuda")]
-    return Some(crate::cuda::Cuda::load(plan.clone(), options.cache.as_deref()).and_then(|device| {
+    return Some(crate::cuda::Cuda::load(plan.clone(), options).and_then(|device| {
         let name = device.name().to_owned();
-        Ok((Box::new(Executor::new(device, plan.clone())?) as Box<dyn Runner>, name))
+        Ok((Box::new(Executor::new(device, plan.clone(), options)?) as Box<dyn Runner>, name))
     }));
     #[cfg(not(feature = "cuda"))]
     {
@@ -187,7 +193,8 @@ pub fn cuda_source(program: &Program, options: &RunOptions) -> Result<String, Ru
     check_params(program, &options.params)?;
     let entries: Vec<_> =
         program.functions().filter(|(_, function)| function.entry().is_some()).map(|(id, _)| id).collect();
-    Ok(syncut_codegen::cuda::generate(&lower(program, &entries, &options.params, options.control)?).text)
+    let parts = Parts { kernels: true, regions: true, resumes: options.launch_limit.is_some() };
+    Ok(generate(&lower(program, &entries, &options.params, options.control)?, parts).text)
 }
 
 pub(crate) fn find_entry(program: &Program, name: &str) -> Ran<FunctionId> {

@@ -11,6 +11,7 @@ mod device;
 mod error;
 mod executable;
 mod executor;
+mod forecast;
 mod interpret;
 mod meter;
 mod sim;
@@ -23,4 +24,5 @@ pub use executable::{DeviceChoice, Executable, Outcome, RunOptions, cuda_source}
 pub use interpret::interpret;
 pub use meter::Counts;
 pub use syncut_codegen::Control;
+pub use syncut_codegen::plan::{HostLoop, HostReason};
 pub use value::{Value, read_values};

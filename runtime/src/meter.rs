@@ -1,11 +1,12 @@
 //! Counts launches and syncs. The executor reaches its device only through the meter.
 
 use std::rc::Rc;
+use std::time::Duration;
 
-use syncut_codegen::plan::{KernelId, Plan, Read, Reg, slot};
+use syncut_codegen::plan::{KernelId, Plan, Read, Reg, RegionId, slot};
 use syncut_ir::{PrimType, Scalar};
 
-use crate::device::{Device, MOST_IN_FLIGHT, Place, Registers, Report};
+use crate::device::{Device, Ending, MOST_IN_FLIGHT, Place, Registers, Report};
 use crate::error::{Failure, Ran, RunError};
 
 /// What one run asked of the device, from its arguments being there until its work was done and its
@@ -19,6 +20,10 @@ pub struct Counts {
     pub reads: u64,
     /// How many kernels were launched: copies, fills and transfers of several scalars included.
     pub launches: u64,
+    /// How many of those launches were of regions: persistent kernels that run control flow.
+    pub regions: u64,
+    /// How many grid barriers those regions passed between their phases.
+    pub barriers: u64,
 }
 
 /// Takes each line that the program traces.
@@ -79,6 +84,36 @@ impl<D: Device> Meter<D> {
             }
         }
         Ok(())
+    }
+
+    pub fn grid_blocks(&self) -> Result<u64, &str> {
+        self.device.grid_blocks()
+    }
+
+    pub fn visit(&mut self, region: RegionId, arena_bytes: u64) -> Ran<D::Visit> {
+        self.device.visit(region, arena_bytes)
+    }
+
+    pub fn extend(&mut self, visit: &mut D::Visit, bytes: u64) -> Ran<()> {
+        self.device.extend(visit, bytes)
+    }
+
+    /// One launch of a region, and the wait for it. No transfer may be on its way.
+    pub fn run_region(
+        &mut self,
+        visit: &mut D::Visit,
+        registers: &mut Registers<D::Buffer>,
+        limit: Option<Duration>,
+        trace: Tracer<'_>,
+    ) -> Ran<Ending> {
+        let may_be_cancelled = self.outstanding.may_fail;
+        (self.outstanding, self.after_transfers) = Default::default();
+        let (report, ending, barriers) = self.device.run_region(visit, registers, may_be_cancelled, limit)?;
+        self.counts.syncs += 1;
+        self.counts.launches += 1;
+        self.counts.regions += 1;
+        self.counts.barriers += barriers;
+        self.pass_on(report, trace).map(|()| ending)
     }
 
     /// The place of `count` elements, if they are inside their buffer.

@@ -16,6 +16,8 @@ pub enum Loops {
 pub struct Choices<'a> {
     bytes: std::slice::Iter<'a, u8>,
     loops: Loops,
+    /// [`LENGTH`], as a constant or as an argument. A region treats small constant arrays differently.
+    length: Operand,
 }
 
 /// What a statement can use.
@@ -31,7 +33,7 @@ struct Scope {
 
 impl<'a> Choices<'a> {
     pub fn new(bytes: &'a [u8], loops: Loops) -> Self {
-        Self { bytes: bytes.iter(), loops }
+        Self { bytes: bytes.iter(), loops, length: LENGTH.into() }
     }
 
     fn below(&mut self, bound: usize) -> usize {
@@ -50,8 +52,11 @@ impl<'a> Choices<'a> {
 
     pub fn program(mut self) -> (Program, Vec<Value>) {
         let elements: Vec<_> = (0..LENGTH).map(|_| self.number()).collect();
-        let args =
-            vec![Value::array(PrimType::I64, &[LENGTH as usize], elements).unwrap(), self.number().into()];
+        let args = vec![
+            LENGTH.into(),
+            Value::array(PrimType::I64, &[LENGTH as usize], elements).unwrap(),
+            self.number().into(),
+        ];
         let mut builder = ProgramBuilder::new();
         builder.function("mix", |f| {
             let (a, b) = (f.param("a", PrimType::I64), f.param("b", PrimType::I64));
@@ -61,7 +66,8 @@ impl<'a> Choices<'a> {
             vec![f.after(checked).scalar(Operator::Add, &[differ, a])]
         });
         builder.entry("main", |f| {
-            let xs = f.param("xs", Type::array(PrimType::I64, [LENGTH.into()]));
+            self.length = [self.length, f.param("n", PrimType::I64)][self.below(2)];
+            let xs = f.param("xs", Type::array(PrimType::I64, [self.length]));
             let mut scope = Scope {
                 scalars: vec![f.param("k", PrimType::I64)],
                 arrays: vec![xs],
@@ -113,21 +119,23 @@ impl<'a> Choices<'a> {
             }
             (8..=10, _) if scope.depth < DEEPEST => return self.branch(f, scope),
             (11..=12, _) if scope.depth < DEEPEST - 1 => return self.looping(f, scope),
-            (13..=14, _) => {
-                let mapped = f.map(LENGTH.into(), |f, index| {
-                    let element = f.read(array, &[index]);
+            (kind @ 13..=14, buffer) => {
+                let array = buffer.filter(|_| self.below(4) == 3).unwrap_or(array);
+                let mapped = f.map(self.length, |f, index| {
+                    let mirrored = f.scalar(Operator::Sub, &[(LENGTH - 1).into(), index]);
+                    let element = f.read(array, &[if kind == 13 { index } else { mirrored }]);
                     vec![f.scalar(Operator::Add, &[element, a])]
                 });
                 return scope.arrays.extend(mapped);
             }
             (15, _) => {
                 let total =
-                    f.reduce(LENGTH.into(), Operator::Add, 0i64.into(), |f, index| f.read(array, &[index]));
+                    f.reduce(self.length, Operator::Add, 0i64.into(), |f, index| f.read(array, &[index]));
                 f.read(total, &[0i64.into()])
             }
             (16, _) => {
-                let array = if self.below(2) == 0 {
-                    f.replicate(&[LENGTH.into()], a)
+                let array = if self.below(2) == 0 || self.length != LENGTH.into() {
+                    f.replicate(&[self.length], a)
                 } else {
                     f.literal(&[a, b, a, 1i64.into(), b])
                 };

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
-use syncut::{Executable, Outcome};
+use syncut::{Executable, HostLoop, HostReason, Outcome};
 
 use super::Target;
 use crate::{files, terminal};
@@ -48,6 +48,10 @@ pub fn run(args: &Args) -> Result<()> {
     let outcome = terminal::working("Running", || {
         executable.run_with(&arguments, args.runs, &mut |line| terminal::say(line))
     })?;
+    // The other reasons lie in the program, and are no news to someone who runs it.
+    for stayed in outcome.host_loops.iter().filter(|stayed| matches!(stayed.reason, HostReason::Device(_))) {
+        terminal::say(format_args!("a loop ran on the host, since {}", stayed.reason));
+    }
     files::print(|out| {
         outcome.values.iter().try_for_each(|value| match (args.binary, args.npy) {
             (true, _) => value.write_binary(&mut *out),
@@ -67,10 +71,21 @@ fn stats(executable: &Executable, outcome: &Outcome) -> serde_json::Value {
         "syncs": outcome.counts.syncs,
         "reads": outcome.counts.reads,
         "launches": outcome.counts.launches,
+        "regions": outcome.counts.regions,
+        "barriers": outcome.counts.barriers,
+        "host_loops": outcome.host_loops.iter().map(host_loop).collect::<Vec<_>>(),
         "runs": outcome.times.len(),
     });
     if !executable.is_simulated() {
         stats["median_us"] = json!(outcome.median_time().as_nanos() as f64 / 1e3);
     }
     stats
+}
+
+fn host_loop(stayed: &HostLoop) -> serde_json::Value {
+    json!({
+        "line": stayed.origin.position.map(|position| position.line),
+        "source": stayed.origin.source.as_deref(),
+        "reason": stayed.reason.to_string(),
+    })
 }

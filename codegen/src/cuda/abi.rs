@@ -1,6 +1,7 @@
 //! What generated kernels and their launcher agree on. `context.cuh` has the device's side.
 //!
-//! A kernel takes one struct of 64-bit words: a [`Launch`], then its parameters in order.
+//! A kernel takes one struct of 64-bit words: a [`Launch`], then its parameters in order. A
+//! persistent kernel takes a [`Visit`], then its region's inputs.
 
 /// The threads in a block, unless the kernel says otherwise.
 pub const THREADS: u32 = 256;
@@ -18,6 +19,13 @@ pub const FAILURE_VALUES: usize = 64;
 pub const TRACES: usize = 4096;
 /// The message of a kernel that found the heap exhausted.
 pub const HEAP_EXHAUSTED: u64 = u32::MAX as u64;
+
+/// What arrays in a region's arena are aligned and padded to.
+pub const ARENA_ALIGNMENT: u64 = 256;
+/// Sizes in bytes stop growing here, far beyond any memory.
+pub const LARGEST_ARRAY: u64 = 1 << 60;
+/// A [`Visit::limit`] that is never looked at.
+pub const NO_LIMIT: u64 = u64::MAX;
 
 /// The kernel that every module has for transfers of several elements. It takes the address of the words
 /// to fill, then an address and a size for each of [`crate::plan::Read::MOST_AT_ONCE`] elements.
@@ -45,11 +53,67 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// The words, in the device's order.
-    pub fn words(self) -> [u64; 8] {
+    /// The words, in the device's order. The last is only ever set by a region, for its phases.
+    pub fn words(self) -> [u64; 9] {
         let Self { context, id, may_be_cancelled, scratch, workspace, states, group, parts } = self;
-        [context, id, may_be_cancelled.into(), scratch, workspace, states, group, parts]
+        [context, id, may_be_cancelled.into(), scratch, workspace, states, group, parts, 0]
     }
+}
+
+/// The start of a persistent kernel's parameters.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Visit {
+    /// Its `workspace` is the region's own.
+    pub launch: Launch,
+    /// The address of the [`mailbox`].
+    pub mailbox: u64,
+    /// The address of the registers that are saved when it hands back.
+    pub saved: u64,
+    /// The address of the copy of what the blocks keep for themselves.
+    pub home: u64,
+    /// The address of the free part of the arena.
+    pub next: u64,
+    /// The address of its end.
+    pub end: u64,
+    /// The mailbox's `EXIT`, or zero at the start.
+    pub resume: u64,
+    /// The mailbox's `TURN`.
+    pub turn: u64,
+    /// The nanoseconds after which it pauses, or [`NO_LIMIT`].
+    pub limit: u64,
+}
+
+impl Visit {
+    /// The words, in the device's order.
+    pub fn words(self) -> impl Iterator<Item = u64> {
+        let Self { launch, mailbox, saved, home, next, end, resume, turn, limit } = self;
+        launch.words().into_iter().chain([mailbox, saved, home, next, end, resume, turn, limit])
+    }
+}
+
+/// The positions of the mailbox's 64-bit words: host memory that a region writes as it ends.
+pub mod mailbox {
+    /// [`DONE`], [`NEEDS_ROOM`] or [`PAUSED`]. A failure leaves it as it was.
+    pub const STATUS: usize = 0;
+    /// Where it handed back.
+    pub const EXIT: usize = 1;
+    /// The bytes that the arena did not have.
+    pub const NEEDED: usize = 2;
+    /// The address of the free part of the arena.
+    pub const NEXT: usize = 3;
+    /// Which areas of the workspace were in use.
+    pub const TURN: usize = 4;
+    /// How many of its barriers it passed.
+    pub const BARRIERS: usize = 5;
+    /// The region's outputs, from here on.
+    pub const OUTPUTS: usize = 6;
+
+    /// It ran to its end.
+    pub const DONE: u64 = 1;
+    /// The arena is full.
+    pub const NEEDS_ROOM: u64 = 2;
+    /// Its time was up.
+    pub const PAUSED: u64 = 3;
 }
 
 /// The positions of the context's 64-bit words. It starts as zeros, apart from `REPORT`.
@@ -62,8 +126,10 @@ pub mod context {
     pub const TRACE_COUNT: usize = 4;
     /// Two words that record a failure, and cancel later kernels until they are cleared.
     pub const FAILURE: usize = 5;
+    /// A region's barrier, which must be zero at each of its launches.
+    pub const BARRIER: usize = 7;
     /// The size of the whole.
-    pub const WORDS: usize = 8 + (super::SPLIT_SEGMENTS + super::LOCKS) / 2;
+    pub const WORDS: usize = 9 + (super::SPLIT_SEGMENTS + super::LOCKS) / 2;
 }
 
 /// The positions of the report's 64-bit words. It is host memory that kernels write directly, so the host
@@ -93,5 +159,15 @@ pub(super) fn constants() -> String {
         crate::plan::Read::MOST_AT_ONCE,
         context::WORDS,
         report::WORDS,
+    )
+}
+
+pub(super) fn region_constants(resumes: bool) -> String {
+    use mailbox::{DONE, NEEDS_ROOM, PAUSED};
+    format!(
+        "constexpr bool RESUMES = {resumes};\n\
+         constexpr u32 REGION_THREADS = {}, DONE = {DONE}, NEEDS_ROOM = {NEEDS_ROOM}, PAUSED = {PAUSED};\n\
+         constexpr u64 ARENA_ALIGNMENT = {ARENA_ALIGNMENT}, LARGEST_ARRAY = {LARGEST_ARRAY}ull, NO_LIMIT = {NO_LIMIT}ull;\n",
+        crate::plan::Region::THREADS,
     )
 }

@@ -13,7 +13,8 @@ const DEEPEST_INDENT: usize = 32;
 
 pub(super) struct Writer<'a> {
     plan: &'a Plan,
-    kernel: &'a Kernel,
+    /// `None` for a region's own code, which is the host's.
+    kernel: Option<&'a Kernel>,
     threads: Option<u32>,
     /// Registers are numbered afresh, so that kernels with the same code have the same text.
     numbers: FxHashMap<Reg, usize>,
@@ -23,8 +24,7 @@ pub(super) struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(plan: &'a Plan, kernel: &'a Kernel, threads: Option<u32>) -> Self {
-        let mut writer =
-            Self { plan, kernel, threads, numbers: FxHashMap::default(), text: String::new(), indent: 1 };
+        let mut writer = Self { kernel: Some(kernel), threads, ..Self::for_region(plan) };
         writer.line("Launch launch;");
         for &param in &kernel.params {
             let line = format!("alignas(8) {} {};", writer.type_name(param), writer.reg(param));
@@ -36,12 +36,33 @@ impl<'a> Writer<'a> {
         writer
     }
 
+    pub fn for_region(plan: &'a Plan) -> Self {
+        Self {
+            plan,
+            kernel: None,
+            threads: None,
+            numbers: FxHashMap::default(),
+            text: String::new(),
+            indent: 1,
+        }
+    }
+
     pub fn finish(self) -> String {
         self.text
     }
 
     pub fn line(&mut self, line: &str) {
         self.text.extend(std::iter::repeat_n("  ", self.indent.min(DEEPEST_INDENT)).chain([line, "\n"]));
+    }
+
+    pub fn open(&mut self, line: &str) {
+        self.line(line);
+        self.indent += 1;
+    }
+
+    pub fn close(&mut self, line: &str) {
+        self.indent -= 1;
+        self.line(line);
     }
 
     pub fn type_name(&self, reg: Reg) -> String {
@@ -51,7 +72,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn reg(&mut self, reg: Reg) -> String {
+    pub fn reg(&mut self, reg: Reg) -> String {
         let next = self.numbers.len();
         format!("r{}", self.numbers.entry(reg).or_insert(next))
     }
@@ -74,8 +95,7 @@ impl<'a> Writer<'a> {
 
     /// A member function. `inputs` are registers and what they start as; `results` go into `out`.
     pub fn function(&mut self, signature: &str, inputs: &[(Reg, String)], body: &Block, results: &[Atom]) {
-        self.line(&format!("DEVICE {signature} const {{"));
-        self.indent += 1;
+        self.open(&format!("DEVICE {signature} const {{"));
         for (reg, value) in inputs {
             let line = format!("{} {} = {value};", self.type_name(*reg), self.reg(*reg));
             self.line(&line);
@@ -87,8 +107,7 @@ impl<'a> Writer<'a> {
             self.line(&format!("out = {{{}}};", results.join(", ")));
         }
         self.line("return true;");
-        self.indent -= 1;
-        self.line("}");
+        self.close("}");
     }
 
     /// Declares everything at the top, since a register may be set in one branch and read after it.
@@ -118,8 +137,7 @@ impl<'a> Writer<'a> {
     }
 
     fn nested(&mut self, open: &str, block: &Block, close: &str) {
-        self.line(open);
-        self.indent += 1;
+        self.open(open);
         self.statements(block);
         self.indent -= 1;
         if !close.is_empty() {
@@ -127,11 +145,15 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn statement(&mut self, instr: &Instr) {
+    pub fn statement(&mut self, instr: &Instr) {
         let line = match instr {
             Instr::Compute { dst, op, args } => {
                 let args: Vec<_> = args[..op.arity()].iter().map(|&arg| self.atom(arg)).collect();
-                format!("{} = {};", self.reg(*dst), scalar::expression(*op, &args, self.kernel.exact))
+                format!(
+                    "{} = {};",
+                    self.reg(*dst),
+                    scalar::expression(*op, &args, self.kernel.is_none_or(|kernel| kernel.exact))
+                )
             }
             Instr::Set { dst, src } => format!("{} = {};", self.reg(*dst), self.atom(*src)),
             Instr::If { arms, otherwise } => {
@@ -149,7 +171,7 @@ impl<'a> Writer<'a> {
                     self.nested("} else {", otherwise, "}")
                 };
             }
-            Instr::For { index, count, body } => {
+            Instr::For { index, count, body, .. } => {
                 let (index, count) = (self.reg(*index), self.atom(*count));
                 return self.nested(
                     &format!("for ({index} = 0; {index} < {count}; {index}++) {{"),
@@ -157,18 +179,15 @@ impl<'a> Writer<'a> {
                     "}",
                 );
             }
-            Instr::While { condition, body } => {
+            Instr::While { condition, body, .. } => {
                 let open = format!("while ({}) {{", self.atom(*condition));
                 return self.nested(&open, body, "}");
             }
             Instr::Check { condition, message, values } => {
                 let values: String =
                     values.iter().take(abi::FAILURE_VALUES).map(|&v| format!(", {}", self.atom(v))).collect();
-                format!(
-                    "if (!{}) return launch.fail(point, {}{values});",
-                    self.atom(*condition),
-                    slot(*message)
-                )
+                let fail = if self.kernel.is_some() { "launch.fail(point, " } else { "grid.fail(" };
+                format!("if (!{}) return {fail}{}{values});", self.atom(*condition), slot(*message))
             }
             Instr::Trace { message, value } => {
                 format!("launch.trace({}, {});", slot(*message), self.atom(*value))
@@ -203,6 +222,7 @@ impl<'a> Writer<'a> {
             | Instr::Await
             | Instr::TraceArray { .. }
             | Instr::Launch(_)
+            | Instr::Region { .. }
             | Instr::Call { .. } => unreachable!("kernels hold no host instructions"),
         };
         self.line(&line);
@@ -221,9 +241,9 @@ impl<'a> Writer<'a> {
                 )
             }
             Space::Block { offset } => {
-                let memory = match self.kernel.may_spill {
-                    true => format!("launch.block_memory({})", self.atom(self.kernel.block_bytes)),
-                    false => "shared_memory".into(),
+                let memory = match self.kernel.filter(|kernel| kernel.may_spill) {
+                    Some(kernel) => format!("launch.block_memory({})", self.atom(kernel.block_bytes)),
+                    None => "shared_memory".into(),
                 };
                 format!("{name} = ({element}*)({memory} + {});", self.atom(offset))
             }

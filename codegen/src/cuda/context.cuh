@@ -14,6 +14,8 @@ struct Context {
   u64 failed_launch;
   // The complement of the first point that has failed, so that zero means none.
   u64 failed_point;
+  // The blocks that have reached a region's barriers, below two bits that ask it to stop.
+  u64 barrier;
   u32 report_lock, scan_ticket;
   u32 finished_parts[SPLIT_SEGMENTS], locks[LOCKS];
 };
@@ -39,8 +41,9 @@ template <class Work> DEVICE bool holding(u32* lock, Work work) {
 }
 
 // Of all the points that fail in one launch, the first is reported, as if they had run in order.
-__device__ __noinline__ void report_failure(Context* context, u64 launch, i64 point, u32 message, const u64* values, int count) {
+__device__ __noinline__ void report_failure(Context* context, u64 launch, u64 stop, i64 point, u32 message, const u64* values, int count) {
   u64 rank = ~u64(point);
+  if ((*(volatile u64*)&context->barrier & stop) != stop) atomicOr(&context->barrier, stop), __threadfence();
   if (*(volatile u64*)&context->failed_point >= rank || atomicMax(&context->failed_point, rank) >= rank) return;
   holding(&context->report_lock, [&] {
     if (*(volatile u64*)&context->failed_point != rank) return true;
@@ -59,6 +62,7 @@ struct Launch {
   char *scratch, *workspace;
   u64* states;
   i64 group, parts;
+  u64 stop;
 
   // A failure in this launch does not count, so that all its threads agree, and none is left at a barrier.
   DEVICE bool is_cancelled() const {
@@ -67,7 +71,7 @@ struct Launch {
 
   template <class... Values> DEVICE bool fail(i64 point, u32 message, Values... values) const {
     u64 words[] = {to_word(values)..., 0};
-    report_failure(context, id, point, message, words, sizeof...(values));
+    report_failure(context, id, stop, point, message, words, sizeof...(values));
     return false;
   }
 

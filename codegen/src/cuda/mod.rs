@@ -6,15 +6,17 @@
 
 pub mod abi;
 mod code;
+mod region;
 mod scalar;
 
 use std::fmt::Write;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use syncut_ir::SideTable;
 
-use crate::plan::{Atom, Code, Combining, Instr, Kernel, KernelId, Plan, Schedule};
+use crate::plan::{Atom, Code, Combining, Instr, Kernel, KernelId, Plan, RegionId, Schedule, slot};
 use code::Writer;
+pub use region::Persistent;
 
 /// The CUDA source of a plan.
 #[derive(Clone, Debug)]
@@ -23,6 +25,8 @@ pub struct Source {
     pub text: String,
     /// How each of the plan's kernels is launched.
     pub kernels: SideTable<KernelId, Compiled>,
+    /// How each of the plan's regions is launched.
+    pub regions: SideTable<RegionId, Persistent>,
 }
 
 /// What a launcher must know about a kernel's CUDA form.
@@ -39,40 +43,88 @@ pub struct Compiled {
     pub items: usize,
 }
 
-/// The source for all the kernels of a plan.
-pub fn generate(plan: &Plan) -> Source {
-    let mut text = abi::constants();
-    for part in [include_str!("scalar.cuh"), include_str!("context.cuh"), include_str!("schedules.cuh")] {
-        text = text + "\n" + part;
+/// What goes into a translation unit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Parts {
+    /// The kernels that the host launches.
+    pub kernels: bool,
+    /// The persistent kernels.
+    pub regions: bool,
+    /// Whether those can pause and resume, which few runs need and which costs registers.
+    pub resumes: bool,
+}
+
+impl Parts {
+    /// Only the kernels that the host launches.
+    pub const KERNELS: Self = Self { kernels: true, regions: false, resumes: false };
+
+    /// Only the persistent kernels.
+    pub fn regions(resumes: bool) -> Self {
+        Self { kernels: false, regions: true, resumes }
     }
-    let mut names: FxHashMap<String, String> = FxHashMap::default();
-    let mut kernels = SideTable::default();
-    for (id, kernel) in plan.kernels.iter() {
+}
+
+/// The source for a plan.
+pub fn generate(plan: &Plan, parts: Parts) -> Source {
+    let has_regions = parts.regions && !plan.regions.is_empty();
+    let mut structs = Structs::new(has_regions.then_some(parts.resumes));
+    let (mut kernels, mut launchable) = (SideTable::default(), FxHashSet::default());
+    for (id, kernel) in plan.kernels.iter().filter(|_| parts.kernels) {
         let mut compiled = launch_facts(plan, kernel);
-        let members = members(plan, kernel, &compiled);
-        let count = names.len();
-        compiled.name.clone_from(names.entry(members).or_insert_with_key(|members| {
-            let name = format!("{}_{count}", kernel.purpose);
+        compiled.name = structs.name(plan, kernel, &compiled);
+        if launchable.insert(compiled.name.clone()) {
             let schedule = match kernel.schedule {
                 Schedule::Threads { .. } => "run_threads",
                 Schedule::Blocks { .. } => "run_blocks",
                 Schedule::Reduce(_) => "run_reduce",
                 Schedule::Scan(_) => "run_scan",
             };
-            let place =
-                kernel.origin.position.map_or(String::new(), |at| format!("// From line {}.\n", at.line));
-            let bound = compiled.threads.unwrap_or(abi::MOST_THREADS);
+            let (name, bound) = (&compiled.name, compiled.threads.unwrap_or(abi::MOST_THREADS));
             _ = write!(
-                text,
-                "\n{place}struct {name}_code {{\n{members}}};\n\
-                 extern \"C\" __global__ void __launch_bounds__({bound}) {name}(const {name}_code k) {{\n  \
+                structs.text,
+                "extern \"C\" __global__ void __launch_bounds__({bound}) {name}(const {name}_code k) {{\n  \
                  if (!k.launch.is_cancelled()) {schedule}(k);\n}}\n"
             );
-            name
-        }));
+        }
         kernels.insert(id, compiled);
     }
-    Source { text, kernels }
+    let regions = plan.regions.iter().filter(|_| has_regions);
+    let regions = regions
+        .map(|(id, region)| (id, region::write(plan, region, format!("region_{}", slot(id)), &mut structs)))
+        .collect();
+    Source { text: structs.text, kernels, regions }
+}
+
+/// A translation unit, and the name of each struct in it by its members.
+struct Structs {
+    text: String,
+    names: FxHashMap<String, String>,
+}
+
+impl Structs {
+    /// `resumes` is `None` if there will be no regions.
+    fn new(resumes: Option<bool>) -> Self {
+        let common = [include_str!("scalar.cuh"), include_str!("context.cuh"), include_str!("schedules.cuh")];
+        let mut parts = vec![abi::constants(), common.join("\n")];
+        parts.extend(
+            resumes.map(|resumes| abi::region_constants(resumes) + "\n" + include_str!("region.cuh")),
+        );
+        Self { text: parts.join("\n"), names: FxHashMap::default() }
+    }
+
+    /// The name of a kernel's struct, less `_code`. It is written unless an equal one has been.
+    fn name(&mut self, plan: &Plan, kernel: &Kernel, facts: &Compiled) -> String {
+        let count = self.names.len();
+        let entry = self.names.entry(members(plan, kernel, facts));
+        let name = entry.or_insert_with_key(|members| {
+            let name = format!("{}_{count}", kernel.purpose);
+            let place =
+                kernel.origin.position.map_or(String::new(), |at| format!("// From line {}.\n", at.line));
+            _ = write!(self.text, "\n{place}struct {name}_code {{\n{members}}};\n");
+            name
+        });
+        name.clone()
+    }
 }
 
 fn launch_facts(plan: &Plan, kernel: &Kernel) -> Compiled {

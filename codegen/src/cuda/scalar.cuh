@@ -17,6 +17,7 @@ DEVICE u32 as_unsigned(i8 x) { return (unsigned char)x; }
 DEVICE u32 as_unsigned(i16 x) { return (unsigned short)x; }
 DEVICE u32 as_unsigned(i32 x) { return x; }
 DEVICE u64 as_unsigned(i64 x) { return x; }
+DEVICE u64 as_unsigned(u64 x) { return x; }
 
 template <class T> DEVICE u64 to_word(T x) { return x; }
 DEVICE u64 to_word(f16 x) { return x.bits; }

@@ -1,4 +1,4 @@
-// The ways of running a kernel's code. Each `*_block` does the work of one virtual block.
+// The ways of running a kernel's code. Any grid computes the same.
 
 constexpr u32 WARP = 32, WARPS = THREADS / WARP, WHOLE_WARP = 0xffffffffu;
 
@@ -7,8 +7,12 @@ template <class K> DEVICE void run_threads(const K& k) {
 }
 
 template <class K> DEVICE void run_blocks(const K& k) {
-  for (i64 block = blockIdx.x; block < k.count(); block += gridDim.x)
-    if (!k.block(block)) return;
+  for (i64 block = blockIdx.x; block < k.count(); block += gridDim.x) {
+    const bool passed = k.block(block);
+    // What comes next reuses the shared memory.
+    __syncthreads();
+    if (!passed) return;
+  }
 }
 
 template <class Work> DEVICE bool spread(i64 count, Work work) {
@@ -70,14 +74,14 @@ template <class K, class T> DEVICE T fold_lanes(const K& k, T value, u32 lanes) 
   return value;
 }
 
-// The same for groups that are part of a warp, or the whole block.
-template <class K, class T> DEVICE T fold_group(const K& k, T value, u32 group) {
-  __shared__ T of_warps[WARPS];
+// The same for groups that are part of a warp, or the whole of a block of `SIZE`.
+template <u32 SIZE, class K, class T> DEVICE T fold_group(const K& k, T value, u32 group) {
+  __shared__ T of_warps[SIZE / WARP];
   value = fold_lanes(k, value, group < WARP ? group : WARP);
   if (group <= WARP) return value;
   if (threadIdx.x % WARP == 0) of_warps[threadIdx.x / WARP] = value;
   __syncthreads();
-  if (threadIdx.x < WARP) value = fold_lanes(k, threadIdx.x < WARPS ? of_warps[threadIdx.x] : k.neutral(), WARPS);
+  if (threadIdx.x < WARP) value = fold_lanes(k, threadIdx.x < SIZE / WARP ? of_warps[threadIdx.x] : k.neutral(), SIZE / WARP);
   __syncthreads();
   return value;
 }
@@ -99,11 +103,26 @@ template <class K, class T> DEVICE T fold_elements(const K& k, T total, i64 segm
   return total;
 }
 
-// A group of threads reduces one part of one segment. Only whole blocks share a segment.
-template <class K> DEVICE void reduce_block(const K& k, i64 block) {
+// A group combines one of the equal parts of a segment in order, into its first thread.
+template <u32 SIZE, class K> DEVICE typename K::Tuple fold_in_order(const K& k, i64 segment, bool exists, u32 part, u32 parts, u32 group) {
   typedef typename K::Tuple T;
-  const u32 group = k.launch.group, parts = k.launch.parts, lane = threadIdx.x & (group - 1);
-  const i64 piece = (block * THREADS + threadIdx.x) >> (__ffs(group) - 1);
+  constexpr i64 RUN = 8;
+  const u32 lane = threadIdx.x & (group - 1);
+  const i64 share = (k.length() + parts - 1) / parts, begin = part * share;
+  const i64 end = exists ? sc_smin(k.length(), begin + share) : 0;
+  T total = k.neutral();
+  for (i64 done = 0; done < share; done += group * RUN) {
+    i64 first = begin + done + lane * RUN;
+    T round = fold_group<SIZE>(k, fold_elements(k, k.neutral(), segment, first, sc_smin(end, first + RUN), 1), group);
+    if (lane == 0) total = combine(k, total, round);
+  }
+  return total;
+}
+
+// A group of threads reduces one part of one segment. Only whole blocks share a segment.
+template <u32 SIZE, class K, class T> DEVICE void reduce_piece(const K& k, i64 thread, u32 group, u32 parts, T* partials, u32* finished) {
+  const u32 lane = threadIdx.x & (group - 1);
+  const i64 piece = thread >> (__ffs(group) - 1);
   const i64 segment = parts == 1 ? piece : u32(piece) / parts;
   const bool exists = segment < k.segments();
   const u32 part = piece - segment * parts;
@@ -111,40 +130,35 @@ template <class K> DEVICE void reduce_block(const K& k, i64 block) {
   T total = k.neutral();
   if (K::COMMUTATIVE) {
     total = fold_elements(k, total, segment, i64(part) * group + lane, exists ? k.length() : 0, i64(parts) * group);
-    total = fold_group(k, total, group);
+    total = fold_group<SIZE>(k, total, group);
   } else {
-    constexpr i64 RUN = 8;
-    const i64 share = (k.length() + parts - 1) / parts, begin = part * share;
-    const i64 end = exists ? sc_smin(k.length(), begin + share) : 0;
-    for (i64 done = 0; done < share; done += group * RUN) {
-      i64 first = begin + done + lane * RUN;
-      T round = fold_group(k, fold_elements(k, k.neutral(), segment, first, sc_smin(end, first + RUN), 1), group);
-      if (lane == 0) total = combine(k, total, round);
-    }
+    total = fold_in_order<SIZE>(k, segment, exists, part, parts, group);
   }
 
   if (parts > 1) {
     // The last block to finish combines the parts, and leaves the counter at zero for the next launch.
     bool is_last = false;
-    T* partials = (T*)k.launch.workspace + segment * parts;
+    partials += segment * parts;
     if (lane == 0) {
       partials[part] = total;
       __threadfence();
-      is_last = atomicInc(&k.launch.context->finished_parts[segment], parts - 1) == parts - 1;
+      is_last = atomicInc(&finished[segment], parts - 1) == parts - 1;
       __threadfence();
     }
     if (!__syncthreads_or(is_last)) return;
-    const u32 run = (parts + THREADS - 1) / THREADS;
+    const u32 run = (parts + SIZE - 1) / SIZE;
     total = k.neutral();
     for (u32 i = lane * run; i < parts && i < (lane + 1) * run; i++) total = combine(k, total, load_fresh(partials + i));
-    total = fold_group(k, total, THREADS);
+    total = fold_group<SIZE>(k, total, SIZE);
   }
   if (exists && lane == 0) k.store(segment, 0, total);
 }
 
 template <class K> DEVICE void run_reduce(const K& k) {
-  const i64 blocks = (k.segments() * k.launch.parts * k.launch.group + THREADS - 1) / THREADS;
-  for (i64 block = blockIdx.x; block < blocks; block += gridDim.x) reduce_block(k, block);
+  const Launch& launch = k.launch;
+  const i64 blocks = (k.segments() * launch.parts * launch.group + THREADS - 1) / THREADS;
+  for (i64 block = blockIdx.x; block < blocks; block += gridDim.x)
+    reduce_piece<THREADS>(k, block * THREADS + threadIdx.x, launch.group, launch.parts, (typename K::Tuple*)launch.workspace, launch.context->finished_parts);
 }
 
 // The total of a run of elements, since the last start of a segment if it has one.
@@ -156,6 +170,19 @@ template <class T> struct Run {
 template <class K, class T> DEVICE Run<T> join(const K& k, Run<T> left, Run<T> right) {
   if (K::SEGMENTED && right.restarts) return right;
   return {combine(k, left.total, right.total), K::SEGMENTED ? left.restarts : 0};
+}
+
+template <class K, class T> DEVICE Run<T> run_from_below(Run<T> run, u32 distance) {
+  return {from_lane_below(run.total, distance), K::SEGMENTED ? from_lane_below(run.restarts, distance) : 0};
+}
+
+// Gives each of a warp's first `lanes` threads the run up to and with its own.
+template <class K, class T> DEVICE Run<T> scan_lanes(const K& k, Run<T> run, u32 lanes) {
+  for (u32 distance = 1; distance < lanes; distance *= 2) {
+    const Run<T> other = run_from_below<K>(run, distance);
+    if (threadIdx.x % WARP >= distance) run = join(k, other, run);
+  }
+  return run;
 }
 
 // Publishes a tile's total, and has the first warp look back for the total of all before it. A tile's
@@ -237,12 +264,7 @@ template <class K> DEVICE void scan_block(const K& k, i64 tile, i64 tiles) {
     return run;
   };
   const Run<T> nothing = {k.neutral(), 0};
-  Run<T> inclusive = scan_run(nothing, false);
-  for (u32 distance = 1; distance < WARP; distance *= 2) {
-    Run<T> other = {from_lane_below(inclusive.total, distance), K::SEGMENTED ? from_lane_below(inclusive.restarts, distance) : 0};
-    if (lane >= distance) inclusive = join(k, other, inclusive);
-  }
-  Run<T> before = {from_lane_below(inclusive.total, 1), K::SEGMENTED ? from_lane_below(inclusive.restarts, 1) : 0};
+  const Run<T> inclusive = scan_lanes(k, scan_run(nothing, false), WARP), before = run_from_below<K>(inclusive, 1);
   if (lane == WARP - 1) of_warps[warp] = inclusive;
   __syncthreads();
 

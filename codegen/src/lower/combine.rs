@@ -154,7 +154,7 @@ impl Lowering<'_> {
             let next = this.add(distance.into(), distance.into());
             advance(this, next);
         });
-        self.emit(Instr::While { condition: again.into(), body });
+        self.emit(Instr::While { condition: again.into(), body, origin: self.origin.clone() });
     }
 
     /// In every segment, applies an operator `count` times. `places` gives, for each of those, whether to

@@ -162,7 +162,7 @@ impl Lowering<'_> {
                 for (index, &count) in
                     counters.into_iter().zip(dims).rev().filter_map(|(c, dim)| Some((c?, dim)))
                 {
-                    body = vec![Instr::For { index, count, body }];
+                    body = vec![Instr::For { index, count, body, origin: self.origin.clone() }];
                 }
                 body.into_iter().for_each(|instr| self.emit(instr));
             }

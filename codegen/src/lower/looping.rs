@@ -83,11 +83,14 @@ impl Lowering<'_> {
             fits.then(|| this.hand_over(&carriers, results))
         });
         fits?;
-        let condition =
-            |this: &Self, var: VarId| Instr::While { condition: this.atom(var.into()), body: Vec::new() };
+        let condition = |this: &Self, var: VarId| Instr::While {
+            condition: this.atom(var.into()),
+            body: Vec::new(),
+            origin: this.origin.clone(),
+        };
         let mut instr = match (form, index) {
             (LoopForm::For(count), Some(index)) => {
-                Instr::For { index, count: self.atom(count), body: Vec::new() }
+                Instr::For { index, count: self.atom(count), body: Vec::new(), origin: self.origin.clone() }
             }
             (LoopForm::While(position), _) => condition(self, params[position]),
             (LoopForm::WhileOuter(var), _) => condition(self, var),

@@ -38,9 +38,14 @@ use view::View;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Control {
+    /// [`Self::Device`] or [`Self::Host`], whichever is expected to be faster, loop by loop and by the sizes
+    /// at hand.
+    #[default]
+    Auto,
+    /// Each loop that can runs on the device as one persistent kernel, with no sync inside it.
+    Device,
     /// All control flow is on the host. A read starts as early as it can and is waited for as late as it
     /// can, and reads that are ready together are one transfer.
-    #[default]
     Host,
     /// All control flow is on the host, and each read is waited for where it stands: it is one sync.
     AsWritten,
@@ -83,6 +88,9 @@ pub fn lower(
     }
     lowering.refusal.map_or(Ok(()), Err)?;
     tidy::host_code(&mut lowering.plan, lasting, control);
+    if matches!(control, Control::Auto | Control::Device) {
+        crate::region::form(&mut lowering.plan);
+    }
     Ok(lowering.plan)
 }
 

@@ -70,7 +70,7 @@ pub(super) fn host_code(plan: &mut Plan, lasting: Reg, control: Control) {
 
     for routine in routines.values_mut() {
         readers.sweep(&mut routine.body);
-        if control == Control::Host {
+        if control != Control::AsWritten {
             overlap::reads(&mut routine.body, kernels);
         }
         let returned: FxHashSet<_> = routine.results.iter().filter_map(|result| result.reg()).collect();

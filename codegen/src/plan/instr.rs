@@ -4,7 +4,7 @@ use la_arena::Arena;
 use smallvec::SmallVec;
 use syncut_ir::{Origin, Scalar, ScalarOp, descend};
 
-use super::{Kernel, KernelId, LiteralId, MessageId, Reg, RoutineId};
+use super::{Kernel, KernelId, LiteralId, MessageId, Reg, RegionId, RoutineId};
 
 /// A register or a constant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,9 +63,9 @@ pub enum Instr {
     /// Runs the first arm whose condition holds, or else `otherwise`.
     If { arms: Vec<(Atom, Block)>, otherwise: Block },
     /// Runs `body` with `index` from 0 up to `count`.
-    For { index: Reg, count: Atom, body: Block },
+    For { index: Reg, count: Atom, body: Block, origin: Origin },
     /// Runs `body` as long as `condition` holds.
-    While { condition: Atom, body: Block },
+    While { condition: Atom, body: Block, origin: Origin },
     /// Fails with the message unless `condition` holds.
     Check { condition: Atom, message: MessageId, values: Vec<Atom> },
     /// Prints the message with one value.
@@ -87,6 +87,9 @@ pub enum Instr {
     Launch(KernelId),
     /// Host: runs a routine.
     Call { routine: RoutineId, args: Vec<Atom>, results: Vec<Reg> },
+    /// Host: has the device run a region and waits for it, which is a sync; or else runs `host`, which
+    /// does the same.
+    Region { region: RegionId, host: Block },
 
     /// Device: fetches one element.
     Load { dst: Reg, buffer: Reg, position: Atom },
@@ -150,6 +153,7 @@ impl Instr {
             Self::If { arms, otherwise } => arms.iter().map(|(_, arm)| arm).chain([otherwise]).collect(),
             Self::For { body, .. }
             | Self::While { body, .. }
+            | Self::Region { host: body, .. }
             | Self::Exchange { body, .. }
             | Self::Locked { body, .. }
             | Self::Spread { body, .. } => [body].into_iter().collect(),
@@ -163,6 +167,7 @@ impl Instr {
             Self::If { arms, otherwise } => arms.iter_mut().map(|(_, arm)| arm).chain([otherwise]).collect(),
             Self::For { body, .. }
             | Self::While { body, .. }
+            | Self::Region { host: body, .. }
             | Self::Exchange { body, .. }
             | Self::Locked { body, .. }
             | Self::Spread { body, .. } => [body].into_iter().collect(),
@@ -198,9 +203,12 @@ impl Instr {
                 count, space: Space::Thread { offset, .. } | Space::Block { offset }, ..
             } => of(&[*count, *offset]),
             Self::Reserve { count, .. } => of(&[*count]),
-            Self::Literal { .. } | Self::Release(_) | Self::Launch(_) | Self::Barrier | Self::Await => {
-                of(&[])
-            }
+            Self::Literal { .. }
+            | Self::Release(_)
+            | Self::Launch(_)
+            | Self::Region { .. }
+            | Self::Barrier
+            | Self::Await => of(&[]),
         };
         atoms.into_iter().filter_map(Atom::reg)
     }

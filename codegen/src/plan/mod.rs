@@ -6,10 +6,12 @@
 
 mod instr;
 mod kernel;
+mod region;
 
 pub use instr::{Atom, Block, Instr, Read, Space};
 pub use kernel::{Code, Combining, Kernel, Schedule};
 use la_arena::{Arena, Idx};
+pub use region::{Exit, ExitId, HostLoop, HostReason, Phase, PhaseId, Region, Sharing, Site, SiteId, Step};
 use syncut_ir::{Origin, PrimType, Scalar, ValueType};
 
 /// A register.
@@ -18,6 +20,8 @@ pub type Reg = Idx<RegType>;
 pub type KernelId = Idx<Kernel>;
 /// A host function of a plan.
 pub type RoutineId = Idx<Routine>;
+/// A device region of a plan.
+pub type RegionId = Idx<Region>;
 /// A message of a plan.
 pub type MessageId = Idx<Message>;
 /// A constant array of a plan.
@@ -56,6 +60,10 @@ pub struct Plan {
     pub routines: Arena<Routine>,
     /// Kernels.
     pub kernels: Arena<Kernel>,
+    /// Host code that can run on the device.
+    pub regions: Arena<Region>,
+    /// The loops that cannot, if regions were looked for.
+    pub host_loops: Vec<HostLoop>,
     /// The texts of failures and traces.
     pub messages: Arena<Message>,
     /// Constant arrays, which are uploaded once.

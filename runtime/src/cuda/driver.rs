@@ -35,6 +35,8 @@ pub(super) struct Gpu {
     /// The compute capability, such as 90.
     pub architecture: u32,
     pub processors: u64,
+    /// Whether it can promise that all the blocks of a grid run at once.
+    pub cooperates: bool,
 }
 
 impl Gpu {
@@ -60,11 +62,12 @@ impl Gpu {
             let architecture = 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
                 + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
             let processors = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.into();
+            let cooperates = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? != 0;
             let name = result::device::get_name(device)?;
             result::ctx::set_current(result::primary_ctx::retain(device)?)?;
             let stream = result::stream::create(result::stream::StreamKind::NonBlocking)?;
             let marker = result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
-            Ok(Self { device, stream, marker, name, architecture, processors })
+            Ok(Self { device, stream, marker, name, architecture, processors, cooperates })
         }
     }
 
@@ -230,6 +233,49 @@ impl Module {
                 null_mut(),
             )
         })
+    }
+
+    /// [`Self::launch`], with the promise that all the blocks run at once.
+    pub fn launch_together(&self, kernel: usize, shape: &Geometry, words: &mut [u64]) -> Ran<()> {
+        let (blocks, threads, shared) =
+            (shape.blocks as u32, shape.threads as u32, shape.shared_bytes as u32);
+        let (function, stream) = (self.functions[kernel], self.gpu.stream);
+        let mut params = [words.as_mut_ptr().cast::<c_void>()];
+        // SAFETY: as for `launch`.
+        checked(unsafe {
+            sys::cuLaunchCooperativeKernel(
+                function,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                shared,
+                stream,
+                params.as_mut_ptr(),
+            )
+        })
+    }
+
+    /// Lets a kernel have this much dynamic shared memory beside its own, and says how many of its blocks
+    /// one multiprocessor then holds.
+    pub fn resident_blocks(&self, kernel: usize, threads: u32, shared: u32) -> Ran<u32> {
+        let (function, mut blocks) = (self.functions[kernel], 0);
+        let most_shared = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the function is loaded, and the driver only writes `blocks`.
+        unsafe {
+            if shared > 0 {
+                checked(sys::cuFuncSetAttribute(function, most_shared, shared as i32))?;
+            }
+            checked(sys::cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                &mut blocks,
+                function,
+                threads as i32,
+                shared as usize,
+            ))?;
+        }
+        Ok(blocks.unsigned_abs())
     }
 }
 

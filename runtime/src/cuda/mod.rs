@@ -5,21 +5,24 @@ mod driver;
 mod geometry;
 mod nvrtc;
 mod pool;
+mod region;
 
-use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 use syncut_codegen::cuda::abi::{self, context, report};
-use syncut_codegen::cuda::{Compiled, generate};
-use syncut_codegen::plan::{Instr, KernelId, MessageId, Plan, Read, RegType, slot};
+use syncut_codegen::cuda::{Compiled, Parts, generate};
+use syncut_codegen::plan::{Instr, KernelId, MessageId, Plan, Read, RegType, RegionId, slot};
 use syncut_ir::PrimType;
 
-use crate::device::{Device, MOST_IN_FLIGHT, Place, Registers, Report};
+use crate::RunOptions;
+use crate::device::{Device, Ending, MOST_IN_FLIGHT, Place, Registers, Report};
 use crate::error::{Ran, RunError};
 use driver::{Gpu, HostWords, Module};
 use geometry::Geometry;
 pub use nvrtc::compile_cuda;
 use pool::{Buffer, Pool};
+use region::{Regions, Visit};
 
 /// The heap of a kernel whose threads make arrays of sizes that only they know.
 const HEAP_BYTES: u64 = 1 << 30;
@@ -29,6 +32,8 @@ pub(crate) struct Cuda {
     gpu: Rc<Gpu>,
     module: Module,
     kernels: Vec<Compiled>,
+    /// Or why the device runs none.
+    regions: Result<Regions, String>,
     pool: Pool,
     context: Buffer,
     report: HostWords,
@@ -45,21 +50,36 @@ pub(crate) struct Cuda {
 }
 
 impl Cuda {
-    pub fn load(plan: Rc<Plan>, cache: Option<&Path>) -> Ran<Self> {
-        let gpu = Rc::new(Gpu::open()?);
-        let source = generate(&plan);
+    pub fn load(plan: Rc<Plan>, options: &RunOptions) -> Ran<Self> {
+        let (gpu, cache) = (Rc::new(Gpu::open()?), options.cache.as_deref());
+        let source = generate(&plan, Parts::KERNELS);
         let kernels: Vec<_> = source.kernels.values().cloned().collect();
         let names: Vec<_> = kernels.iter().map(|kernel| kernel.name.as_str()).chain([abi::GATHER]).collect();
         let gathers = |instr: &Instr| matches!(instr, Instr::Fetch(reads) if reads.len() > 1);
         let is_needed =
             !kernels.is_empty() || plan.routines.values().any(|routine| Instr::any(&routine.body, gathers));
-        let (image, names) = match is_needed {
-            true => (cache::compiled(&source.text, gpu.architecture, cache)?, names),
-            false => Default::default(),
-        };
-        let module = Module::load(&gpu, &image, &names)?;
+        let resumes = options.launch_limit.is_some();
+        let persistent =
+            (gpu.cooperates && !plan.regions.is_empty()).then(|| generate(&plan, Parts::regions(resumes)));
+        let architecture = gpu.architecture;
+        let compile = |source: &str| cache::compiled(source, architecture, cache);
+        let (image, persistent_image) = std::thread::scope(|scope| {
+            let other = persistent.as_ref().map(|source| scope.spawn(|| compile(&source.text)));
+            let image = if is_needed { compile(&source.text) } else { Ok(Vec::new()) };
+            (image, other.map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
+        });
+        let module = Module::load(&gpu, &image?, if is_needed { &names } else { &[] })?;
 
         let pool = Pool::new(gpu.clone());
+        let regions = match persistent.zip(persistent_image) {
+            Some((source, image)) => image
+                .and_then(|image| {
+                    let facts = source.regions.values().cloned().collect();
+                    Regions::load(&plan, &gpu, &pool, cache, (facts, &image, resumes))
+                })
+                .map_err(|error| format!("its persistent kernel could not be loaded: {error}")),
+            None => Err(format!("{} has no cooperative launch", gpu.name)),
+        };
         let report = HostWords::new(&gpu, report::WORDS)?;
         let heap = plan
             .kernels
@@ -82,6 +102,7 @@ impl Cuda {
             gpu,
             module,
             kernels,
+            regions,
             pool,
             context,
             report,
@@ -101,6 +122,10 @@ impl Cuda {
 
     fn clear_context(&self, first: usize, words: usize) -> Ran<()> {
         self.gpu.zero(self.context.address() + 8 * first as u64, 8 * words as u64)
+    }
+
+    fn regions(regions: &mut Result<Regions, String>) -> Ran<&mut Regions> {
+        regions.as_mut().map_err(|reason| RunError::NoDevice(reason.clone()))
     }
 
     fn scan_states(&mut self, tiles: u64) -> Ran<u64> {
@@ -150,6 +175,7 @@ fn address(place: &Place<'_, Buffer>) -> u64 {
 
 impl Device for Cuda {
     type Buffer = Buffer;
+    type Visit = Visit;
 
     fn allocate(&mut self, element: PrimType, count: u64, _: bool) -> Ran<Buffer> {
         self.pool.allocate(count.saturating_mul(element.bytes() as u64))
@@ -227,6 +253,40 @@ impl Device for Cuda {
 
     fn download(&mut self, start: Place<'_, Buffer>, into: &mut [u8]) -> Ran<Report> {
         self.gpu.download(address(&start), into).and_then(|()| self.take_report())
+    }
+
+    fn grid_blocks(&self) -> Result<u64, &str> {
+        self.regions.as_ref().map(|_| region::blocks(&self.gpu)).map_err(String::as_str)
+    }
+
+    fn visit(&mut self, region: RegionId, arena_bytes: u64) -> Ran<Visit> {
+        Self::regions(&mut self.regions)?.visit(region, &self.pool, arena_bytes)
+    }
+
+    fn extend(&mut self, visit: &mut Visit, bytes: u64) -> Ran<()> {
+        self.pool.allocate(bytes).map(|part| visit.extend(part))
+    }
+
+    fn run_region(
+        &mut self,
+        visit: &mut Visit,
+        registers: &mut Registers<Buffer>,
+        may_be_cancelled: bool,
+        limit: Option<Duration>,
+    ) -> Ran<(Report, Ending, u64)> {
+        self.clear_context(context::BARRIER, 1)?;
+        self.launches += 1;
+        let launch = abi::Launch {
+            context: self.context.address(),
+            id: self.launches,
+            may_be_cancelled,
+            ..Default::default()
+        };
+        let regions = Self::regions(&mut self.regions)?;
+        regions.launch(visit, launch, registers, limit)?;
+        self.gpu.synchronise()?;
+        let (ending, barriers) = regions.collect(visit, registers);
+        Ok((self.take_report()?, ending, barriers))
     }
 
     fn length(buffer: &Buffer, element: PrimType) -> u64 {

@@ -21,12 +21,16 @@ struct Shelves {
     free: RefCell<FxHashMap<u64, Vec<u64>>>,
 }
 
+/// Some or all of an allocation.
 #[derive(Clone)]
-pub(crate) struct Buffer(Rc<Loan>);
+pub(crate) struct Buffer {
+    loan: Rc<Loan>,
+    address: u64,
+    bytes: u64,
+}
 
 struct Loan {
     address: u64,
-    bytes: u64,
     capacity: u64,
     shelves: Rc<Shelves>,
 }
@@ -51,12 +55,8 @@ impl Pool {
             shelves.clear();
             address = shelves.gpu.allocate(capacity)?;
         }
-        Ok(Buffer(Rc::new(Loan {
-            address: address.ok_or_else(exhausted)?,
-            bytes,
-            capacity,
-            shelves: shelves.clone(),
-        })))
+        let address = address.ok_or_else(exhausted)?;
+        Ok(Buffer { loan: Rc::new(Loan { address, capacity, shelves: shelves.clone() }), address, bytes })
     }
 }
 
@@ -80,10 +80,16 @@ impl Drop for Loan {
 
 impl Buffer {
     pub(super) fn address(&self) -> u64 {
-        self.0.address
+        self.address
     }
 
     pub(super) fn bytes(&self) -> u64 {
-        self.0.bytes
+        self.bytes
+    }
+
+    /// The rest of this from an address on, if the address is inside. It keeps the whole allocation.
+    pub(super) fn tail(&self, address: u64) -> Option<Self> {
+        let skipped = address.checked_sub(self.address).filter(|&skipped| skipped < self.bytes)?;
+        Some(Self { loan: self.loan.clone(), address, bytes: self.bytes - skipped })
     }
 }

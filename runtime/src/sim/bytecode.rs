@@ -100,6 +100,8 @@ pub(super) struct Bytecode {
     pub checks: Vec<(MessageId, Vec<Slot>)>,
     /// How many arrays the kernel makes for itself.
     pub reservations: usize,
+    /// Where the point is, if the same point is the same thread in every phase of a region.
+    pub point: Option<Slot>,
 }
 
 #[derive(Default)]
@@ -122,6 +124,13 @@ impl Bytecode {
             Schedule::Reduce(parts) => compiler.combining(parts, false),
             Schedule::Scan(parts) => compiler.combining(parts, true),
         }
+        compiler.code.point = match &kernel.schedule {
+            Schedule::Threads { index, .. } => Some(compiler.slot(*index)),
+            Schedule::Reduce(parts) if parts.commutative && parts.segments == Atom::ONE => {
+                Some(compiler.slot(parts.position))
+            }
+            _ => None,
+        };
         let steps = fuse::run(compiler.code.steps, |slot| compiler.mentions.get(&slot) == Some(&2));
         Self { steps, reservations: compiler.reservations.len(), ..compiler.code }
     }
@@ -232,10 +241,10 @@ impl Compiler {
                 self.block(otherwise);
                 return exits.into_iter().for_each(|exit| self.land(exit));
             }
-            Instr::For { index, count, ref body } | Instr::Spread { index, count, ref body, .. } => {
+            Instr::For { index, count, ref body, .. } | Instr::Spread { index, count, ref body, .. } => {
                 return self.counting(index, count, |this| this.block(body));
             }
-            Instr::While { condition, ref body } => {
+            Instr::While { condition, ref body, .. } => {
                 let test = Step::JumpUnless(self.slot(condition), 0);
                 let test = self.push(test);
                 self.block(body);
@@ -288,6 +297,7 @@ impl Compiler {
             | Instr::Await
             | Instr::TraceArray { .. }
             | Instr::Launch(_)
+            | Instr::Region { .. }
             | Instr::Call { .. } => unreachable!("kernels hold no host instructions"),
         };
         self.push(step);

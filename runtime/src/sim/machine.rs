@@ -5,7 +5,8 @@ use syncut_codegen::plan::MessageId;
 use syncut_ir::{Operator, PrimType, ScalarOp};
 
 use super::bytecode::{Bytecode, Step, common_operations};
-use super::memory::{BadAccess, Memory};
+use super::memory::{BadAccess, Identity, Memory};
+use super::races::Watch;
 use crate::RunError;
 use crate::device::Report;
 
@@ -36,7 +37,25 @@ impl<'a> Machine<'a> {
         Self { code, report, frame: code.frame.clone(), memories }
     }
 
-    pub fn run(&mut self) -> Result<(), Stop> {
+    /// `lent` are the buffers among the memories.
+    pub fn run(&mut self, watch: Option<&mut Watch>, lent: &[Identity]) -> Result<(), Stop> {
+        let Some(watch) = watch.filter(|watch| watch.is_on()) else {
+            return self.run_with(|_, _, _, _| Ok(()));
+        };
+        let Bytecode { reservations, point, .. } = *self.code;
+        self.run_with(|frame, memory, position, writes| {
+            let Some(buffer) = (memory as usize).checked_sub(reservations) else { return Ok(()) };
+            watch
+                .access(lent[buffer], position, point.map(|point| frame[point as usize]), writes)
+                .map_err(Stop::Fault)
+        })
+    }
+
+    /// `observe` gets the frame, and each access: its memory, its position and whether it writes.
+    fn run_with(
+        &mut self,
+        mut observe: impl FnMut(&[u64], u64, u64, bool) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
         let (steps, frame, memories) = (&self.code.steps[..], &mut self.frame[..], &mut self.memories[..]);
         let mut next = 0;
         macro_rules! at {
@@ -56,10 +75,12 @@ impl<'a> Machine<'a> {
                         Step::Compute(op, dst, [a, b, c]) => at!(dst) = apply(op, at!(a), at!(b), at!(c)),
                         Step::Set(dst, src) => at!(dst) = at!(src),
                         Step::Load(dst, buffer, position) => {
+                            observe(frame, at!(buffer), at!(position), false)?;
                             at!(dst) = memories[at!(buffer) as usize].load(at!(position)).map_err(Stop::Fault)?;
                         }
                         Step::LoadAtSum(dst, buffer, a, b) => {
                             let position = at!(a).wrapping_add(at!(b));
+                            observe(frame, at!(buffer), position, false)?;
                             at!(dst) = memories[at!(buffer) as usize].load(position).map_err(Stop::Fault)?;
                         }
                         Step::MulAddI64(dst, a, b, c) => at!(dst) = at!(a).wrapping_mul(at!(b)).wrapping_add(at!(c)),
@@ -68,6 +89,7 @@ impl<'a> Machine<'a> {
                             at!(dst) = u64::from(table.wrapping_shr(position as u32) & 1);
                         }
                         Step::Store(buffer, position, value) => {
+                            observe(frame, at!(buffer), at!(position), true)?;
                             memories[at!(buffer) as usize].store(at!(position), at!(value)).map_err(Stop::Fault)?;
                         }
                         Step::Reserve(dst, count, memory, unspecified) => {

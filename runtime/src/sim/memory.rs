@@ -20,6 +20,8 @@ pub(super) struct Memory {
 pub(super) enum BadAccess {
     Outside { position: i64, length: usize },
     Unwritten { position: u64 },
+    Race { position: u64 },
+    Replica { position: u64 },
 }
 
 impl fmt::Display for BadAccess {
@@ -30,6 +32,12 @@ impl fmt::Display for BadAccess {
             }
             Self::Unwritten { position } => {
                 write!(f, "read element {position} of a buffer before it was written")
+            }
+            Self::Race { position } => {
+                write!(f, "lacks a barrier before it touches element {position} of a buffer")
+            }
+            Self::Replica { position } => {
+                write!(f, "wrote element {position} of a replicated array in only one block")
             }
         }
     }
@@ -75,43 +83,70 @@ fn exhausted(count: u64) -> RunError {
     RunError::OutOfMemory(format!("the simulated device has no room for an array of {count} elements"))
 }
 
-/// The elements that live buffers hold.
 #[derive(Default)]
-pub(super) struct Budget(Rc<Cell<u64>>);
+pub(super) struct Budget {
+    /// The elements that live buffers hold.
+    in_use: Rc<Cell<u64>>,
+    made: u64,
+}
 
 #[derive(Clone)]
 pub(crate) struct Buffer(Rc<Allocation>);
 
 struct Allocation {
     memory: RefCell<Memory>,
-    count: u64,
+    count: Cell<u64>,
+    identity: Cell<Identity>,
     in_use: Rc<Cell<u64>>,
 }
 
+/// Which memory a buffer is.
+#[derive(Clone, Copy)]
+pub(super) struct Identity {
+    pub number: u64,
+    /// Whether each block of a region has its own copy.
+    pub is_replicated: bool,
+}
+
 impl Budget {
-    pub fn allocate(&self, count: u64, unspecified: bool) -> Ran<Buffer> {
-        let total = self
-            .0
-            .get()
-            .checked_add(count)
-            .filter(|&total| total <= CAPACITY)
-            .ok_or_else(|| exhausted(count))?;
-        let mut memory = Memory::default();
-        memory.renew(count, unspecified)?;
-        self.0.set(total);
-        Ok(Buffer(Rc::new(Allocation { memory: memory.into(), count, in_use: self.0.clone() })))
+    pub fn allocate(&mut self, count: u64, unspecified: bool) -> Ran<Buffer> {
+        self.made += 1;
+        let identity = Identity { number: self.made, is_replicated: false }.into();
+        let in_use = self.in_use.clone();
+        let buffer =
+            Buffer(Rc::new(Allocation { memory: RefCell::default(), count: 0.into(), identity, in_use }));
+        buffer.renew(count, unspecified).map(|()| buffer)
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        self.in_use.set(self.in_use.get() - self.count);
+        self.in_use.set(self.in_use.get() - self.count.get());
     }
 }
 
 impl Buffer {
     pub(super) fn memory(&self) -> RefMut<'_, Memory> {
         self.0.memory.borrow_mut()
+    }
+
+    /// Makes this a fresh array in the same memory, for every handle on it.
+    pub(super) fn renew(&self, count: u64, unspecified: bool) -> Ran<()> {
+        let others = self.0.in_use.get() - self.0.count.get();
+        let total =
+            others.checked_add(count).filter(|&total| total <= CAPACITY).ok_or_else(|| exhausted(count))?;
+        self.memory().renew(count, unspecified)?;
+        self.0.count.set(count);
+        self.0.in_use.set(total);
+        Ok(())
+    }
+
+    pub(super) fn identity(&self) -> Identity {
+        self.0.identity.get()
+    }
+
+    pub(super) fn set_replicated(&self, is_replicated: bool) {
+        self.0.identity.set(Identity { is_replicated, ..self.identity() });
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {

@@ -2,28 +2,39 @@
 //!
 //! It runs each kernel at once, one point after another, but behaves like a GPU towards the host: a
 //! failure is only reported by the next wait, and later kernels do nothing until then. Unlike a GPU, it
-//! notices every access outside a buffer and every read of memory that nothing has written.
+//! notices every access outside a buffer and every read of memory that nothing has written, and in a region
+//! a barrier that is missing.
 
 mod bytecode;
 mod fuse;
 mod machine;
 mod memory;
+mod races;
+mod region;
 
 use std::rc::Rc;
+use std::time::Duration;
 
-use syncut_codegen::plan::{Kernel, KernelId, Plan, RegType, Schedule, slot};
+use syncut_codegen::plan::{Kernel, KernelId, Plan, RegType, RegionId, Schedule, slot};
 use syncut_ir::{PrimType, Scalar};
 
-use crate::device::{Device, Place, Registers, Report};
+use crate::device::{Device, Ending, Place, Registers, Report};
 use crate::error::{Ran, RunError};
 use bytecode::Bytecode;
 use machine::{Machine, Stop};
 use memory::{Budget, Buffer};
+use races::Watch;
+use region::Visit;
+
+/// The blocks of a persistent kernel. Only the room for their scratch memory depends on this.
+const GRID_BLOCKS: u64 = 2;
 
 pub(crate) struct Simulator {
     plan: Rc<Plan>,
     /// Each kernel, compiled when it is first launched.
     compiled: Vec<Option<Bytecode>>,
+    /// One for each region.
+    watches: Vec<Watch>,
     budget: Budget,
     report: Report,
     fault: Option<RunError>,
@@ -34,6 +45,7 @@ impl Simulator {
     pub fn new(plan: Rc<Plan>) -> Self {
         let compiled = plan.kernels.values().map(|_| None).collect();
         Self {
+            watches: plan.regions.values().map(|_| Watch::default()).collect(),
             plan,
             compiled,
             budget: Budget::default(),
@@ -53,45 +65,13 @@ impl Simulator {
         })
     }
 
-    fn take_report(&mut self) -> Ran<Report> {
-        let report = std::mem::take(&mut self.report);
-        self.fault.take().map_or(Ok(report), Err)
-    }
-}
-
-fn has_work(kernel: &Kernel, registers: &Registers<Buffer>) -> bool {
-    match &kernel.schedule {
-        Schedule::Threads { count, .. } | Schedule::Blocks { count, .. } => registers.size(*count) > 0,
-        Schedule::Reduce(parts) => registers.size(parts.segments) > 0,
-        Schedule::Scan(parts) => registers.size(parts.segments) > 0 && registers.size(parts.length) > 0,
-    }
-}
-
-impl Device for Simulator {
-    type Buffer = Buffer;
-
-    fn allocate(&mut self, _: PrimType, count: u64, unspecified: bool) -> Ran<Buffer> {
-        self.budget.allocate(count, unspecified)
+    fn has_stopped(&self) -> bool {
+        self.report.failure.is_some() || self.fault.is_some()
     }
 
-    fn upload(&mut self, element: PrimType, bytes: &[u8]) -> Ran<Buffer> {
-        let buffer = self.budget.allocate((bytes.len() / element.bytes()) as u64, true)?;
-        for (cell, bytes) in buffer.memory().cells.iter_mut().zip(bytes.chunks_exact(element.bytes())) {
-            let mut word = [0; 8];
-            word[..bytes.len()].copy_from_slice(bytes);
-            *cell = Scalar::from_bits(element, u64::from_le_bytes(word)).bits();
-        }
-        Ok(buffer)
-    }
-
-    fn launch(&mut self, id: KernelId, registers: &Registers<Buffer>, may_be_cancelled: bool) -> Ran<bool> {
+    /// Runs a kernel, by itself or as a phase of a region.
+    fn run_kernel(&mut self, id: KernelId, registers: &Registers<Buffer>, region: Option<RegionId>) {
         let kernel = &self.plan.kernels[id];
-        if !has_work(kernel, registers) {
-            return Ok(false);
-        }
-        if self.fault.is_some() || (may_be_cancelled && self.report.failure.is_some()) {
-            return Ok(true);
-        }
         let code = self.compiled[slot(id)].get_or_insert_with(|| Bytecode::of(kernel));
         let mut machine = Machine::new(code, &mut self.report);
         let mut lent: Vec<&Buffer> = Vec::new();
@@ -109,7 +89,8 @@ impl Device for Simulator {
                 }
             };
         }
-        let outcome = machine.run();
+        let identities: Vec<_> = lent.iter().map(|buffer| buffer.identity()).collect();
+        let outcome = machine.run(region.map(|region| &mut self.watches[slot(region)]), &identities);
         lent.iter()
             .zip(machine.memories.drain(code.reservations..))
             .for_each(|(buffer, memory)| *buffer.memory() = memory);
@@ -123,6 +104,48 @@ impl Device for Simulator {
             }
             Err(Stop::Exhausted(error)) => self.fault = Some(error),
         }
+    }
+
+    fn take_report(&mut self) -> Ran<Report> {
+        let report = std::mem::take(&mut self.report);
+        self.fault.take().map_or(Ok(report), Err)
+    }
+}
+
+fn has_work(kernel: &Kernel, registers: &Registers<Buffer>) -> bool {
+    match &kernel.schedule {
+        Schedule::Threads { count, .. } | Schedule::Blocks { count, .. } => registers.size(*count) > 0,
+        Schedule::Reduce(parts) => registers.size(parts.segments) > 0,
+        Schedule::Scan(parts) => registers.size(parts.segments) > 0 && registers.size(parts.length) > 0,
+    }
+}
+
+impl Device for Simulator {
+    type Buffer = Buffer;
+    type Visit = Visit;
+
+    fn allocate(&mut self, _: PrimType, count: u64, unspecified: bool) -> Ran<Buffer> {
+        self.budget.allocate(count, unspecified)
+    }
+
+    fn upload(&mut self, element: PrimType, bytes: &[u8]) -> Ran<Buffer> {
+        let buffer = self.budget.allocate((bytes.len() / element.bytes()) as u64, true)?;
+        for (cell, bytes) in buffer.memory().cells.iter_mut().zip(bytes.chunks_exact(element.bytes())) {
+            let mut word = [0; 8];
+            word[..bytes.len()].copy_from_slice(bytes);
+            *cell = Scalar::from_bits(element, u64::from_le_bytes(word)).bits();
+        }
+        Ok(buffer)
+    }
+
+    fn launch(&mut self, id: KernelId, registers: &Registers<Buffer>, may_be_cancelled: bool) -> Ran<bool> {
+        if !has_work(&self.plan.kernels[id], registers) {
+            return Ok(false);
+        }
+        if self.fault.is_some() || (may_be_cancelled && self.report.failure.is_some()) {
+            return Ok(true);
+        }
+        self.run_kernel(id, registers, None);
         Ok(true)
     }
 
@@ -146,11 +169,37 @@ impl Device for Simulator {
         self.take_report()
     }
 
+    fn grid_blocks(&self) -> Result<u64, &str> {
+        Ok(GRID_BLOCKS)
+    }
+
+    fn visit(&mut self, region: RegionId, arena_bytes: u64) -> Ran<Visit> {
+        Ok(Visit::new(region, arena_bytes))
+    }
+
+    fn extend(&mut self, visit: &mut Visit, bytes: u64) -> Ran<()> {
+        visit.room = bytes;
+        Ok(())
+    }
+
+    fn run_region(
+        &mut self,
+        visit: &mut Visit,
+        registers: &mut Registers<Buffer>,
+        may_be_cancelled: bool,
+        limit: Option<Duration>,
+    ) -> Ran<(Report, Ending, u64)> {
+        let is_cancelled = self.fault.is_some() || (may_be_cancelled && self.report.failure.is_some());
+        let (ending, barriers) =
+            if is_cancelled { (Ending::Failed, 0) } else { region::run(self, visit, registers, limit)? };
+        Ok((self.take_report()?, ending, barriers))
+    }
+
     fn length(buffer: &Buffer, _: PrimType) -> u64 {
         buffer.memory().cells.len() as u64
     }
 
     fn has_failed(&self) -> bool {
-        self.report.failure.is_some() || self.fault.is_some()
+        self.has_stopped()
     }
 }

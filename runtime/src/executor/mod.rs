@@ -3,26 +3,23 @@
 //! The host runs ahead of the device. So before it fails or prints, it waits for any kernel that may
 //! have done either first, and in every loop it looks whether one has failed.
 
+mod regions;
+
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use syncut_codegen::plan::{Atom, Instr, Plan, Reg, RoutineId, slot};
 use syncut_ir::{PrimType, Scalar, ValueType, descend};
 
-use crate::Value;
 use crate::device::{Device, Registers};
 use crate::error::{Failure, Ran, RunError};
 use crate::meter::{Counts, Meter, Tracer};
+use crate::{Outcome, RunOptions, Value};
+use regions::Regions;
 
 /// A loaded entry point, whatever its device.
 pub(crate) trait Runner {
-    /// The last run's results and counts, and the time of each run.
-    fn run(
-        &mut self,
-        args: &[Value],
-        runs: usize,
-        trace: Tracer<'_>,
-    ) -> Ran<(Vec<Value>, Counts, Vec<Duration>)>;
+    fn run(&mut self, args: &[Value], runs: usize, trace: Tracer<'_>) -> Ran<Outcome>;
 }
 
 pub(crate) struct Executor<D: Device> {
@@ -30,6 +27,7 @@ pub(crate) struct Executor<D: Device> {
     registers: Registers<D::Buffer>,
     literals: Vec<D::Buffer>,
     has_constants: bool,
+    regions: Regions,
     // Last, so that every buffer is dropped before its device.
     meter: Meter<D>,
 }
@@ -39,7 +37,7 @@ pub(crate) struct Executor<D: Device> {
 struct Contents<Buffer>(u64, Option<Buffer>);
 
 impl<D: Device> Executor<D> {
-    pub fn new(device: D, plan: Rc<Plan>) -> Ran<Self> {
+    pub fn new(device: D, plan: Rc<Plan>, options: &RunOptions) -> Ran<Self> {
         let mut meter = Meter::new(device, plan.clone());
         let literals = plan.literals.values().map(|literal| {
             let size = literal.element.bytes();
@@ -50,7 +48,7 @@ impl<D: Device> Executor<D> {
         let literals = literals.collect::<Ran<_>>()?;
         let registers =
             Registers { scalars: vec![0; plan.registers.len()], buffers: vec![None; plan.registers.len()] };
-        Ok(Self { plan, registers, literals, has_constants: false, meter })
+        Ok(Self { plan, registers, literals, has_constants: false, regions: Regions::new(options), meter })
     }
 
     fn get(&self, atom: Atom) -> Contents<D::Buffer> {
@@ -86,23 +84,20 @@ impl<D: Device> Executor<D> {
 
     fn step(&mut self, plan: &Plan, instr: &Instr, trace: Tracer<'_>) -> Ran<()> {
         match instr {
-            Instr::Compute { dst, op, args } => {
-                let [a, b, c] = args.map(|arg| self.registers.bits(arg));
-                self.registers.scalars[slot(*dst)] = op.apply_bits(a, b, c);
-            }
+            Instr::Compute { dst, op, args } => self.registers.compute(*dst, *op, *args),
             Instr::Set { dst, src } => self.put(*dst, self.get(*src)),
             Instr::If { arms, otherwise } => {
                 let taken = arms.iter().find(|(condition, _)| self.registers.bits(*condition) != 0);
                 self.block(plan, taken.map_or(otherwise, |(_, arm)| arm), trace)?;
             }
-            Instr::For { index, count, body } => {
+            Instr::For { index, count, body, .. } => {
                 for iteration in 0..self.registers.index(*count) {
                     self.meter.stop_if_failed(trace)?;
                     self.registers.scalars[slot(*index)] = iteration as u64;
                     self.block(plan, body, trace)?;
                 }
             }
-            Instr::While { condition, body } => {
+            Instr::While { condition, body, .. } => {
                 while self.registers.bits(*condition) != 0 {
                     self.meter.stop_if_failed(trace)?;
                     self.block(plan, body, trace)?;
@@ -150,6 +145,11 @@ impl<D: Device> Executor<D> {
                 let values =
                     self.call(plan, *routine, args.iter().map(|&arg| self.get(arg)).collect(), trace)?;
                 results.iter().zip(values).for_each(|(&result, value)| self.put(result, value));
+            }
+            Instr::Region { region, host } => {
+                if !self.run_on_device(plan, *region, trace)? {
+                    self.block(plan, host, trace)?;
+                }
             }
             Instr::Load { .. }
             | Instr::Store { .. }
@@ -201,12 +201,7 @@ impl<D: Device> Executor<D> {
 }
 
 impl<D: Device> Runner for Executor<D> {
-    fn run(
-        &mut self,
-        args: &[Value],
-        runs: usize,
-        trace: Tracer<'_>,
-    ) -> Ran<(Vec<Value>, Counts, Vec<Duration>)> {
+    fn run(&mut self, args: &[Value], runs: usize, trace: Tracer<'_>) -> Ran<Outcome> {
         let plan = self.plan.clone();
         let entry = &plan.entries[0];
         if !self.has_constants {
@@ -224,6 +219,7 @@ impl<D: Device> Runner for Executor<D> {
                 }
             }
             self.meter.counts = Counts::default();
+            self.regions.declined.clear();
             let start = Instant::now();
             results = self
                 .complete(trace, |this, trace| this.call(&plan, entry.routine, on_device.concat(), trace))?;
@@ -243,6 +239,6 @@ impl<D: Device> Runner for Executor<D> {
                 _ => Value::from(Scalar::from_bits(ty.element, parts[0].0)).with_signedness_of(ty),
             });
         }
-        Ok((values, counts, times))
+        Ok(Outcome { values, counts, times, host_loops: self.regions.host_loops(&plan) })
     }
 }

@@ -1,0 +1,249 @@
+//! Puts a grid barrier before each step that depends on what other threads have done since the last one.
+//!
+//! Two phases with no barrier between them are fused: a thread goes straight from one to the next. That
+//! is allowed if they touch different buffers, or if each point touches only its own element in both.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+use syncut_ir::descend;
+
+use super::access::{self, Access};
+use super::memory::{Memory, Object, is_replicated};
+use crate::plan::{Atom, ExitId, Instr, PhaseId, Plan, Reg, Region, Schedule, Sharing, Step};
+
+pub(super) fn place(region: &mut Region, plan: &Plan, memory: &Memory) {
+    let mut steps = std::mem::take(&mut region.steps);
+    let mut placer = Placer { region, plan, memory, after_loop: FxHashMap::default() };
+    placer.block(&mut steps, &mut Pending::default());
+    region.steps = steps;
+}
+
+/// An access that other threads may not have finished.
+#[derive(Clone, PartialEq)]
+struct Touch {
+    objects: BTreeSet<Object>,
+    /// The registers that are certain to hold the buffer.
+    holders: BTreeSet<Reg>,
+    writes: bool,
+    /// As in [`Access`].
+    offset: Option<Atom>,
+}
+
+/// What has happened since the last barrier.
+#[derive(Clone, Default)]
+struct Pending {
+    touches: Vec<Touch>,
+    /// A failure is a dependency of all later work, since certificates are gone by now.
+    may_have_failed: bool,
+    unfinished: Vec<PhaseId>,
+    /// Pairs of registers, in both orders, that are certain to hold different buffers.
+    apart: BTreeSet<(Reg, Reg)>,
+}
+
+impl Pending {
+    fn is_empty(&self) -> bool {
+        self.touches.is_empty() && !self.may_have_failed && self.unfinished.is_empty()
+    }
+
+    /// Makes this true of either of two paths, and says whether that added any work.
+    fn merge(&mut self, other: &Self) -> bool {
+        let before = (self.touches.len(), self.may_have_failed);
+        other.touches.iter().for_each(|touch| self.note(touch.clone()));
+        self.may_have_failed |= other.may_have_failed;
+        self.apart.retain(|pair| other.apart.contains(pair));
+        before != (self.touches.len(), self.may_have_failed)
+    }
+
+    fn note(&mut self, touch: Touch) {
+        if !touch.objects.is_empty() && !self.touches.contains(&touch) {
+            self.touches.push(touch);
+        }
+    }
+
+    fn conflicts_with(&self, new: &Touch) -> bool {
+        self.touches.iter().any(|old| {
+            let mut pairs = old.holders.iter().flat_map(|&a| new.holders.iter().map(move |&b| (a, b)));
+            let is_own = old.offset.is_some() && old.offset == new.offset;
+            // With equal offsets, the same buffer is no conflict, and a different one is none either.
+            (old.writes || new.writes)
+                && !is_own
+                && !old.objects.is_disjoint(&new.objects)
+                && !pairs.any(|pair| self.apart.contains(&pair))
+        })
+    }
+
+    /// Notes that a register changes, to what `src` holds if that is known.
+    fn assign(&mut self, dst: Reg, src: Option<Reg>) {
+        for touch in &mut self.touches {
+            match src.is_some_and(|src| touch.holders.contains(&src)) {
+                true => touch.holders.insert(dst),
+                false => touch.holders.remove(&dst),
+            };
+            touch.offset = touch.offset.filter(|&offset| offset != dst.into());
+        }
+        self.apart.retain(|&(a, b)| a != dst && b != dst);
+        let inherited: Vec<_> =
+            self.apart.iter().filter(|pair| Some(pair.0) == src).map(|pair| pair.1).collect();
+        self.set_apart(dst, &inherited);
+    }
+
+    fn set_apart(&mut self, reg: Reg, others: &[Reg]) {
+        self.apart.extend(others.iter().flat_map(|&other| [(reg, other), (other, reg)]));
+    }
+}
+
+struct Placer<'a> {
+    region: &'a Region,
+    plan: &'a Plan,
+    memory: &'a Memory,
+    /// A loop starts with nothing pending, so its barriers are placed once, however deep it is.
+    after_loop: FxHashMap<ExitId, Pending>,
+}
+
+fn barrier(steps: &mut Vec<Step>, pending: &mut Pending) {
+    steps.push(Step::Barrier(std::mem::take(&mut pending.unfinished)));
+    (pending.touches, pending.may_have_failed) = (Vec::new(), false);
+}
+
+fn is_loop(instr: &Instr) -> bool {
+    matches!(instr, Instr::For { .. } | Instr::While { .. })
+}
+
+impl Placer<'_> {
+    /// Barriers that are already there stay, so this can be done again when more turns out to be pending.
+    fn block(&mut self, steps: &mut Vec<Step>, pending: &mut Pending) {
+        for mut step in std::mem::take(steps) {
+            let touches = self.touches(&step);
+            if self.must_wait(&step, pending) || touches.iter().any(|touch| pending.conflicts_with(touch)) {
+                barrier(steps, pending);
+            }
+            for mut touch in touches {
+                touch.objects.retain(|&object| !is_replicated(object, &self.region.sites));
+                pending.note(touch);
+            }
+            descend(|| self.pass(&mut step, pending));
+            match step {
+                Step::Barrier(_) => barrier(steps, pending),
+                _ => steps.push(step),
+            }
+        }
+        if !pending.unfinished.is_empty() {
+            barrier(steps, pending);
+        }
+    }
+
+    /// Whether a step needs a barrier for another reason than the buffers that it touches.
+    fn must_wait(&self, step: &Step, pending: &Pending) -> bool {
+        let is_unfinished = !pending.unfinished.is_empty();
+        // A reduction is finished with the registers that it began with.
+        let is_in_use = |reg: Reg| {
+            let mut kernels = pending.unfinished.iter().map(|&phase| self.region.phases[phase].kernel);
+            kernels.any(|kernel| self.plan.kernels[kernel].params.contains(&reg))
+        };
+        match step {
+            Step::Scalar(instr) => Instr::any(std::slice::from_ref(instr), |inner| {
+                (pending.may_have_failed && (is_loop(inner) || matches!(inner, Instr::Load { .. })))
+                    || inner.writes().into_iter().any(is_in_use)
+            }),
+            Step::Claim(_, sites) => sites.iter().any(|&site| is_in_use(self.region.sites[site].dst)),
+            // A scan may have barriers of its own, which would not finish anything.
+            Step::Run(phase) => {
+                let kernel = &self.plan.kernels[self.region.phases[*phase].kernel];
+                pending.may_have_failed || (is_unfinished && matches!(kernel.schedule, Schedule::Scan(_)))
+            }
+            Step::Barrier(_) => false,
+            Step::Pause(_) => pending.may_have_failed,
+            Step::If { .. } => is_unfinished,
+            Step::For { .. } | Step::While { .. } => !pending.is_empty(),
+        }
+    }
+
+    fn touch(&self, Access { buffer, writes, offset }: Access) -> Touch {
+        Touch { objects: self.memory.objects(buffer).collect(), holders: [buffer].into(), writes, offset }
+    }
+
+    fn touches(&self, step: &Step) -> Vec<Touch> {
+        let id = match *step {
+            Step::Scalar(Instr::Load { buffer, .. }) => {
+                return vec![self.touch(Access { buffer, writes: false, offset: None })];
+            }
+            Step::Run(id) => id,
+            _ => return Vec::new(),
+        };
+        let phase = &self.region.phases[id];
+        let kernel = &self.plan.kernels[phase.kernel];
+        let mut accesses = access::of_all(kernel);
+        if phase.sharing == Sharing::Repeated {
+            accesses.iter_mut().for_each(|access| access.offset = None);
+        }
+        let rooms = phase.scratch.into_iter().chain(phase.spill);
+        accesses.extend(rooms.map(|buffer| Access { buffer, writes: true, offset: None }));
+        let mut touches: Vec<_> = accesses.into_iter().map(|access| self.touch(access)).collect();
+        if let (Schedule::Reduce(_), Sharing::Divided) = (&kernel.schedule, phase.sharing) {
+            // It shares out its points by their sizes, so no point is certain to stay with its thread.
+            touches.iter_mut().for_each(|touch| touch.offset = None);
+            let objects = [Object::Workspace(id)].into();
+            touches.push(Touch { objects, holders: BTreeSet::new(), writes: true, offset: None });
+        }
+        touches
+    }
+
+    /// Notes what a step does, apart from the buffers that it touches at once.
+    fn pass(&mut self, step: &mut Step, pending: &mut Pending) {
+        match step {
+            Step::Scalar(Instr::Set { dst, src }) => pending.assign(*dst, src.reg()),
+            Step::Scalar(instr) => Instr::walk(std::slice::from_ref(instr), &mut |inner| {
+                inner.writes().into_iter().for_each(|reg| pending.assign(reg, None));
+            }),
+            Step::Claim(_, sites) => {
+                for site in sites.iter().map(|&site| &self.region.sites[site]) {
+                    pending.assign(site.dst, None);
+                    pending.set_apart(site.dst, &site.rivals);
+                }
+            }
+            Step::Run(id) => {
+                let phase = &self.region.phases[*id];
+                let kernel = &self.plan.kernels[phase.kernel];
+                // When all blocks fail alike, each stops by itself.
+                pending.may_have_failed |= kernel.may_fail && phase.sharing != Sharing::Repeated;
+                if let (Schedule::Reduce(parts), Sharing::Deferred) = (&kernel.schedule, phase.sharing) {
+                    access::of(kernel, &parts.store)
+                        .into_iter()
+                        .for_each(|total| pending.note(self.touch(total)));
+                    pending.unfinished.push(*id);
+                }
+            }
+            Step::Barrier(_) | Step::Pause(_) => {}
+            Step::If { .. } => {
+                let before = pending.clone();
+                for (position, arm) in step.blocks_mut().into_iter().enumerate() {
+                    let mut after = before.clone();
+                    self.block(arm, &mut after);
+                    if position == 0 { *pending = after } else { _ = pending.merge(&after) }
+                }
+            }
+            Step::For { index, body, .. } => *pending = self.looping(body, Some(*index)),
+            Step::While { body, .. } => *pending = self.looping(body, None),
+        }
+    }
+
+    fn looping(&mut self, body: &mut Vec<Step>, index: Option<Reg>) -> Pending {
+        let name = *Step::exits(body).expect("a loop can pause").start();
+        if let Some(known) = self.after_loop.get(&name) {
+            return known.clone();
+        }
+        let mut at_head = Pending::default();
+        loop {
+            let mut at_end = at_head.clone();
+            self.block(body, &mut at_end);
+            index.into_iter().for_each(|index| at_end.assign(index, None));
+            if !at_head.merge(&at_end) {
+                // The barriers that were added on the way may have left less pending than at first.
+                let mut after = Pending::default();
+                after.merge(&at_end);
+                return self.after_loop.entry(name).or_insert(after).clone();
+            }
+        }
+    }
+}

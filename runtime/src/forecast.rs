@@ -1,0 +1,245 @@
+//! Looks through a region with the values at hand, to size its arena and to tell whether it will pay.
+//!
+//! A persistent kernel saves launches and syncs, but has a quarter of the threads that a kernel of its own
+//! can have, so it loses on phases that are limited by bandwidth or arithmetic.
+
+use rustc_hash::FxHashMap;
+use syncut_codegen::cuda::abi;
+use syncut_codegen::plan::{Atom, Instr, Kernel, Plan, Reg, Region, Schedule, Site, Step};
+use syncut_ir::descend;
+
+/// In nanoseconds: a sync, a launch less the barrier that stands in for it, and entering a region less the
+/// one sync that it always replaces.
+const SYNC: f64 = 10_000.0;
+const LAUNCH: f64 = 2_500.0;
+const ENTRY: f64 = 5_000.0;
+/// What a large card does in a nanosecond.
+const BYTES: f64 = 2_500.0;
+const INSTRUCTIONS: f64 = 10_000.0;
+/// The share of a kernel's time that it is expected to lose as a phase. Block-level kernels hide their
+/// barriers behind other blocks, of which a persistent kernel has none.
+const LOSS: f64 = 0.6;
+const BLOCK_LOSS: f64 = 2.0;
+/// The iterations of a loop whose count is not known.
+const TRIPS: f64 = 32.0;
+/// Bounds on the room for arrays whose sizes depend on data.
+const SPARE_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=1 << 30;
+
+pub(crate) struct Forecast {
+    pub pays: bool,
+    pub arena_bytes: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Guess {
+    bits: u64,
+    /// Otherwise it is only the value in the first iteration.
+    is_exact: bool,
+}
+
+struct Walk<'a> {
+    plan: &'a Plan,
+    region: &'a Region,
+    values: FxHashMap<Reg, Guess>,
+    /// The elements in the largest array that the region is given, or makes with a known size.
+    largest: u64,
+    /// The points of the largest phase so far.
+    widest: Option<f64>,
+    gain: f64,
+    exact_bytes: u64,
+    spare_bytes: u64,
+}
+
+/// `scalars` are the region's scalar inputs, and `largest` is the length of its longest buffer.
+pub(crate) fn of(
+    plan: &Plan,
+    region: &Region,
+    scalars: impl Iterator<Item = (Reg, u64)>,
+    largest: u64,
+) -> Forecast {
+    let values = scalars.map(|(reg, bits)| (reg, Guess { bits, is_exact: true })).collect();
+    let mut walk =
+        Walk { plan, region, values, largest, widest: None, gain: 0.0, exact_bytes: 0, spare_bytes: 0 };
+    walk.steps(&region.steps, 1.0);
+    let spare = match walk.spare_bytes {
+        0 => 0,
+        bytes => bytes.clamp(*SPARE_BYTES.start(), *SPARE_BYTES.end()),
+    };
+    Forecast {
+        pays: walk.gain > ENTRY,
+        arena_bytes: walk.exact_bytes.saturating_add(spare).min(abi::LARGEST_ARRAY),
+    }
+}
+
+impl Walk<'_> {
+    fn get(&self, atom: Atom) -> Option<Guess> {
+        match atom {
+            Atom::Reg(reg) => self.values.get(&reg).copied(),
+            Atom::Const(value) => Some(Guess { bits: value.bits(), is_exact: true }),
+        }
+    }
+
+    fn set(&mut self, reg: Reg, guess: Option<Guess>) {
+        match guess {
+            Some(guess) => self.values.insert(reg, guess),
+            None => self.values.remove(&reg),
+        };
+    }
+
+    fn size(&self, atom: Atom) -> Option<f64> {
+        self.get(atom).map(|guess| (guess.bits as i64).max(0) as f64)
+    }
+
+    /// Notes that whatever some steps write may have other values too.
+    fn blur(&mut self, steps: &[Step]) {
+        Step::walk(steps, &mut |step| {
+            let Step::Scalar(instr) = step else { return };
+            Instr::walk(std::slice::from_ref(instr), &mut |instr| {
+                for reg in instr.writes() {
+                    self.values.entry(reg).and_modify(|guess| guess.is_exact = false);
+                }
+            });
+        });
+    }
+
+    fn scalar(&mut self, instr: &Instr) {
+        match instr {
+            Instr::Compute { dst, op, args } => {
+                let guess = match args.map(|arg| self.get(arg)) {
+                    [Some(a), Some(b), Some(c)] => Some(Guess {
+                        bits: op.apply_bits(a.bits, b.bits, c.bits),
+                        is_exact: a.is_exact && b.is_exact && c.is_exact,
+                    }),
+                    _ => None,
+                };
+                self.set(*dst, guess);
+            }
+            Instr::Set { dst, src } => self.set(*dst, self.get(*src)),
+            Instr::If { arms, otherwise } if self.choice(arms, otherwise).is_some() => {
+                descend(|| {
+                    self.choice(arms, otherwise).into_iter().flatten().for_each(|instr| self.scalar(instr))
+                });
+            }
+            _ => Instr::walk(std::slice::from_ref(instr), &mut |inner| {
+                inner.writes().into_iter().for_each(|reg| self.set(reg, None));
+            }),
+        }
+    }
+
+    /// The arm that is always taken, if there is one.
+    fn choice<'c, C>(&self, arms: &'c [(Atom, C)], otherwise: &'c C) -> Option<&'c C> {
+        for (condition, arm) in arms {
+            if self.get(*condition).filter(|guess| guess.is_exact)?.bits != 0 {
+                return Some(arm);
+            }
+        }
+        Some(otherwise)
+    }
+
+    fn steps(&mut self, steps: &[Step], times: f64) {
+        // Reads with no phase between them would be one transfer.
+        let mut has_read = false;
+        for step in steps {
+            match step {
+                Step::Scalar(instr) => {
+                    if matches!(instr, Instr::Load { .. }) && !std::mem::replace(&mut has_read, true) {
+                        self.gain += times * SYNC;
+                    }
+                    self.scalar(instr);
+                }
+                Step::Claim(_, sites) => sites.iter().for_each(|&site| self.claim(&self.region.sites[site])),
+                Step::Run(phase) => {
+                    has_read = false;
+                    self.gain +=
+                        times * (LAUNCH - self.loss(&self.plan.kernels[self.region.phases[*phase].kernel]));
+                }
+                Step::Barrier(_) | Step::Pause(_) => {}
+                Step::If { arms, otherwise } => descend(|| match self.choice(arms, otherwise) {
+                    Some(taken) => self.steps(taken, times),
+                    None => {
+                        step.blocks()
+                            .into_iter()
+                            .for_each(|arm| self.steps(arm, times / (arms.len() + 1) as f64));
+                        self.blur(std::slice::from_ref(step));
+                    }
+                }),
+                Step::For { index, count, body } => {
+                    self.set(*index, Some(Guess { bits: 0, is_exact: false }));
+                    self.looping(body, times * self.size(*count).unwrap_or(TRIPS));
+                }
+                Step::While { body, .. } => self.looping(body, times * TRIPS),
+            }
+        }
+    }
+
+    fn looping(&mut self, body: &[Step], times: f64) {
+        self.blur(body);
+        descend(|| self.steps(body, times));
+        self.blur(body);
+    }
+
+    fn claim(&mut self, site: &Site) {
+        if site.is_replicated {
+            return;
+        }
+        let sizes: Option<Vec<_>> = site.shape.iter().map(|&size| self.get(size)).collect();
+        let is_exact = sizes.as_ref().is_some_and(|sizes| sizes.iter().all(|size| size.is_exact));
+        let count = sizes.map_or(0, |sizes| {
+            sizes.iter().fold(1u64, |count, size| count.saturating_mul((size.bits as i64).max(0) as u64))
+        });
+        let element = self.plan.registers[site.dst].element().bytes() as u64;
+        let room = |count: u64| {
+            let bytes = count.saturating_mul(element).clamp(1, abi::LARGEST_ARRAY);
+            bytes.next_multiple_of(abi::ARENA_ALIGNMENT).saturating_mul(site.rivals.len() as u64 + 1)
+        };
+        if is_exact {
+            self.exact_bytes = self.exact_bytes.saturating_add(room(count));
+            self.largest = self.largest.max(count);
+        } else {
+            // A buffer that doubles as it grows leaves as much again behind it.
+            self.spare_bytes =
+                self.spare_bytes.saturating_add(room(count.max(self.largest)).saturating_mul(2));
+        }
+    }
+
+    /// The nanoseconds that a kernel is expected to lose as a phase.
+    fn loss(&mut self, kernel: &Kernel) -> f64 {
+        let (points, share) = match &kernel.schedule {
+            Schedule::Threads { count, .. } => (self.size(*count), LOSS),
+            Schedule::Blocks { count, .. } => (self.size(*count), BLOCK_LOSS),
+            Schedule::Reduce(parts) | Schedule::Scan(parts) => {
+                (self.size(parts.segments).zip(self.size(parts.length)).map(|(a, b)| a * b), LOSS)
+            }
+        };
+        let points = points.or(self.widest).unwrap_or(self.largest as f64);
+        if points > Region::THREADS as f64 {
+            self.widest = Some(self.widest.map_or(points, |widest| widest.max(points)));
+        }
+        let each: f64 = kernel.schedule.blocks().into_iter().map(|code| self.time(code, 1.0)).sum();
+        share * points * each
+    }
+
+    /// A card's nanoseconds for one thread's code. Of its accesses, the share `misses` goes to memory.
+    fn time(&self, code: &[Instr], misses: f64) -> f64 {
+        let one = |instr: &Instr| {
+            let inside =
+                |misses| instr.blocks().into_iter().map(|b| descend(|| self.time(b, misses))).sum::<f64>();
+            1.0 / INSTRUCTIONS
+                + match instr {
+                    Instr::Load { buffer, .. }
+                    | Instr::Store { buffer, .. }
+                    | Instr::Atomic { buffer, .. } => {
+                        misses * self.plan.registers[*buffer].element().bytes() as f64 / BYTES
+                    }
+                    // What a thread reads in a loop, its neighbours mostly read too.
+                    Instr::For { count, .. } => self.size(*count).unwrap_or(TRIPS) * inside(0.25),
+                    Instr::While { .. } => TRIPS * inside(0.25),
+                    Instr::Spread { count, .. } => {
+                        self.size(*count).unwrap_or(Region::THREADS as f64) * inside(misses)
+                    }
+                    _ => inside(misses),
+                }
+        };
+        code.iter().map(one).sum()
+    }
+}

@@ -1,0 +1,113 @@
+// The parts of CUDA C++ that generated kernels use, for a CPU. A block is a thread of the process, and each
+// of its CUDA threads is a fibre, so blocks really race while a block's threads switch only where they wait.
+
+#include <math.h>
+#include <sched.h>
+#include <string.h>
+#include <time.h>
+
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __noinline__
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __shared__ thread_local
+#define __builtin_assume(condition) ((condition) ? void() : __builtin_trap())
+
+struct Index { unsigned x; };
+struct Position { Index thread, block, threads, blocks; };
+
+// The driver's side.
+extern "C" {
+const Position* emulated_position();
+// Whether any thread passed `true`.
+bool emulated_block_barrier(bool vote);
+// Every lane's word.
+const unsigned* emulated_warp_exchange(unsigned word);
+}
+
+#define threadIdx (emulated_position()->thread)
+#define blockIdx (emulated_position()->block)
+#define blockDim (emulated_position()->threads)
+#define gridDim (emulated_position()->blocks)
+
+thread_local char shared_memory[48 * 1024] __align__(16);
+
+inline int __syncthreads_or(bool vote) { return emulated_block_barrier(vote); }
+inline int __syncthreads_and(bool vote) { return !__syncthreads_or(!vote); }
+inline void __syncthreads() { __syncthreads_or(false); }
+inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+inline void __threadfence_system() { __threadfence(); }
+
+inline unsigned from_lane(unsigned word, unsigned lane) {
+  const unsigned* words = emulated_warp_exchange(word);
+  return lane < 32 ? words[lane] : word;
+}
+inline unsigned __shfl_down_sync(unsigned, unsigned word, unsigned distance) { return from_lane(word, threadIdx.x % 32 + distance); }
+inline unsigned __shfl_up_sync(unsigned, unsigned word, unsigned distance) { return from_lane(word, threadIdx.x % 32 - distance); }
+inline unsigned __ballot_sync(unsigned, bool vote) {
+  const unsigned* votes = emulated_warp_exchange(vote);
+  unsigned mask = 0;
+  for (unsigned lane = 0; lane < 32; lane++) mask |= votes[lane] << lane;
+  return mask;
+}
+inline bool __any_sync(unsigned lanes, bool vote) { return __ballot_sync(lanes, vote) != 0; }
+
+template <class T, class Change> T atomically(T* place, Change change) {
+  T old, next;
+  __atomic_load(place, &old, __ATOMIC_SEQ_CST);
+  do next = change(old);
+  while (!__atomic_compare_exchange(place, &old, &next, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));
+  return old;
+}
+#define EMULATE_ATOMIC(name, next) \
+  template <class T, class U> T atomic##name(T* place, U operand) { const T value = operand; return atomically(place, [&](T old) -> T { return next; }); }
+EMULATE_ATOMIC(Add, old + value) EMULATE_ATOMIC(And, old & value) EMULATE_ATOMIC(Or, old | value) EMULATE_ATOMIC(Xor, old ^ value)
+EMULATE_ATOMIC(Min, old < value ? old : value) EMULATE_ATOMIC(Max, old < value ? value : old)
+EMULATE_ATOMIC(Exch, value) EMULATE_ATOMIC(Inc, old >= value ? 0 : old + 1)
+template <class T, class U> T atomicCAS(T* place, U expected, U value) { return atomically(place, [&](T old) { return old == T(expected) ? T(value) : old; }); }
+
+inline unsigned min(unsigned a, unsigned b) { return a < b ? a : b; }
+inline int __ffs(int x) { return __builtin_ffs(x); }
+inline int __ffsll(long long x) { return __builtin_ffsll(x); }
+inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
+inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
+inline long long __mul64hi(long long a, long long b) { return (__int128)a * b >> 64; }
+inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
+inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
+inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
+
+#define EMULATE_EXACT(stem, symbol) \
+  inline float __f##stem##_rn(float a, float b) { return a symbol b; } \
+  inline double __d##stem##_rn(double a, double b) { return a symbol b; }
+EMULATE_EXACT(add, +) EMULATE_EXACT(sub, -) EMULATE_EXACT(mul, *)
+
+// Under other names, since newer C libraries have these too.
+#define rsqrt(x) (1 / sqrt(x))
+#define rsqrtf(x) (1 / sqrtf(x))
+#define sinpi(x) sin(M_PI * (x))
+#define sinpif(x) sinpi(x)
+#define cospi(x) cos(M_PI * (x))
+#define cospif(x) cospi(x)
+
+// In place of the lines of generated code that hold PTX, which the compiler leaves out.
+#define widen(half) float(__builtin_bit_cast(_Float16, (half).bits))
+#define narrow(value) (f16{__builtin_bit_cast(unsigned short, _Float16(value))})
+inline void add_and_release(unsigned long long* word, unsigned long long value) { __atomic_fetch_add(word, value, __ATOMIC_RELEASE); }
+inline unsigned long long load_and_acquire(unsigned long long* word) { return sched_yield(), __atomic_load_n(word, __ATOMIC_ACQUIRE); }
+inline unsigned long long nanoseconds() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+// What the driver looks for beside each kernel.
+template <class K> constexpr unsigned long parameter_bytes(void (*)(K)) { return sizeof(K); }
+template <class K> void call_kernel(void (*kernel)(K), const void* parameter) { kernel(*(const K*)parameter); }
+#define EMULATE_KERNEL(name) \
+  extern "C" void call_##name(const void* parameter) { call_kernel(name, parameter); } \
+  extern "C" const unsigned long bytes_##name = parameter_bytes(name);

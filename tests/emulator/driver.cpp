@@ -1,0 +1,289 @@
+// Stands in for libcuda and libnvrtc, so that the CUDA back end and its generated code can be tested with no
+// GPU. It shows what they compute, and nothing of a card's speed or of its weaker ordering of memory.
+// Every call finishes before it returns. `build` makes the two libraries.
+
+#undef _FORTIFY_SOURCE
+#include <dlfcn.h>
+#include <setjmp.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <sstream>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace {
+
+constexpr int SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, COMPILATION = 6, NOT_FOUND = 500, TOO_LARGE = 720;
+constexpr unsigned PROCESSORS = 3, WARP = 32, MOST_THREADS = 1024, SHARED_BYTES = 48 * 1024;
+constexpr size_t STACK_BYTES = 256 * 1024, MEMORY_BYTES = size_t(4) << 30;
+
+[[noreturn]] void die(const char* why) {
+  fprintf(stderr, "emulator: %s\n", why);
+  abort();
+}
+
+struct Position { unsigned thread, block, threads, blocks; };
+
+struct Kernel {
+  void (*call)(const void*);
+  size_t parameter_bytes;
+};
+
+// Threads wait here for each other. Rounds take turns with the two halves of its records.
+struct Meeting {
+  unsigned alive = 0, arrived = 0, round = 0, votes[2] = {}, words[2][WARP] = {};
+};
+
+struct Fibre {
+  jmp_buf state;
+  Meeting* waits_at = nullptr;
+  unsigned round = 0;
+  bool has_ended = false;
+};
+
+// Runs blocks, one at a time.
+class Processor {
+ public:
+  Position position;
+
+  void run(const Kernel& kernel, const void* parameter, Position first) {
+    this->kernel = &kernel, this->parameter = parameter, position = first;
+    block = {}, block.alive = first.threads;
+    for (unsigned thread = 0; thread < first.threads; thread++) {
+      if (thread % WARP == 0) warps[thread / WARP] = {};
+      warps[thread / WARP].alive++;
+      if (thread == started) start();
+      fibres[thread].has_ended = false;
+    }
+    // Warps take turns in another order each time, so that a missing `__syncthreads` shows.
+    for (unsigned sweep = first.block; block.alive > 0; sweep++) {
+      bool has_run = false;
+      for (unsigned turn = 0; turn < first.threads; turn++) {
+        position.thread = sweep % 2 ? first.threads - 1 - turn : turn;
+        Fibre& fibre = fibres[position.thread];
+        if (fibre.has_ended || (fibre.waits_at && fibre.waits_at->round == fibre.round)) continue;
+        has_run = true;
+        if (!_setjmp(scheduler)) _longjmp(fibre.state, 1);
+      }
+      if (!has_run) die("a block's threads wait for each other at different places");
+    }
+  }
+
+  // The half of the meeting's records that belongs to this round.
+  unsigned wait(Meeting& meeting) {
+    Fibre& fibre = fibres[position.thread];
+    fibre.waits_at = &meeting, fibre.round = meeting.round;
+    if (++meeting.arrived == meeting.alive) meeting.arrived = 0, meeting.round++;
+    if (!_setjmp(fibre.state)) _longjmp(scheduler, 1);
+    fibre.waits_at = nullptr;
+    return fibre.round % 2;
+  }
+
+  Meeting block, warps[MOST_THREADS / WARP];
+
+ private:
+  void start();
+  static void serve();
+
+  const Kernel* kernel;
+  const void* parameter;
+  Fibre fibres[MOST_THREADS];
+  unsigned started = 0;
+  jmp_buf scheduler;
+};
+
+// Each thread that calls the driver has a card to itself.
+thread_local std::vector<Processor> card(PROCESSORS);
+char handle;
+thread_local Processor* current;
+
+void Processor::start() {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  context.uc_stack.ss_size = STACK_BYTES;
+  makecontext(&context, serve, 0);
+  if (!_setjmp(scheduler)) setcontext(&context);
+}
+
+void Processor::serve() {
+  Processor& self = *current;
+  const unsigned thread = self.started++;
+  while (true) {
+    if (!_setjmp(self.fibres[thread].state)) _longjmp(self.scheduler, 1);
+    self.kernel->call(self.parameter);
+    self.fibres[thread].has_ended = true;
+    if (self.block.arrived > 0 || self.warps[thread / WARP].arrived > 0) die("a thread ended while others wait for it");
+    self.block.alive--, self.warps[thread / WARP].alive--;
+  }
+}
+
+std::string read_file(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+struct Folder {
+  std::string path = std::filesystem::temp_directory_path() / "syncut-emulator-XXXXXX";
+  Folder() { if (!mkdtemp(path.data())) die("no temporary folder can be made"); }
+  ~Folder() { std::filesystem::remove_all(path); }
+};
+
+struct Program {
+  std::string source, log, image;
+};
+
+// `build` puts `device.hpp` beside this library.
+std::filesystem::path own_path() {
+  Dl_info self;
+  if (!dladdr(&handle, &self)) die("this library cannot find itself");
+  return self.dli_fname;
+}
+
+}  // namespace
+
+extern "C" {
+
+const Position* emulated_position() { return &current->position; }
+
+bool emulated_block_barrier(bool vote) {
+  Processor& self = *current;
+  if (self.block.alive != self.position.threads) die("a thread waits for one that has ended");
+  Meeting& block = self.block;
+  if (block.arrived == 0) block.votes[block.round % 2] = 0;
+  block.votes[block.round % 2] += vote;
+  return block.votes[self.wait(block)] > 0;
+}
+
+const unsigned* emulated_warp_exchange(unsigned word) {
+  Processor& self = *current;
+  Meeting& warp = self.warps[self.position.thread / WARP];
+  if (warp.alive != WARP) die("a warp exchanges words without all its lanes");
+  warp.words[warp.round % 2][self.position.thread % WARP] = word;
+  return warp.words[self.wait(warp)];
+}
+
+int nvrtcVersion(int* major, int* minor) { return *major = 0, *minor = 0, SUCCESS; }
+int nvrtcCreateProgram(Program** program, const char* source) { return *program = new Program{source}, SUCCESS; }
+int nvrtcDestroyProgram(Program** program) { return delete *program, SUCCESS; }
+int nvrtcGetProgramLogSize(Program* program, size_t* size) { return *size = program->log.size() + 1, SUCCESS; }
+int nvrtcGetProgramLog(Program* program, char* log) { return strcpy(log, program->log.c_str()), SUCCESS; }
+int nvrtcGetCUBINSize(Program* program, size_t* size) { return *size = program->image.size(), SUCCESS; }
+int nvrtcGetCUBIN(Program* program, char* image) { return memcpy(image, program->image.data(), program->image.size()), SUCCESS; }
+
+// The image is the length of a shared library, and then the library.
+int nvrtcCompileProgram(Program* program) {
+  const Folder folder;
+  std::istringstream lines(program->source);
+  std::string kept = read_file(own_path().replace_filename("device.hpp")), kernels;
+  for (std::string line; getline(lines, line);) {
+    if (line.find("asm(") != line.npos || line.find("asm volatile(") != line.npos || line.find("extern __shared__") == 0) continue;
+    kept += line + "\n";
+    if (line.find("extern \"C\" __global__") != 0) continue;
+    const size_t end = line.find("(const "), start = line.rfind(' ', end) + 1;
+    kernels += "EMULATE_KERNEL(" + line.substr(start, end - start) + ")\n";
+  }
+  std::ofstream(folder.path + "/kernels.cpp") << kept << kernels;
+  const pid_t child = fork();
+  if (child == 0) {
+    if (chdir(folder.path.c_str()) == 0 && freopen("log", "w", stderr))
+      execlp("g++", "g++", "-std=c++17", "-w", "-O0", "-ffp-contract=off", "-shared", "-fPIC", "kernels.cpp", "-o", "kernels.so", nullptr);
+    _exit(127);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  program->log = read_file(folder.path + "/log");
+  const std::string library = read_file(folder.path + "/kernels.so");
+  const uint64_t length = library.size();
+  program->image = std::string((const char*)&length, sizeof length) + library;
+  return status == 0 ? SUCCESS : COMPILATION;
+}
+
+int cuInit() { return SUCCESS; }
+int cuGetErrorString(int, const char** text) { return *text = "the emulator refused the call", SUCCESS; }
+int cuDeviceGet(int* device) { return *device = 0, SUCCESS; }
+int cuDeviceGetName(char* name) { return strcpy(name, "an emulated card"), SUCCESS; }
+int cuDevicePrimaryCtxRetain(void** context) { return *context = &handle, SUCCESS; }
+int cuDevicePrimaryCtxRelease_v2() { return SUCCESS; }
+int cuCtxSetCurrent() { return SUCCESS; }
+int cuStreamCreate(void** stream) { return *stream = &handle, SUCCESS; }
+int cuStreamDestroy_v2() { return SUCCESS; }
+int cuStreamSynchronize() { return SUCCESS; }
+int cuEventCreate(void** event) { return *event = &handle, SUCCESS; }
+int cuEventDestroy_v2() { return SUCCESS; }
+int cuEventRecord() { return SUCCESS; }
+int cuEventSynchronize() { return SUCCESS; }
+
+int cuDeviceGetAttribute(int* value, int attribute) {
+  constexpr int MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76, COOPERATIVE_LAUNCH = 95;
+  switch (attribute) {
+    case MULTIPROCESSORS: return *value = PROCESSORS, SUCCESS;
+    case MAJOR: return *value = 9, SUCCESS;
+    case MINOR: return *value = 0, SUCCESS;
+    case COOPERATIVE_LAUNCH: return *value = !getenv("EMULATOR_CANNOT_COOPERATE"), SUCCESS;
+    default: return INVALID_VALUE;
+  }
+}
+
+// Fresh memory is not zero, as on a card.
+int cuMemAlloc_v2(void** address, size_t bytes) {
+  if (bytes > MEMORY_BYTES || posix_memalign(address, 256, bytes)) return OUT_OF_MEMORY;
+  return memset(*address, 0xa5, std::min(bytes, size_t(16) << 20)), SUCCESS;
+}
+int cuMemHostAlloc(void** address, size_t bytes) { return cuMemAlloc_v2(address, bytes); }
+int cuMemHostGetDevicePointer_v2(void** device, void* host) { return *device = host, SUCCESS; }
+int cuMemFree_v2(void* address) { return free(address), SUCCESS; }
+int cuMemFreeHost(void* address) { return free(address), SUCCESS; }
+int cuMemsetD8Async(void* address, unsigned char value, size_t bytes) { return memset(address, value, bytes), SUCCESS; }
+int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes) { return memcpy(to, from, bytes), SUCCESS; }
+int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes) { return memcpy(to, from, bytes), SUCCESS; }
+
+int cuModuleLoadData(void** module, const char* image) {
+  // The kernels call back into this library.
+  if (!dlopen(own_path().c_str(), RTLD_NOW | RTLD_GLOBAL | RTLD_NODELETE)) return NOT_FOUND;
+  const Folder folder;
+  uint64_t length;
+  memcpy(&length, image, sizeof length);
+  std::ofstream(folder.path + "/kernels.so", std::ios::binary).write(image + sizeof length, length);
+  *module = dlopen((folder.path + "/kernels.so").c_str(), RTLD_NOW);
+  return *module ? SUCCESS : NOT_FOUND;
+}
+int cuModuleUnload() { return SUCCESS; }
+
+int cuModuleGetFunction(Kernel** kernel, void* module, const char* name) {
+  void *call = dlsym(module, (std::string("call_") + name).c_str()), *bytes = dlsym(module, (std::string("bytes_") + name).c_str());
+  if (!call || !bytes) return NOT_FOUND;
+  return *kernel = new Kernel{(void (*)(const void*))call, *(size_t*)bytes}, SUCCESS;
+}
+
+int cuFuncSetAttribute() { return SUCCESS; }
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) { return *blocks = 1, SUCCESS; }
+
+int cuLaunchKernel(Kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned shared, void*, void** parameters) {
+  if (blocks == 0 || threads == 0 || threads > MOST_THREADS || shared > SHARED_BYTES || kernel->parameter_bytes > 4096) return INVALID_VALUE;
+  current = card.data();
+  for (unsigned block = 0; block < blocks; block++) current->run(*kernel, parameters[0], {0, block, threads, blocks});
+  return SUCCESS;
+}
+
+int cuLaunchCooperativeKernel(Kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned shared, void*, void** parameters) {
+  if (blocks > PROCESSORS) return TOO_LARGE;
+  if (threads > MOST_THREADS || shared > SHARED_BYTES || kernel->parameter_bytes > 4096) return INVALID_VALUE;
+  std::vector<std::thread> running;
+  for (unsigned block = 0; block < blocks; block++)
+    running.emplace_back([=, own = &card[block]] { (current = own)->run(*kernel, parameters[0], {0, block, threads, blocks}); });
+  for (std::thread& thread : running) thread.join();
+  return SUCCESS;
+}
+}

@@ -1,0 +1,125 @@
+//! Control flow on the device.
+
+mod common;
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use common::case::cases;
+use common::{arguments, fixtures, load, options, run, run_options, run_with, stem};
+use syncut::{BackEnd, Control, CostModel, Counts, Executable, HostReason, Outcome, Program};
+
+fn optimised(program: &Program) -> Program {
+    syncut::optimise_with(program, &options(CostModel::Time, BackEnd::Syncut))
+}
+
+fn fixture(folder: &str, name: &str) -> Program {
+    optimised(&load(&fixtures(folder, "fut_gpu").into_iter().find(|path| stem(path) == name).unwrap()))
+}
+
+fn outcome(program: &Program, input: &str, control: Control, runs: usize) -> Outcome {
+    let mut executable = Executable::load(program, &run_options(control)).unwrap();
+    executable.run_with(&arguments(program, input), NonZeroUsize::new(runs).unwrap(), &mut |_| {}).unwrap()
+}
+
+/// Checks every case on the device, and again with a pause in each iteration. Hands on both counts.
+fn check_folder(folder: &str, mut check_counts: impl FnMut(&str, [Counts; 2])) {
+    for path in fixtures(folder, "fut_gpu") {
+        let (name, program) = (stem(&path), optimised(&load(&path)));
+        for case in cases(&path, &program) {
+            let mut on_host = run_options(Control::Host);
+            on_host.device = syncut::DeviceChoice::Simulated;
+            let traces = run_with(&program, &case.args, &on_host).0.traces;
+            let counts = [None, Some(Duration::ZERO)].map(|limit| {
+                let mut options = run_options(Control::Device);
+                options.launch_limit = limit;
+                let (behaviour, counts) = run_with(&program, &case.args, &options);
+                case.check(&behaviour, &format!("{name} with the limit {limit:?}"));
+                assert_eq!(behaviour.traces, traces, "{name}");
+                counts
+            });
+            check_counts(name, counts);
+        }
+    }
+}
+
+#[test]
+fn each_workload_syncs_once_unless_it_is_paused() {
+    check_folder("workloads", |name, [whole, paused]| {
+        assert_eq!((whole.syncs, whole.regions), (1, 1), "{name}");
+        assert!(paused.regions > 3 && paused.barriers == whole.barriers, "{name}: {paused:?} {whole:?}");
+    });
+}
+
+#[test]
+fn traps_and_kernels_give_their_results() {
+    ["traps", "kernels"].into_iter().for_each(|folder| check_folder(folder, |_, _| {}));
+}
+
+#[test]
+fn every_kind_of_phase_gives_its_results() {
+    check_folder("regions", |name, [whole, _]| {
+        assert!(whole.regions > 0 || name.starts_with("failing"), "{name}")
+    });
+}
+
+#[test]
+fn barriers_stand_only_where_they_are_needed() {
+    // The inputs differ only in how many iterations they take, which is the first result.
+    for (name, inputs, each) in [
+        ("cg", ["200 1 0.5", "200 1 2.0"], 3),
+        ("jacobi", ["16 1 1.0", "16 1 4.0"], 2),
+        ("pagerank", ["100 1 0.85", "100 1 0.5"], 3),
+    ] {
+        let [long, short] = inputs.map(|input| {
+            let outcome = outcome(&fixture("workloads", name), input, Control::Device, 1);
+            (outcome.values[0].as_scalar().unwrap().bits(), outcome.counts.barriers)
+        });
+        assert!(long.0 > short.0);
+        assert_eq!(long.1 - short.1, each * (long.0 - short.0), "{name}");
+    }
+}
+
+#[test]
+fn an_arena_that_runs_out_is_grown_and_stays_grown() {
+    let program = fixture("regions", "growing");
+    let [first, later] = [1, 2].map(|runs| outcome(&program, "300000", Control::Device, runs));
+    assert!((2..=3).contains(&first.counts.regions), "{:?}", first.counts);
+    assert_eq!((later.counts.regions, later.values), (1, first.values));
+}
+
+#[test]
+fn a_loop_that_cannot_move_says_why_and_the_loop_inside_it_moves() {
+    let outcome = outcome(&fixture("regions", "traced_outer_loop"), "20", Control::Device, 1);
+    let [stayed] = &outcome.host_loops[..] else { panic!("{:?}", outcome.host_loops) };
+    assert_eq!(stayed.reason, HostReason::Traces);
+    assert!(stayed.origin.position.is_some());
+    assert_eq!(outcome.counts.regions, 3);
+}
+
+#[test]
+fn auto_chooses_by_the_sizes_at_hand() {
+    // With so large a shift, the solver is done at once.
+    let program = fixture("workloads", "cg");
+    let [small, large] =
+        ["5000 1 1e12", "1500000 1 1e12"].map(|input| outcome(&program, input, Control::Auto, 1));
+    assert_eq!((small.counts.regions, small.host_loops.len()), (1, 0));
+    assert_eq!((large.counts.regions, &large.host_loops[0].reason), (0, &HostReason::NoGain));
+}
+
+#[test]
+fn a_branch_on_a_device_value_needs_no_sync_of_its_own() {
+    let mut builder = syncut::ProgramBuilder::new();
+    builder.entry("main", |f| {
+        let n = f.param("n", syncut::PrimType::I64);
+        let sum = f.reduce(n, syncut::Operator::Add, 0i64.into(), |_, index| index);
+        let sum = f.read(sum, &[0i64.into()]);
+        let is_small = f.scalar(syncut::Operator::SLt, &[sum, 5i64.into()]);
+        f.if_else(is_small, |f| vec![f.iota(n)], |f| vec![f.replicate(&[n], sum)])
+    });
+    let program = builder.finish().unwrap();
+    for (input, expected) in [("3", "[0i64, 1i64, 2i64]"), ("4", "[6i64, 6i64, 6i64, 6i64]")] {
+        let (behaviour, counts) = run(&program, &arguments(&program, input), Control::Device);
+        assert_eq!((&*behaviour.text(), counts.syncs), (expected, 1));
+    }
+}
