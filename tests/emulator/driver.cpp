@@ -198,7 +198,7 @@ int nvrtcCompileProgram(Program* program) {
   const pid_t child = fork();
   if (child == 0) {
     if (chdir(folder.path.c_str()) == 0 && freopen("log", "w", stderr))
-      execlp("g++", "g++", "-std=c++17", "-w", "-O0", "-ffp-contract=off", "-shared", "-fPIC", "kernels.cpp", "-o", "kernels.so", nullptr);
+      execlp("g++", "g++", "-std=c++17", "-w", "-O0", "-ffp-contract=off", "-fno-gnu-unique", "-shared", "-fPIC", "kernels.cpp", "-o", "kernels.so", nullptr);
     _exit(127);
   }
   int status = -1;
