@@ -29,14 +29,19 @@
 //! | Learn what moves, and why | [`analyse_prog`], and [`Listing`] to show it | |
 //! | Optimise | [`optimise`] | |
 //! | Run, and count the syncs | `run`, or `Executable` for more control | `run`; `cuda` for a GPU |
+//! | Learn where the syncs that remain are, and why | `explain` | `run` |
 //! | Optimise again after an edit | `Session` | `incremental` |
 //! | Find the cut for another IR | [`problem`] | |
 
+#[cfg(feature = "run")]
+mod explain;
 mod listing;
 pub mod problem;
 #[cfg(feature = "incremental")]
 mod session;
 
+#[cfg(feature = "run")]
+pub use explain::{Explanation, SyncSite, explain};
 pub use listing::Listing;
 #[cfg(feature = "incremental")]
 pub use session::Session;
@@ -52,8 +57,8 @@ pub use syncut_ir::{
 pub use syncut_runtime::compile_cuda;
 #[cfg(feature = "run")]
 pub use syncut_runtime::{
-    Control, Counts, DeviceChoice, Executable, Failure, HostLoop, HostReason, Outcome, RunError, RunOptions,
-    Value, cuda_source, interpret, read_values,
+    Control, Counts, DeviceChoice, Executable, Failure, HostLoop, HostReason, MeasuredSite, Outcome, Profile,
+    RunError, RunOptions, SyncKind, Value, cuda_source, interpret, read_values,
 };
 
 use syncut_codegen::{Stage, rewrite};

@@ -43,12 +43,31 @@ pub fn read_program(path: &Path) -> Result<Program> {
 }
 
 pub fn read_program_with(path: &Path, front_end: &FrontEnd) -> Result<Program> {
+    Ok(read_ir(path, front_end)?.0)
+}
+
+/// The program, and the text that its lines and columns count in.
+pub fn read_program_and_ir(path: &Path) -> Result<(Program, String)> {
+    let (program, ir) = read_ir(path, &FrontEnd::quiet())?;
+    Ok((program, String::from_utf8(ir)?))
+}
+
+fn read_ir(path: &Path, front_end: &FrontEnd) -> Result<(Program, Vec<u8>)> {
     // Read even if Futhark will read it again, so that a missing file is not blamed on Futhark.
     let bytes = read(path)?;
     if !is_source(path) {
-        return parse(&bytes, path);
+        return Ok((parse(&bytes, path)?, bytes));
     }
-    parse(&front_end.gpu_ir(path)?, path).map_err(futhark::doubt_version)
+    let ir = front_end.gpu_ir(path)?;
+    Ok((parse(&ir, path).map_err(futhark::doubt_version)?, ir))
+}
+
+/// A source file that a program's locations name, from the working folder or else from the program's. It ends
+/// up in reports, so IR cannot have any other kind of file read.
+pub fn read_named_source(name: &str, program: &Path) -> Option<String> {
+    let candidates = [PathBuf::from(name), program.parent().unwrap_or(program).join(name)];
+    let path = candidates.into_iter().find(|path| is_source(path) && path.is_file())?;
+    fs::read_to_string(path).ok()
 }
 
 fn parse(bytes: &[u8], path: &Path) -> Result<Program> {

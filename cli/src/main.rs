@@ -4,17 +4,19 @@
 mod commands;
 mod files;
 mod futhark;
+mod profile;
 mod server;
 mod terminal;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use commands::{build, compare, completions, emit, opt, run, table};
+use commands::{build, compare, completions, emit, explain, opt, run, table};
 
 const EXAMPLES: &str = "Examples:
   echo 200 1 0.5 | syncut compare solver.fut   count the syncs before and after the pass
   syncut table solver.fut                      see what moves to the device, and why
+  syncut explain solver.fut                    see where it still waits, and why
   syncut build solver.fut                      compile as `futhark cuda` does
 
 A .fut file needs `futhark` on PATH. A file of GPU IR does not, except for `build`.";
@@ -33,6 +35,8 @@ enum Command {
     Opt(opt::Args),
     /// Print the migration table: what moves to the device, and why
     Table(table::Args),
+    /// Say where the optimised program waits for the device, why, and what would help
+    Explain(explain::Args),
     /// Print the CUDA source of the optimised program's kernels
     Emit(emit::Args),
     /// Run a program on arguments from standard input, and print its results
@@ -51,6 +55,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Opt(args) => opt::run(&args),
         Command::Table(args) => table::run(&args),
+        Command::Explain(args) => explain::run(&args),
         Command::Emit(args) => emit::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Compare(args) => compare::run(&args),

@@ -10,6 +10,7 @@ mod error;
 mod function;
 pub mod interface;
 mod kernel;
+pub mod location;
 mod op;
 mod program;
 mod rebuild;

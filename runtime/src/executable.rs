@@ -13,7 +13,8 @@ use syncut_ir::{FunctionId, Op, Program, SizeClass, SizeOp, ValueType};
 use crate::error::{Ran, RunError};
 use crate::executor::{Executor, Runner};
 use crate::sim::Simulator;
-use crate::{Counts, Value};
+use crate::sites::{self, Site};
+use crate::{Counts, Profile, Value};
 
 /// Which device to run on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,6 +46,8 @@ pub struct RunOptions {
     pub params: Tuning,
     /// Where compiled kernels are kept between processes. By default they are not.
     pub cache: Option<PathBuf>,
+    /// Whether to time each launch and each wait, for [`Outcome::profile`].
+    pub profile: bool,
 }
 
 impl Default for RunOptions {
@@ -56,6 +59,7 @@ impl Default for RunOptions {
             launch_limit: None,
             params: Tuning::new(),
             cache: None,
+            profile: false,
         }
     }
 }
@@ -72,6 +76,8 @@ pub struct Outcome {
     pub times: Vec<Duration>,
     /// The loops that the host ran although [`Control::Auto`] or [`Control::Device`] was asked for, and why.
     pub host_loops: Vec<HostLoop>,
+    /// Where the last run waited, if [`RunOptions::profile`] was set.
+    pub profile: Option<Profile>,
 }
 
 impl Outcome {
@@ -105,13 +111,7 @@ impl Executable {
     /// # Errors
     /// An unknown entry point or size, a construct that is not supported, or a device that is not there.
     pub fn load(program: &Program, options: &RunOptions) -> Result<Self, RunError> {
-        check_params(program, &options.params)?;
-        let plan = Rc::new(lower(
-            program,
-            &[find_entry(program, &options.entry)?],
-            &options.params,
-            options.control,
-        )?);
+        let plan = Rc::new(plan(program, options)?);
         let fallback = match (options.device, load_on_cuda(&plan, options)) {
             (_, None) => None,
             (_, Some(Ok((runner, device)))) => {
@@ -166,6 +166,20 @@ impl Executable {
         check_arguments(&self.argument_types(), args)?;
         self.runner.run(args, runs.get(), trace)
     }
+}
+
+fn plan(program: &Program, options: &RunOptions) -> Ran<Plan> {
+    check_params(program, &options.params)?;
+    Ok(lower(program, &[find_entry(program, &options.entry)?], &options.params, options.control)?)
+}
+
+/// The steps at which an entry point, as it is written, can wait; and the loops that no region can hold.
+///
+/// # Errors
+/// An unknown entry point or size, or a construct that is not supported.
+pub fn sync_sites(program: &Program, options: &RunOptions) -> Result<(Vec<Site>, Vec<HostLoop>), RunError> {
+    let plan = plan(program, options)?;
+    Ok((sites::of(&plan), plan.host_loops))
 }
 
 /// `None` if the options do not ask for CUDA.

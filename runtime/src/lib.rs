@@ -4,6 +4,7 @@
 //! differently. This crate is an internal part of `syncut`, which re-exports the items that are covered
 //! by its compatibility promise.
 
+mod backlog;
 #[cfg(feature = "cuda")]
 #[expect(unsafe_code, reason = "the driver and NVRTC are C libraries")]
 mod cuda;
@@ -14,15 +15,19 @@ mod executor;
 mod forecast;
 mod interpret;
 mod meter;
+mod profile;
 mod sim;
+mod sites;
 mod value;
 
 #[cfg(feature = "cuda")]
 pub use cuda::compile_cuda;
 pub use error::{Failure, RunError};
-pub use executable::{DeviceChoice, Executable, Outcome, RunOptions, cuda_source};
+pub use executable::{DeviceChoice, Executable, Outcome, RunOptions, cuda_source, sync_sites};
 pub use interpret::interpret;
 pub use meter::Counts;
+pub use profile::{MeasuredSite, Profile};
+pub use sites::{Occurrence, Site, SyncKind};
 pub use syncut_codegen::Control;
 pub use syncut_codegen::plan::{HostLoop, HostReason};
 pub use value::{Value, read_values};

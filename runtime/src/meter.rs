@@ -1,13 +1,16 @@
 //! Counts launches and syncs. The executor reaches its device only through the meter.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use syncut_codegen::plan::{KernelId, Plan, Read, Reg, RegionId, slot};
 use syncut_ir::{PrimType, Scalar};
 
+use crate::backlog::Backlog;
 use crate::device::{Device, Ending, MOST_IN_FLIGHT, Place, Registers, Report};
 use crate::error::{Failure, Ran, RunError};
+use crate::profile::{Activity, Recorder};
+use crate::sites::{InstrId, SyncKind};
 
 /// What one run asked of the device, from its arguments being there until its work was done and its
 /// scalar results were on the host.
@@ -33,33 +36,43 @@ pub(crate) struct Meter<D> {
     device: D,
     plan: Rc<Plan>,
     pub counts: Counts,
-    /// The work that has not been waited for, and the part of it that came after the last transfer.
-    outstanding: Work,
-    after_transfers: Work,
+    /// The instruction to which a wait is put down, and what notes it if the run is profiled.
+    pub site: InstrId,
+    pub recorder: Option<Recorder>,
+    backlog: Backlog,
     /// The registers that are waiting for a transfer, and the words that have arrived for them.
     awaited: Vec<Reg>,
     arrived: Vec<u64>,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Work {
-    any: bool,
-    may_fail: bool,
-    may_trace: bool,
-}
-
 impl<D: Device> Meter<D> {
     pub fn new(device: D, plan: Rc<Plan>) -> Self {
-        let (outstanding, after_transfers) = Default::default();
         Self {
             device,
             plan,
             counts: Counts::default(),
-            outstanding,
-            after_transfers,
+            site: InstrId::END,
+            recorder: None,
+            backlog: Backlog::default(),
             awaited: Vec::new(),
             arrived: Vec::new(),
         }
+    }
+
+    /// The time, which is only looked up if the run is profiled.
+    fn now(&self) -> Option<Instant> {
+        self.recorder.as_ref().map(|_| Instant::now())
+    }
+
+    fn record(&mut self, activity: Activity, start: Option<Instant>) {
+        if let (Some(recorder), Some(start)) = (&mut self.recorder, start) {
+            recorder.record(activity, start);
+        }
+    }
+
+    fn count_sync(&mut self, kind: SyncKind, start: Option<Instant>) {
+        self.counts.syncs += 1;
+        self.record(Activity::Wait((self.site, kind)), start);
     }
 
     pub fn allocate(&mut self, element: PrimType, count: u64, unspecified: bool) -> Ran<D::Buffer> {
@@ -72,16 +85,11 @@ impl<D: Device> Meter<D> {
     }
 
     pub fn launch(&mut self, id: KernelId, registers: &Registers<D::Buffer>) -> Ran<()> {
-        if self.device.launch(id, registers, self.outstanding.may_fail)? {
-            let kernel = &self.plan.kernels[id];
+        let start = self.now();
+        if self.device.launch(id, registers, self.backlog.may_fail())? {
             self.counts.launches += 1;
-            for work in [&mut self.outstanding, &mut self.after_transfers] {
-                *work = Work {
-                    any: true,
-                    may_fail: work.may_fail || kernel.may_fail,
-                    may_trace: work.may_trace || kernel.traces,
-                };
-            }
+            self.backlog.launch(&self.plan.kernels[id]);
+            self.record(Activity::Launch(id), start);
         }
         Ok(())
     }
@@ -106,10 +114,10 @@ impl<D: Device> Meter<D> {
         limit: Option<Duration>,
         trace: Tracer<'_>,
     ) -> Ran<Ending> {
-        let may_be_cancelled = self.outstanding.may_fail;
-        (self.outstanding, self.after_transfers) = Default::default();
+        let (may_be_cancelled, start) = (self.backlog.may_fail(), self.now());
+        self.backlog.wait(true);
         let (report, ending, barriers) = self.device.run_region(visit, registers, may_be_cancelled, limit)?;
-        self.counts.syncs += 1;
+        self.count_sync(SyncKind::Region, start);
         self.counts.launches += 1;
         self.counts.regions += 1;
         self.counts.barriers += barriers;
@@ -152,15 +160,14 @@ impl<D: Device> Meter<D> {
         self.awaited.extend(reads.iter().map(|read| read.dst));
         self.counts.reads += reads.len() as u64;
         self.counts.launches += u64::from(reads.len() > 1);
-        (self.outstanding.any, self.after_transfers) = (true, Work::default());
+        self.backlog.transfer();
         Ok(())
     }
 
     /// Sets the registers of every transfer that was started, waiting for them if need be.
     pub fn receive(&mut self, registers: &mut Registers<D::Buffer>, trace: Tracer<'_>) -> Ran<()> {
         if self.arrived.len() < self.awaited.len() {
-            // Traces can only be taken from an idle device.
-            self.wait(self.outstanding.may_trace || !self.after_transfers.any, trace)?;
+            self.wait(SyncKind::Read, self.backlog.transfers_take_everything(), trace)?;
         }
         for (reg, word) in self.awaited.drain(..).zip(self.arrived.drain(..)) {
             registers.scalars[slot(reg)] = Scalar::from_bits(self.plan.registers[reg].element(), word).bits();
@@ -176,17 +183,20 @@ impl<D: Device> Meter<D> {
         into: &mut [u8],
         trace: Tracer<'_>,
     ) -> Ran<()> {
-        let start = Self::place(buffer, element, position, into.len() / element.bytes())?;
-        (self.counts.reads, self.counts.syncs) = (self.counts.reads + 1, self.counts.syncs + 1);
-        (self.outstanding, self.after_transfers) = Default::default();
-        let report = self.device.download(start, into)?;
+        let (first, start) =
+            (Self::place(buffer, element, position, into.len() / element.bytes())?, self.now());
+        self.counts.reads += 1;
+        self.backlog.wait(true);
+        let report = self.device.download(first, into)?;
+        self.count_sync(SyncKind::Trace, start);
         self.pass_on(report, trace)
     }
 
     /// Waits for whatever is still running, and forgets transfers that a failure has left unused.
     pub fn finish(&mut self, trace: Tracer<'_>) -> Ran<()> {
-        let is_busy = self.outstanding.any || self.arrived.len() < self.awaited.len();
-        let outcome = if is_busy { self.wait(true, trace) } else { Ok(()) };
+        self.site = InstrId::END;
+        let is_busy = self.backlog.is_busy() || self.arrived.len() < self.awaited.len();
+        let outcome = if is_busy { self.wait(SyncKind::End, true, trace) } else { Ok(()) };
         self.awaited.clear();
         self.arrived.clear();
         outcome
@@ -194,19 +204,23 @@ impl<D: Device> Meter<D> {
 
     /// Waits only if a kernel may have something to report, which must come before what the host will.
     pub fn catch_up(&mut self, trace: Tracer<'_>) -> Ran<()> {
-        if self.outstanding.may_fail || self.outstanding.may_trace { self.wait(true, trace) } else { Ok(()) }
+        if self.backlog.may_report() { self.wait(SyncKind::Trace, true, trace) } else { Ok(()) }
     }
 
     /// Reports a failure that is already known. Until there is one, this costs no wait.
     pub fn stop_if_failed(&mut self, trace: Tracer<'_>) -> Ran<()> {
-        if self.outstanding.may_fail && self.device.has_failed() { self.wait(true, trace) } else { Ok(()) }
+        if self.backlog.may_fail() && self.device.has_failed() {
+            self.wait(SyncKind::End, true, trace)
+        } else {
+            Ok(())
+        }
     }
 
-    fn wait(&mut self, everything: bool, trace: Tracer<'_>) -> Ran<()> {
-        self.counts.syncs += 1;
-        self.after_transfers = if everything { Work::default() } else { self.after_transfers };
-        self.outstanding = self.after_transfers;
+    fn wait(&mut self, kind: SyncKind, everything: bool, trace: Tracer<'_>) -> Ran<()> {
+        let start = self.now();
+        self.backlog.wait(everything);
         let report = self.device.wait(everything, &mut self.arrived)?;
+        self.count_sync(kind, start);
         self.pass_on(report, trace)
     }
 
@@ -218,7 +232,7 @@ impl<D: Device> Meter<D> {
             trace("(kernels traced more values than are kept between two syncs)");
         }
         let Some((message, values)) = report.failure else { return Ok(()) };
-        (self.outstanding, self.after_transfers) = Default::default();
+        self.backlog.wait(true);
         let message = &self.plan.messages[message];
         Err(RunError::Failed(Failure { message: message.render(&values), origin: message.origin.clone() }))
     }

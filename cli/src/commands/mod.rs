@@ -5,6 +5,7 @@ pub mod compare;
 pub mod completions;
 mod control;
 pub mod emit;
+pub mod explain;
 pub mod opt;
 pub mod run;
 pub mod server;
@@ -46,7 +47,7 @@ enum Model {
 enum Consumer {
     /// Futhark's back end or syncut's
     Any,
-    /// syncut's alone, which `run`, `compare` and `emit` optimise for
+    /// syncut's alone, which `run`, `compare`, `emit` and `explain` optimise for
     Syncut,
 }
 
@@ -157,10 +158,18 @@ struct Target {
 impl Target {
     /// Loads the program after the pass, or else as it is written.
     fn load(&self, program: &Program, optimises: bool) -> Result<Executable> {
+        self.load_with(program, optimises, false)
+    }
+
+    fn load_with(&self, program: &Program, optimises: bool, profiles: bool) -> Result<Executable> {
+        // As `explain` does, so that both name the same places.
+        let with_sources = profiles.then(|| syncut_ir::location::with_inferred_sources(program));
+        let program = with_sources.as_ref().unwrap_or(program);
         let optimised = optimises.then(|| self.machine.pass.apply(program, Consumer::Syncut));
         let program = optimised.as_ref().unwrap_or(program);
         let mut options = self.machine.options(optimises);
         options.entry.clone_from(&self.entry);
+        options.profile = profiles;
         terminal::working("Compiling kernels", || Executable::load(program, &options))
             .map_err(|error| located(error, &self.file))
     }

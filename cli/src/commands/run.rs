@@ -8,7 +8,7 @@ use serde_json::json;
 use syncut::{Executable, HostLoop, HostReason, Outcome};
 
 use super::Target;
-use crate::{files, terminal};
+use crate::{files, profile, terminal};
 
 /// The version of the format that `--stats` writes.
 const STATS_VERSION: u32 = 1;
@@ -16,7 +16,8 @@ const STATS_VERSION: u32 = 1;
 const EXAMPLES: &str = "Examples:
   echo 200 1 0.5 | syncut run solver.fut
   syncut run solver.fut -i matrix.npy -i vector.npy --npy > solution.npy
-  syncut run solver.fut -i arguments.txt --runs 10 --stats -";
+  syncut run solver.fut -i arguments.txt --runs 10 --stats -
+  syncut run solver.fut -i arguments.txt --runs 2 --profile --trace timeline.json";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -32,6 +33,12 @@ pub struct Args {
     /// Write one run's syncs and launches, and on a GPU the median time, as JSON
     #[arg(long, value_name = "OUT.json")]
     stats: Option<PathBuf>,
+    /// Say how often and how long the last run waited at each site, numbered as `explain` has them
+    #[arg(long)]
+    profile: bool,
+    /// Write the last run's launches and waits as a timeline that Perfetto opens
+    #[arg(long, value_name = "OUT.json")]
+    trace: Option<PathBuf>,
     /// Print the results in Futhark's binary format
     #[arg(long, short)]
     binary: bool,
@@ -42,7 +49,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let program = files::read_program(&args.target.file)?;
-    let mut executable = args.target.load(&program, !args.no_opt)?;
+    let mut executable =
+        args.target.load_with(&program, !args.no_opt, args.profile || args.trace.is_some())?;
     args.target.machine.announce(&executable);
     let arguments = args.target.arguments(&executable)?;
     let outcome = terminal::working("Running", || {
@@ -59,12 +67,21 @@ pub fn run(args: &Args) -> Result<()> {
             _ => writeln!(out, "{value}"),
         })
     })?;
-    args.stats
-        .iter()
-        .try_for_each(|path| files::save(path, |out| writeln!(out, "{:#}", stats(&executable, &outcome))))
+    let ir_name = files::shown_ir(&args.target.file);
+    if let Some(measured) = &outcome.profile {
+        if args.profile {
+            terminal::say(profile::table(measured, &ir_name, executable.is_simulated()));
+        }
+        args.trace
+            .iter()
+            .try_for_each(|path| files::save(path, |out| measured.write_trace(out, &ir_name)))?;
+    }
+    args.stats.iter().try_for_each(|path| {
+        files::save(path, |out| writeln!(out, "{:#}", stats(&executable, &outcome, &ir_name)))
+    })
 }
 
-fn stats(executable: &Executable, outcome: &Outcome) -> serde_json::Value {
+fn stats(executable: &Executable, outcome: &Outcome, ir_name: &str) -> serde_json::Value {
     let mut stats = json!({
         "version": STATS_VERSION,
         "device": executable.device(),
@@ -78,6 +95,9 @@ fn stats(executable: &Executable, outcome: &Outcome) -> serde_json::Value {
     });
     if !executable.is_simulated() {
         stats["median_us"] = json!(outcome.median_time().as_nanos() as f64 / 1e3);
+    }
+    if let Some(measured) = &outcome.profile {
+        stats["sites"] = profile::sites(measured, ir_name);
     }
     stats
 }

@@ -14,6 +14,8 @@ use syncut_ir::{PrimType, Scalar, ValueType, descend};
 use crate::device::{Device, Registers};
 use crate::error::{Failure, Ran, RunError};
 use crate::meter::{Counts, Meter, Tracer};
+use crate::profile::Recorder;
+use crate::sites::InstrId;
 use crate::{Outcome, RunOptions, Value};
 use regions::Regions;
 
@@ -27,6 +29,7 @@ pub(crate) struct Executor<D: Device> {
     registers: Registers<D::Buffer>,
     literals: Vec<D::Buffer>,
     has_constants: bool,
+    profiles: bool,
     regions: Regions,
     // Last, so that every buffer is dropped before its device.
     meter: Meter<D>,
@@ -48,7 +51,15 @@ impl<D: Device> Executor<D> {
         let literals = literals.collect::<Ran<_>>()?;
         let registers =
             Registers { scalars: vec![0; plan.registers.len()], buffers: vec![None; plan.registers.len()] };
-        Ok(Self { plan, registers, literals, has_constants: false, regions: Regions::new(options), meter })
+        Ok(Self {
+            plan,
+            registers,
+            literals,
+            has_constants: false,
+            profiles: options.profile,
+            regions: Regions::new(options),
+            meter,
+        })
     }
 
     fn get(&self, atom: Atom) -> Contents<D::Buffer> {
@@ -111,10 +122,12 @@ impl<D: Device> Executor<D> {
                 return Err(RunError::Failed(Failure { message: text, origin: message.origin.clone() }));
             }
             Instr::Trace { message, value } => {
+                self.meter.site = InstrId::of(instr);
                 self.meter.catch_up(trace)?;
                 trace(&plan.messages[*message].render(&[self.registers.bits(*value)]));
             }
             Instr::TraceArray { message, buffer, position, shape } => {
+                self.meter.site = InstrId::of(instr);
                 let ty = ValueType::new(plan.registers[*buffer].element(), shape.len());
                 let shape = shape.iter().map(|&size| self.registers.size(size) as usize).collect();
                 let (buffer, position) =
@@ -138,8 +151,14 @@ impl<D: Device> Executor<D> {
                 self.registers.buffers[slot(*dst)] = Some(self.literals[slot(*literal)].clone())
             }
             Instr::Release(reg) => self.registers.buffers[slot(*reg)] = None,
-            Instr::Fetch(reads) => self.meter.fetch(reads, &mut self.registers, trace)?,
-            Instr::Await => self.meter.receive(&mut self.registers, trace)?,
+            Instr::Fetch(reads) => {
+                self.meter.site = InstrId::of(instr);
+                self.meter.fetch(reads, &mut self.registers, trace)?;
+            }
+            Instr::Await => {
+                self.meter.site = InstrId::of(instr);
+                self.meter.receive(&mut self.registers, trace)?;
+            }
             Instr::Launch(kernel) => self.meter.launch(*kernel, &self.registers)?,
             Instr::Call { routine, args, results } => {
                 let values =
@@ -147,6 +166,7 @@ impl<D: Device> Executor<D> {
                 results.iter().zip(values).for_each(|(&result, value)| self.put(result, value));
             }
             Instr::Region { region, host } => {
+                self.meter.site = InstrId::of(instr);
                 if !self.run_on_device(plan, *region, trace)? {
                     self.block(plan, host, trace)?;
                 }
@@ -220,12 +240,14 @@ impl<D: Device> Runner for Executor<D> {
             }
             self.meter.counts = Counts::default();
             self.regions.declined.clear();
+            self.meter.recorder = self.profiles.then(Recorder::start);
             let start = Instant::now();
             results = self
                 .complete(trace, |this, trace| this.call(&plan, entry.routine, on_device.concat(), trace))?;
             times.push(start.elapsed());
         }
         let counts = self.meter.counts;
+        let profile = self.meter.recorder.take().map(|recorder| recorder.finish(&plan));
 
         let mut results = results.into_iter();
         let mut values = Vec::new();
@@ -239,6 +261,6 @@ impl<D: Device> Runner for Executor<D> {
                 _ => Value::from(Scalar::from_bits(ty.element, parts[0].0)).with_signedness_of(ty),
             });
         }
-        Ok(Outcome { values, counts, times, host_loops: self.regions.host_loops(&plan) })
+        Ok(Outcome { values, counts, times, profile, host_loops: self.regions.host_loops(&plan) })
     }
 }

@@ -1,0 +1,104 @@
+//! `syncut explain`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::ValueEnum;
+use syncut::SyncSite;
+use syncut_ir::location;
+
+use super::control::ControlFlow;
+use super::{Consumer, FILE_HELP, Pass, Sizes, located};
+use crate::{files, terminal};
+
+const EXAMPLES: &str = "Examples:
+  syncut explain solver.fut --control host
+  syncut explain solver.fut --format html -o syncs.html
+  syncut explain solver.fut --format dot | dot -Tsvg > cut.svg
+  syncut explain solver.fut --deny in-loop --max-syncs 2";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    /// Diagnostics, with snippets
+    Text,
+    /// Everything, for scripts
+    Json,
+    /// The graph and its cut, for Graphviz
+    Dot,
+    /// One page, with the code beside the graph
+    Html,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Denied {
+    /// A sync inside a loop that the host runs
+    InLoop,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[arg(help = FILE_HELP)]
+    file: PathBuf,
+    /// The entry point
+    #[arg(long, short, default_value = "main", value_name = "NAME")]
+    entry: String,
+    /// What to print
+    #[arg(long, value_enum, default_value = "text")]
+    format: Format,
+    /// Write to this file instead of standard output
+    #[arg(long, short, default_value = "-", hide_default_value = true, value_name = "OUT")]
+    output: PathBuf,
+    /// Exit with status 1 if there is such a sync
+    #[arg(long, value_enum, value_name = "KIND")]
+    deny: Vec<Denied>,
+    /// Exit with status 1 if there are more sync sites than this; one in a loop counts once
+    #[arg(long, value_name = "N")]
+    max_syncs: Option<usize>,
+    #[command(flatten)]
+    control: ControlFlow,
+    #[command(flatten)]
+    pass: Pass,
+    #[command(flatten)]
+    sizes: Sizes,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let (program, ir) = files::read_program_and_ir(&args.file)?;
+    let mut options = args.sizes.options();
+    args.control.configure(&mut options);
+    options.entry.clone_from(&args.entry);
+    let ir_name = files::shown_ir(&args.file);
+    let explanation = terminal::working("Explaining", || {
+        syncut::explain(&program, &args.pass.options(Consumer::Syncut), &options)
+    })
+    .map_err(|error| located(error, &args.file))?
+    .quoting(&ir_name, &ir, |name| files::read_named_source(name, &args.file));
+    let has_colour = files::is_standard(&args.output) && terminal::has_colour(&std::io::stdout());
+    let text = match args.format {
+        Format::Text if has_colour => explanation.to_ansi(),
+        Format::Text => explanation.to_string(),
+        Format::Json => explanation.to_json() + "\n",
+        Format::Dot => explanation.to_dot(),
+        Format::Html => explanation.to_html(),
+    };
+    files::save(&args.output, |out| out.write_all(text.as_bytes()))?;
+    check_budget(args, explanation.syncs(), &ir_name)
+}
+
+fn check_budget(args: &Args, syncs: &[SyncSite], ir_name: &str) -> Result<()> {
+    let mut breaches = Vec::new();
+    let in_loop = syncs.iter().find(|sync| !sync.loops.is_empty());
+    if let Some(sync) = in_loop.filter(|_| args.deny.contains(&Denied::InLoop)) {
+        let at = location::shown(&sync.origin, ir_name);
+        breaches.push(format!("sync {} at {at} is in a loop, which `--deny in-loop` forbids", sync.id));
+    }
+    if let Some(most) = args.max_syncs.filter(|&most| syncs.len() > most) {
+        breaches
+            .push(format!("the number of sync sites is {}, and `--max-syncs` allows {most}", syncs.len()));
+    }
+    if !breaches.is_empty() {
+        bail!("{}", breaches.join("; "));
+    }
+    Ok(())
+}

@@ -1,0 +1,122 @@
+
+// The graph pane. A large graph is shown only around the chosen path.
+
+function shape(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  Object.entries(attributes).forEach(([name, value]) => made.setAttribute(name, value));
+  made.append(...children);
+  return made;
+}
+
+class GraphPane {
+  static MOST_NODES = 80;
+  static MOST_IN_ROW = 4;
+  static BOX = { width: 150, height: 34, across: 162, down: 62, characters: 21 };
+
+  constructor(data, onPick) {
+    this.view = document.getElementById("graph");
+    this.nodes = data.nodes;
+    this.onPick = onPick;
+    this.inputs = data.nodes.map(() => []);
+    this.users = data.nodes.map(() => []);
+    for (const [from, to] of data.edges) {
+      this.inputs[to].push(from);
+      this.users[from].push(to);
+    }
+    this.zoom = 1;
+    document.getElementById("zoom-in").onclick = () => this.scale(1.25);
+    document.getElementById("zoom-out").onclick = () => this.scale(0.8);
+  }
+
+  scale(factor) {
+    this.zoom *= factor;
+    const svg = this.view.firstChild;
+    svg.style.width = `${Math.min(svg.viewBox.baseVal.width, this.view.clientWidth - 16) * this.zoom}px`;
+  }
+
+  /** The nodes to draw, in the order of the program: those nearest to the seeds, if not all fit. */
+  around(seeds) {
+    const most = GraphPane.MOST_NODES;
+    if (this.nodes.length <= most || !seeds.length) return [...this.nodes.keys()].slice(0, most);
+    const chosen = new Set(seeds.slice(0, 4 * most));
+    for (const id of chosen) {
+      for (const next of [...this.inputs[id], ...this.users[id]]) if (chosen.size < most) chosen.add(next);
+    }
+    return [...chosen].sort((a, b) => a - b);
+  }
+
+  /** Puts each node in the first row below its inputs that has room, near to them. */
+  layOut(ids) {
+    const { across, down } = GraphPane.BOX;
+    const [rows, rowOf, at] = [[], new Map(), new Map()];
+    for (const id of ids) {
+      let row = this.inputs[id].reduce((lowest, input) => Math.max(lowest, rowOf.get(input) ?? -1), -1) + 1;
+      // A value with no inputs waits for its turn in the program, so that its edges stay short.
+      if (row === 0) row = Math.max(0, rows.length - 2);
+      while ((rows[row] ??= []).length >= GraphPane.MOST_IN_ROW) row++;
+      rows[row].push(id);
+      rowOf.set(id, row);
+    }
+    const width = Math.max(1, ...rows.map((row) => row.length)) * across + 60;
+    rows.forEach((row, depth) => {
+      const pull = (id) => {
+        const xs = this.inputs[id].filter((input) => at.has(input)).map((input) => at.get(input).x);
+        return xs.length ? xs.reduce((a, b) => a + b) / xs.length : width;
+      };
+      row.sort((a, b) => pull(a) - pull(b));
+      row.forEach((id, place) => at.set(id, { x: width / 2 + (place - (row.length - 1) / 2) * across, y: (depth + 0.6) * down }));
+    });
+    return { at, width, height: (rows.length + 0.2) * down };
+  }
+
+  show(paths) {
+    const marked = new Set(paths.flat());
+    const steps = new Set(paths.flatMap((path) => path.slice(1).map((to, step) => `${path[step]} ${to}`)));
+    const ids = this.around([...marked]);
+    const { at, width, height } = this.layOut(ids);
+    const edges = ids.flatMap((from) =>
+      this.users[from].filter((to) => at.has(to)).map((to) => this.edge(at.get(from), at.get(to), steps.has(`${from} ${to}`))));
+    const arrow = shape(
+      "marker",
+      { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 8, markerHeight: 8, markerUnits: "userSpaceOnUse", orient: "auto" },
+      shape("path", { d: "M0 0L8 4L0 8z" }),
+    );
+    const nodes = ids.map((id) => this.node(id, at.get(id), marked.has(id)));
+    this.view.replaceChildren(shape("svg", { viewBox: `0 0 ${width} ${height}` }, arrow, ...edges, ...nodes));
+    this.scale(1);
+    const all = this.nodes.length;
+    document.getElementById("graph-note").textContent =
+      all === 0 ? "No scalar comes from the device"
+      : ids.length === all ? "The scalars that come from the device, and their uses"
+      : `${ids.length} of ${all} nodes; choose a sync to see others`;
+    (this.view.querySelector(".node.marked.cut") ?? this.view.querySelector(".node.marked"))?.scrollIntoView({ block: "center", container: "nearest" });
+  }
+
+  edge(from, to, isMarked) {
+    const { width, height } = GraphPane.BOX;
+    const isBack = to.y <= from.y;
+    const side = Math.max(from.x, to.x) + width / 2 + 36;
+    const [top, bottom] = [from.y + height / 2, to.y - height / 2];
+    const d = isBack
+      ? `M${from.x + width / 2} ${from.y}C${side} ${from.y} ${side} ${to.y} ${to.x + width / 2} ${to.y}`
+      : `M${from.x} ${top}C${from.x} ${top + 18} ${to.x} ${bottom - 18} ${to.x} ${bottom}`;
+    return shape("path", { d, class: `edge${isBack ? " back" : ""}${isMarked ? " marked" : ""}` });
+  }
+
+  node(id, { x, y }, isMarked) {
+    const { width, height, characters } = GraphPane.BOX;
+    const { label, role, place } = this.nodes[id];
+    const name = [...(role === "use" ? label.replace(/^(the|an?) /, "") : label)];
+    const where = [...place.location.split(" via ")[0]];
+    const made = shape(
+      "g",
+      { class: `node ${role}${isMarked ? " marked" : ""}`, transform: `translate(${x} ${y})` },
+      shape("title", {}, `${label}\n${place.location}`),
+      shape("rect", { x: -width / 2, y: -height / 2, width, height, rx: role === "use" || role === "kernel" ? 0 : 8 }),
+      shape("text", { y: -2 }, name.length > characters ? `${name.slice(0, characters - 1).join("")}…` : name.join("")),
+      shape("text", { y: 11 }, (where.length > characters ? "…" : "") + where.slice(-characters).join("")),
+    );
+    made.onclick = () => this.onPick(place);
+    return made;
+  }
+}

@@ -1,0 +1,125 @@
+//! Explanations foresee every sync of a run, and profiles account for every one.
+
+mod common;
+mod generator;
+
+use std::num::NonZeroUsize;
+
+use common::case::cases;
+use common::{arguments, fixtures, load};
+use generator::{Choices, Loops};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::Value as Json;
+use syncut::{
+    BackEnd, Control, CostModel, Executable, Explanation, Options, Program, RunOptions, SyncKind, Value,
+};
+
+fn explain(program: &Program, control: Control) -> Explanation {
+    syncut::explain(program, &Options::default(), &common::run_options(control)).unwrap()
+}
+
+#[track_caller]
+fn assert_foreseen(program: &Program, args: &[Value]) {
+    let optimised = syncut::optimise_with(program, &common::options(CostModel::Time, BackEnd::Syncut));
+    for control in [Control::Host, Control::Device, Control::Auto] {
+        let mut options = common::run_options(control);
+        options.profile = true;
+        let mut executable = Executable::load(&optimised, &options).unwrap();
+        // A run that fails has no profile.
+        let Ok(outcome) = executable.run_with(args, NonZeroUsize::MIN, &mut |_| {}) else { return };
+        let (measured, explanation) = (outcome.profile.unwrap().sites, explain(program, control));
+        assert_eq!(measured.iter().map(|site| site.syncs).sum::<u64>(), outcome.counts.syncs, "{program}");
+
+        let json: Json = serde_json::from_str(&explanation.to_json()).unwrap();
+        let fallback = json["fallback_syncs"].as_array().unwrap().iter().filter(|_| control == Control::Auto);
+        let listed: Vec<_> = json["syncs"].as_array().unwrap().iter().chain(fallback).collect();
+        for site in measured {
+            let found =
+                listed.iter().find(|sync| sync["id"] == site.id && sync["kind"] == site.kind.to_string());
+            assert!(found.is_some(), "{control:?}: {site:?} is not in\n{explanation}\n{program}");
+        }
+    }
+}
+
+#[test]
+fn the_syncs_of_fixtures_are_foreseen() {
+    for path in ["workloads", "regions"].into_iter().flat_map(|folder| fixtures(folder, "fut_gpu")) {
+        let program = load(&path);
+        assert_foreseen(&program, &cases(&path, &program)[0].args);
+    }
+    for path in fixtures("rules", "fut_gpu") {
+        let (program, text) = (load(&path), std::fs::read_to_string(&path).unwrap());
+        let input = text.lines().find_map(|line| line.strip_prefix("-- input: ")).unwrap();
+        assert_foreseen(&program, &arguments(&program, input));
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    /// These come from the builder, so they have no positions of their own.
+    #[test]
+    fn the_syncs_of_generated_programs_are_foreseen(choices in prop::collection::vec(any::<u8>(), 0..400)) {
+        let (program, args) = Choices::new(&choices, Loops::MayBeEmpty).program();
+        assert_foreseen(&program, &args);
+    }
+}
+
+#[test]
+fn each_value_of_each_rule_has_a_path_across_the_cut() {
+    for path in fixtures("rules", "fut_gpu") {
+        let json: Json = serde_json::from_str(&explain(&load(&path), Control::Host).to_json()).unwrap();
+        for sync in json["syncs"].as_array().unwrap().iter().filter(|sync| sync["kind"] == "read") {
+            let values = sync["values"].as_array().unwrap();
+            assert!(!values.is_empty(), "{}: {sync:#}", path.display());
+            for value in values {
+                let steps = value["path"].as_array().unwrap();
+                let cut = steps.iter().position(|step| step["name"] == value["name"]).unwrap();
+                let roles: Vec<_> = steps.iter().map(|step| step["role"].as_str().unwrap()).collect();
+                assert!(roles[..cut].iter().all(|role| ["device", "cut"].contains(role)), "{value:#}");
+                assert_eq!(
+                    (roles[cut], roles[roles.len() - 1]),
+                    ("cut", "use"),
+                    "{}: {value:#}",
+                    path.display()
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_site_in_a_function_is_as_deep_as_its_deepest_call() {
+    let program = syncut::parse(
+        r#"fun peek (xs_1 : [2i64]i64) : {i64} = {
+             let {a_2 : i64} = #[syncut(host)] xs_1[0i64]
+             let {b_3 : i64} = trace("a", a_2)
+             in {b_3}
+           }
+           entry("main", {xs: []i64}, {i64}) entry_main (xs_4 : [2i64]i64) : {i64} = {
+             let {first_5 : i64} = apply peek(xs_4) : {i64}
+             let {last_6 : i64} = loop {x_7 : i64} = {first_5} for i_8:i64 < 3i64 do {
+               let {next_9 : i64} = apply peek(xs_4) : {i64}
+               in {next_9}
+             }
+             in {last_6}
+           }"#,
+    )
+    .unwrap();
+    let explanation = explain(&program, Control::Auto);
+    let [sync] = explanation.syncs() else { panic!("{explanation}") };
+    let line = |origin: &syncut::Origin| origin.position.unwrap().line;
+    assert_eq!((sync.kind, line(&sync.origin)), (SyncKind::Read, 2));
+    assert_eq!(sync.loops.iter().map(line).collect::<Vec<_>>(), [8]);
+    assert!(explanation.to_string().contains("this loop stays on the host: it traces"), "{explanation}");
+}
+
+#[test]
+fn a_run_is_not_profiled_unless_asked() {
+    let program =
+        load(&fixtures("rules", "fut_gpu").into_iter().find(|path| common::stem(path) == "size").unwrap());
+    let mut executable =
+        Executable::load(&program, &common::run_options(RunOptions::default().control)).unwrap();
+    assert!(executable.run(&arguments(&program, "[3, 5, 7, 9]")).unwrap().profile.is_none());
+}
