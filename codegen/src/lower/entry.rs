@@ -23,6 +23,10 @@ impl Lowering<'_> {
             this.in_frame(id, |this| {
                 let params = this.arguments(sizes, given);
                 let values = this.body(function.body(), []);
+                // A copy that lays a result out has no statement of its own.
+                if let Some(&last) = function[function.body()].stms.last() {
+                    this.origin = function.origin(last).clone();
+                }
                 let mut results = Vec::new();
                 for value in &values[values.len() - result_types.len()..] {
                     if let Value::Array(view) = value {
