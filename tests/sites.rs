@@ -78,9 +78,11 @@ fn each_value_of_each_rule_has_a_path_across_the_cut() {
                 let cut = steps.iter().position(|step| step["name"] == value["name"]).unwrap();
                 let roles: Vec<_> = steps.iter().map(|step| step["role"].as_str().unwrap()).collect();
                 assert!(roles[..cut].iter().all(|role| ["device", "cut"].contains(role)), "{value:#}");
+                let is_rare = value["needed_for"] == syncut::HostUse::RareResult.to_string();
+                let ends = (roles[cut], roles[roles.len() - 1]);
                 assert_eq!(
-                    (roles[cut], roles[roles.len() - 1]),
-                    ("cut", "use"),
+                    ends,
+                    ("cut", if is_rare { "host" } else { "use" }),
                     "{}: {value:#}",
                     path.display()
                 );
@@ -113,6 +115,29 @@ fn a_site_in_a_function_is_as_deep_as_its_deepest_call() {
     assert_eq!((sync.kind, line(&sync.origin)), (SyncKind::Read, 2));
     assert_eq!(sync.loops.iter().map(line).collect::<Vec<_>>(), [8]);
     assert!(explanation.to_string().contains("this loop stays on the host: it traces"), "{explanation}");
+}
+
+#[test]
+fn more_reads_than_can_be_in_flight_wait_on_the_way() {
+    let mut builder = syncut::ProgramBuilder::new();
+    builder.entry("main", |f| {
+        let xs = f.param("xs", syncut::Type::array(syncut::PrimType::I64, [1500i64.into()]));
+        (0..1500i64).map(|position| f.read(xs, &[position.into()])).collect()
+    });
+    let program = builder.finish().unwrap();
+    assert_eq!(explain(&program, Control::Host).syncs().len(), 2);
+    assert_foreseen(&program, &[Value::array(syncut::PrimType::I64, &[1500], 0..1500i64).unwrap()]);
+}
+
+#[test]
+fn the_final_wait_for_a_results_copy_has_a_place() {
+    let text = r#"entry("main", {xs: [][]i64}, {[][]i64}) entry_main (xs_1 : [2i64][3i64]i64) : {[3i64][2i64]i64} = {
+                    let {ys_2 : [3i64][2i64]i64} = rearrange((1, 0), xs_1)
+                    in {ys_2}
+                  }"#;
+    let explanation = explain(&syncut::parse(text).unwrap(), Control::Host);
+    let [sync] = explanation.syncs() else { panic!("{explanation}") };
+    assert_eq!((sync.kind, sync.origin.position.map(|at| at.line)), (SyncKind::End, Some(2)));
 }
 
 #[test]

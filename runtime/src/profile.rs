@@ -122,9 +122,9 @@ impl Profile {
     /// Those of `out`.
     pub fn write_trace(&self, mut out: impl Write, ir_name: &str) -> io::Result<()> {
         let label = |category: &str, what: String, origin: &Origin| {
-            let location = location::shown_with_call(origin, ir_name);
-            let args = json!({ "location": location, "ir_line": origin.position.map(|at| at.line) });
-            format!(r#""cat":"{category}","name":{},"args":{args}"#, json!(format!("{what} at {location}")))
+            let name = format!("{what} at {}", location::shown_with_call(origin, ir_name));
+            let args = json!({ "location": location::shown(origin, ir_name), "ir_line": origin.position.map(|at| at.line) });
+            format!(r#""cat":"{category}","name":{},"args":{args}"#, json!(name))
         };
         let launches: Vec<_> =
             self.kernels.iter().map(|(what, at)| label("launch", (*what).into(), at)).collect();

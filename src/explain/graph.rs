@@ -40,16 +40,24 @@ impl Role {
     }
 }
 
+/// How a node's statement binds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Binding {
+    /// As an element of an array.
+    Read,
+    /// Inside the loop, and not after it.
+    Carried,
+    BranchResult,
+    Other,
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Node {
     /// A scalar's name, or else what the node does.
     pub label: String,
     pub role: Role,
     pub origin: Origin,
-    /// Whether it is an element of an array.
-    pub is_read: bool,
-    /// Whether it is bound inside the loop that `origin` names, and not after it.
-    pub is_carried: bool,
+    pub binding: Binding,
 }
 
 /// Nodes are in the order of the program, so only a loop's edges go backwards.
@@ -153,12 +161,18 @@ fn uses(user: &(impl Uses + ?Sized)) -> Vec<VarId> {
 impl Builder<'_> {
     fn add(&mut self, label: String, role: Role, stm: StmId) -> NodeId {
         let origin = self.function.origin(stm).clone();
-        self.graph.nodes.push(Node { label, role, origin, is_read: false, is_carried: false });
+        self.graph.nodes.push(Node { label, role, origin, binding: Binding::Other });
         NodeId(self.graph.nodes.len() - 1)
     }
 
     fn declare(&mut self, vars: &[VarId], stm: StmId, is_carried: bool) {
         let function = self.function;
+        let binding = match function[stm].op {
+            _ if is_carried => Binding::Carried,
+            _ if is_read(function, stm) => Binding::Read,
+            Op::Match { .. } => Binding::BranchResult,
+            _ => Binding::Other,
+        };
         for &var in vars.iter().filter(|&&var| function.ty(var).scalar().is_some()) {
             let role = match self.table.variable(var) {
                 Decision { status: MigrationStatus::UsedOnHost, reason: Reason::NeededFor(need), .. } => {
@@ -168,8 +182,7 @@ impl Builder<'_> {
                 _ => Role::Device,
             };
             let id = self.add(function.name_of(var), role, stm);
-            let node = &mut self.graph.nodes[id.0];
-            (node.is_read, node.is_carried) = (is_read(function, stm), is_carried);
+            self.graph.nodes[id.0].binding = binding;
             self.nodes.insert(var, id);
         }
     }
@@ -201,7 +214,7 @@ impl Builder<'_> {
             let Some(value) = self.nodes.get(var).map(|&id| &self.graph[id]) else { continue };
             let (label, role) = (need.to_string(), Role::Use(need));
             if value.role != Role::Device {
-                self.graph.nodes.push(Node { label, role, is_read: false, ..value.clone() });
+                self.graph.nodes.push(Node { label, role, binding: Binding::Other, ..value.clone() });
                 self.connect(&[var], NodeId(self.graph.nodes.len() - 1));
             }
         }

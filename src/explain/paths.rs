@@ -6,7 +6,7 @@ use syncut_analysis::HostUse;
 use syncut_ir::Position;
 use syncut_runtime::Site;
 
-use super::graph::{Graph, NodeId, Role};
+use super::graph::{Binding, Graph, NodeId, Role};
 
 /// How far a path is followed on each side of the cut before it skips to its end. Many paths may share
 /// one long chain.
@@ -81,21 +81,30 @@ impl Paths {
         let mut cuts = HashMap::<_, Vec<_>>::new();
         for id in graph.ids() {
             if let Role::Cut(need) = graph[id].role {
-                cuts.entry((graph[id].origin.position, graph[id].is_carried)).or_default().push((id, need));
+                cuts.entry((graph[id].origin.position, graph[id].binding == Binding::Carried))
+                    .or_default()
+                    .push((id, need));
             }
         }
         let is_on_device = |id: NodeId| matches!(graph[id].role, Role::Device | Role::Cut(_));
-        let is_source = |&id: &NodeId| is_on_device(id) && (graph[id].is_read || inputs[id.0].is_empty());
-        let to_uses = |wanted: Option<HostUse>| {
-            let is_goal =
-                |&id: &NodeId| matches!(graph[id].role, Role::Use(need) if wanted.is_none_or(|w| w == need));
-            Ways::to(graph.ids().filter(is_goal), &inputs, |id| graph[id].role == Role::Host)
+        let is_source = |&id: &NodeId| {
+            is_on_device(id) && (graph[id].binding == Binding::Read || inputs[id.0].is_empty())
         };
+        let is_on_host = |id: NodeId| graph[id].role == Role::Host;
+        let to_need = |need: HostUse| {
+            let is_goal = |&id: &NodeId| match need {
+                HostUse::RareResult => is_on_host(id) && graph[id].binding == Binding::BranchResult,
+                _ => graph[id].role == Role::Use(need),
+            };
+            Ways::to(graph.ids().filter(is_goal), &inputs, is_on_host)
+        };
+        let uses = graph.ids().filter(|&id| matches!(graph[id].role, Role::Use(_)));
         let needs: HashSet<_> = cuts.values().flatten().map(|&(_, need)| need).collect();
         Self {
             to_reads: Ways::to(graph.ids().filter(is_source), &users, is_on_device),
-            to_needs: needs.into_iter().map(|need| (need, to_uses(Some(need)))).collect(),
-            to_any_need: to_uses(None),
+            to_needs: needs.into_iter().map(|need| (need, to_need(need))).collect(),
+            // A value may be needed only as the position of another read.
+            to_any_need: Ways::to(uses, &inputs, |id| graph[id].role != Role::Device),
             cuts,
         }
     }

@@ -60,6 +60,7 @@ fn sync_site<'a>(explanation: &'a Explanation, sync: &SyncSite) -> Group<'a> {
         let loops = abridged(sync.loops.iter().map(|origin| texts.location(origin))).join(", ");
         notes.push(format!("inside {}: {loops}", counted(sync.loops.len(), "loop")));
     }
+    notes.extend((sync.paths.len() > 1).then(|| format!("{} reads share this sync", sync.paths.len())));
     notes.extend(wording::condition(sync).map(String::from));
     notes.extend(shown.iter().map(|path| route(explanation, path)));
     notes.extend(
