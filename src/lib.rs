@@ -57,8 +57,8 @@ pub use syncut_ir::{
 pub use syncut_runtime::compile_cuda;
 #[cfg(feature = "run")]
 pub use syncut_runtime::{
-    Control, Counts, DeviceChoice, Executable, Failure, HostLoop, HostReason, MeasuredSite, Outcome, Profile,
-    RunError, RunOptions, SyncKind, Value, cuda_source, interpret, read_values,
+    Control, Counts, DeviceChoice, Executable, Failure, Form, HostLoop, HostReason, MeasuredSite, Outcome,
+    Profile, RunError, RunOptions, SyncKind, Value, cuda_source, interpret, read_values,
 };
 
 use syncut_codegen::{Stage, rewrite};

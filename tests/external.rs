@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use common::{all_options, fixtures, load};
-use syncut::{BackEnd, CostModel, RunOptions};
+use syncut::{BackEnd, CostModel, Form, RunOptions};
 use syncut_ir::ScalarOp;
 
 fn every_fixture() -> impl Iterator<Item = PathBuf> {
@@ -29,13 +29,15 @@ fn compile_source(source: &str, name: &str) {
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn nvrtc_compiles_regions_that_resume() {
-    let mut options = RunOptions::default();
-    options.launch_limit = Some(std::time::Duration::ZERO);
-    for path in fixtures("regions", "fut_gpu") {
-        let source = syncut::cuda_source(&load(&path), &options).unwrap();
-        assert!(source.contains("RESUMES = true"));
-        compile_source(&source, common::stem(&path));
+fn nvrtc_compiles_regions_that_resume_in_both_forms() {
+    for (form, mark) in [(Form::Persistent, "IS_GRAPH = false"), (Form::Graph, "IS_GRAPH = true")] {
+        let mut options = RunOptions::default();
+        (options.form, options.launch_limit) = (Some(form), Some(std::time::Duration::ZERO));
+        for path in fixtures("regions", "fut_gpu") {
+            let source = syncut::cuda_source(&load(&path), &options).unwrap();
+            assert!(source.contains(&format!("{mark}, RESUMES = true")));
+            compile_source(&source, common::stem(&path));
+        }
     }
 }
 

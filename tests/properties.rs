@@ -9,7 +9,7 @@ use common::{all_options, interpret, overhead, run};
 use generator::{Choices, Loops};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use syncut::{BackEnd, Control, CostModel, MigrationStatus};
+use syncut::{BackEnd, Control, CostModel, Form, MigrationStatus};
 
 fn config() -> Config {
     let cases = std::env::var("PROPTEST_CASES").map_or(400, |cases| cases.parse().unwrap());
@@ -55,10 +55,10 @@ proptest! {
         let oracle = interpret(&program, &args);
         let optimised = [CostModel::Time, CostModel::FewestReads].map(|model| syncut::optimise_with(&program, &common::options(model, BackEnd::Syncut)));
         for program in optimised.iter().chain([&program]) {
-            for limit in [None, Some(Duration::ZERO)] {
+            for (form, limit) in [(None, None), (Some(Form::Persistent), Some(Duration::ZERO)), (Some(Form::Graph), Some(Duration::ZERO))] {
                 let mut options = common::run_options(Control::Device);
-                options.launch_limit = limit;
-                prop_assert_eq!(&common::run_with(program, &args, &options).0, &oracle, "{:?}:\n{}", limit, program);
+                (options.form, options.launch_limit) = (form, limit);
+                prop_assert_eq!(&common::run_with(program, &args, &options).0, &oracle, "{:?} {:?}:\n{}", form, limit, program);
             }
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use common::case::cases;
 use common::{arguments, fixtures, load, options, run, run_options, run_with, stem};
-use syncut::{BackEnd, Control, CostModel, Counts, Executable, HostReason, Outcome, Program};
+use syncut::{BackEnd, Control, CostModel, Counts, Executable, Form, HostReason, Outcome, Program};
 
 fn optimised(program: &Program) -> Program {
     syncut::optimise_with(program, &options(CostModel::Time, BackEnd::Syncut))
@@ -23,7 +23,7 @@ fn outcome(program: &Program, input: &str, control: Control, runs: usize) -> Out
 }
 
 /// Checks every case on the device, and again with a pause in each iteration. Hands on both counts.
-fn check_folder(folder: &str, mut check_counts: impl FnMut(&str, [Counts; 2])) {
+fn check_folder(folder: &str, form: Form, mut check_counts: impl FnMut(&str, [Counts; 2])) {
     for path in fixtures(folder, "fut_gpu") {
         let (name, program) = (stem(&path), optimised(&load(&path)));
         for case in cases(&path, &program) {
@@ -32,7 +32,7 @@ fn check_folder(folder: &str, mut check_counts: impl FnMut(&str, [Counts; 2])) {
             let traces = run_with(&program, &case.args, &on_host).0.traces;
             let counts = [None, Some(Duration::ZERO)].map(|limit| {
                 let mut options = run_options(Control::Device);
-                options.launch_limit = limit;
+                (options.form, options.launch_limit) = (Some(form), limit);
                 let (behaviour, counts) = run_with(&program, &case.args, &options);
                 case.check(&behaviour, &format!("{name} with the limit {limit:?}"));
                 assert_eq!(behaviour.traces, traces, "{name}");
@@ -45,7 +45,7 @@ fn check_folder(folder: &str, mut check_counts: impl FnMut(&str, [Counts; 2])) {
 
 #[test]
 fn each_workload_syncs_once_unless_it_is_paused() {
-    check_folder("workloads", |name, [whole, paused]| {
+    check_folder("workloads", Form::Persistent, |name, [whole, paused]| {
         assert_eq!((whole.syncs, whole.regions), (1, 1), "{name}");
         assert!(paused.regions > 3 && paused.barriers == whole.barriers, "{name}: {paused:?} {whole:?}");
     });
@@ -53,14 +53,24 @@ fn each_workload_syncs_once_unless_it_is_paused() {
 
 #[test]
 fn traps_and_kernels_give_their_results() {
-    ["traps", "kernels"].into_iter().for_each(|folder| check_folder(folder, |_, _| {}));
+    ["traps", "kernels"].into_iter().for_each(|folder| check_folder(folder, Form::Persistent, |_, _| {}));
 }
 
 #[test]
 fn every_kind_of_phase_gives_its_results() {
-    check_folder("regions", |name, [whole, _]| {
+    check_folder("regions", Form::Persistent, |name, [whole, _]| {
         assert!(whole.regions > 0 || name.starts_with("failing"), "{name}")
     });
+}
+
+#[test]
+fn graphs_give_the_same_results() {
+    check_folder("workloads", Form::Graph, |name, [whole, paused]| {
+        let has_scan = ["bfs", "quickselect", "summary"].contains(&name);
+        assert!(has_scan || (whole.syncs, whole.regions) == (1, 1), "{name}: {whole:?}");
+        assert!(has_scan || paused.regions > 3, "{name}: {paused:?}");
+    });
+    ["traps", "regions"].into_iter().for_each(|folder| check_folder(folder, Form::Graph, |_, _| {}));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use syncut_codegen::plan::{Atom, KernelId, MessageId, Reg, RegionId, slot};
+use syncut_codegen::plan::{Atom, Form, KernelId, MessageId, Reached, Reg, RegionId, slot};
 use syncut_ir::{PrimType, ScalarOp};
 
 use crate::error::Ran;
@@ -41,10 +41,14 @@ pub(crate) trait Device {
     /// `start` on, unless a kernel has failed. They must be inside the buffer.
     fn download(&mut self, start: Place<'_, Self::Buffer>, into: &mut [u8]) -> Ran<Report>;
 
-    /// The blocks of a persistent kernel, or why there can be none.
-    fn grid_blocks(&self) -> Result<u64, &str>;
+    /// The blocks in a region's grid, or why it can run no region in this form.
+    fn grid_blocks(&self, form: Form) -> Result<u64, &str>;
 
-    fn visit(&mut self, region: RegionId, arena_bytes: u64) -> Ran<Self::Visit>;
+    /// Gets a region ready, compiling it if need be.
+    fn visit(&mut self, entry: Entry) -> Ran<Self::Visit>;
+
+    /// How long it has spent so far on compiling and loading regions.
+    fn loading_time(&self) -> Duration;
 
     /// Gives the arena this many free bytes, in place of those that it has left.
     fn extend(&mut self, visit: &mut Self::Visit, bytes: u64) -> Ran<()>;
@@ -56,7 +60,6 @@ pub(crate) trait Device {
         visit: &mut Self::Visit,
         registers: &mut Registers<Self::Buffer>,
         may_be_cancelled: bool,
-        limit: Option<Duration>,
     ) -> Ran<(Report, Ending, u64)>;
 
     /// The number of elements in a buffer.
@@ -64,6 +67,16 @@ pub(crate) trait Device {
 
     /// Whether a kernel is known to have failed. This neither waits nor asks the device.
     fn has_failed(&self) -> bool;
+}
+
+/// What a visit to a region starts with.
+pub(crate) struct Entry {
+    pub region: RegionId,
+    pub reached: Reached,
+    pub form: Form,
+    pub arena_bytes: u64,
+    /// How long each launch runs before it pauses.
+    pub limit: Option<Duration>,
 }
 
 /// How a launch of a region ended.

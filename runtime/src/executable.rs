@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use syncut_codegen::cuda::{Parts, generate};
-use syncut_codegen::plan::{HostLoop, Plan};
+use syncut_codegen::cuda::generate_all;
+use syncut_codegen::plan::{Form, HostLoop, Plan};
 use syncut_codegen::{Control, Tuning, lower};
 use syncut_ir::{FunctionId, Op, Program, SizeClass, SizeOp, ValueType};
 
@@ -39,6 +39,8 @@ pub struct RunOptions {
     pub device: DeviceChoice,
     /// How control flow and reads are run.
     pub control: Control,
+    /// The form of every loop that the device runs. By default each gets the one that is expected to be faster.
+    pub form: Option<Form>,
     /// How long one launch of a region may run, for a card with a display watchdog. After that it pauses at
     /// the start of a loop's next iteration, and is launched again. By default there is no limit.
     pub launch_limit: Option<Duration>,
@@ -56,6 +58,7 @@ impl Default for RunOptions {
             entry: "main".into(),
             device: DeviceChoice::default(),
             control: Control::default(),
+            form: None,
             launch_limit: None,
             params: Tuning::new(),
             cache: None,
@@ -74,6 +77,9 @@ pub struct Outcome {
     pub counts: Counts,
     /// How long each run took, over the span that the counts cover.
     pub times: Vec<Duration>,
+    /// How long the executable has spent so far on compiling and loading regions, which it does when each is
+    /// first entered. The times leave this out.
+    pub loading_time: Duration,
     /// The loops that the host ran although [`Control::Auto`] or [`Control::Device`] was asked for, and why.
     pub host_loops: Vec<HostLoop>,
     /// Where the last run waited, if [`RunOptions::profile`] was set.
@@ -207,8 +213,11 @@ pub fn cuda_source(program: &Program, options: &RunOptions) -> Result<String, Ru
     check_params(program, &options.params)?;
     let entries: Vec<_> =
         program.functions().filter(|(_, function)| function.entry().is_some()).map(|(id, _)| id).collect();
-    let parts = Parts { kernels: true, regions: true, resumes: options.launch_limit.is_some() };
-    Ok(generate(&lower(program, &entries, &options.params, options.control)?, parts).text)
+    Ok(generate_all(
+        &lower(program, &entries, &options.params, options.control)?,
+        options.form.unwrap_or(Form::Persistent),
+        options.launch_limit.is_some(),
+    ))
 }
 
 pub(crate) fn find_entry(program: &Program, name: &str) -> Ran<FunctionId> {

@@ -1,18 +1,21 @@
 //! Looks through a region with the values at hand, to size its arena and to tell whether it will pay.
 //!
 //! A persistent kernel saves launches and syncs, but has a quarter of the threads that a kernel of its own
-//! can have, so it loses on phases that are limited by bandwidth or arithmetic.
+//! can have, so it loses on phases that are limited by bandwidth or arithmetic. A graph loses less, and
+//! saves less.
 
 use rustc_hash::FxHashMap;
 use syncut_codegen::cuda::abi;
-use syncut_codegen::plan::{Atom, Instr, Kernel, Plan, Reg, Region, Schedule, Site, Step};
+use syncut_codegen::plan::{Atom, Form, Instr, Kernel, Plan, Reached, Reg, Region, Schedule, Site, Step};
 use syncut_ir::descend;
 
-/// In nanoseconds: a sync, a launch less the barrier that stands in for it, and entering a region less the
-/// one sync that it always replaces.
+/// In nanoseconds: a sync, and entering a region less the one sync that it always replaces.
 const SYNC: f64 = 10_000.0;
-const LAUNCH: f64 = 2_500.0;
 const ENTRY: f64 = 5_000.0;
+/// A launch by the host, and what stands in for it: a grid barrier, or a node of a graph.
+const LAUNCH: f64 = 3_700.0;
+const BARRIER: f64 = 1_200.0;
+const NODE: f64 = 2_200.0;
 /// What a large card does in a nanosecond.
 const BYTES: f64 = 2_500.0;
 const INSTRUCTIONS: f64 = 10_000.0;
@@ -20,20 +23,50 @@ const INSTRUCTIONS: f64 = 10_000.0;
 /// barriers behind other blocks, of which a persistent kernel has none.
 const LOSS: f64 = 0.6;
 const BLOCK_LOSS: f64 = 2.0;
+/// The same in a graph, where a kernel has its parameters in registers and a grid that is not fitted to it.
+const GRAPH_LOSS: f64 = 0.25;
 /// The iterations of a loop whose count is not known.
 const TRIPS: f64 = 32.0;
+/// A size that depends on data, as a share of the largest around it.
+const KEPT: f64 = 0.25;
+/// The most that is compiled in a few seconds.
+const QUICK_PHASES: usize = 64;
+const QUICK_INSTRUCTIONS: usize = 6_000;
 /// Bounds on the room for arrays whose sizes depend on data.
 const SPARE_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=1 << 30;
 
 pub(crate) struct Forecast {
-    pub pays: bool,
+    /// The nanoseconds that it is expected to save as a persistent kernel, and as a graph.
+    gains: [f64; 2],
     pub arena_bytes: u64,
+    /// Programs hold several versions of a kernel, and the sizes mostly rule out all but one.
+    pub reached: Reached,
+}
+
+impl Forecast {
+    /// The nanoseconds that the region is expected to save over the host.
+    pub fn gain(&self, form: Form) -> f64 {
+        self.gains[usize::from(form == Form::Graph)] - ENTRY
+    }
+
+    /// The time to compile one function grows faster than its size, up to minutes for the largest regions.
+    pub fn compiles_quickly(&self, plan: &Plan, region: &Region) -> bool {
+        let mut instructions = 0;
+        for kernel in self.reached.iter().map(|&phase| &plan.kernels[region.phases[phase].kernel]) {
+            kernel
+                .schedule
+                .blocks()
+                .into_iter()
+                .for_each(|code| Instr::walk(code, &mut |_| instructions += 1));
+        }
+        self.reached.len() <= QUICK_PHASES && instructions <= QUICK_INSTRUCTIONS
+    }
 }
 
 #[derive(Clone, Copy)]
 struct Guess {
     bits: u64,
-    /// Otherwise it is only the value in the first iteration.
+    /// Otherwise it is only one value that it may have, such as that of the first iteration.
     is_exact: bool,
 }
 
@@ -45,7 +78,8 @@ struct Walk<'a> {
     largest: u64,
     /// The points of the largest phase so far.
     widest: Option<f64>,
-    gain: f64,
+    gains: [f64; 2],
+    reached: Reached,
     exact_bytes: u64,
     spare_bytes: u64,
 }
@@ -58,15 +92,25 @@ pub(crate) fn of(
     largest: u64,
 ) -> Forecast {
     let values = scalars.map(|(reg, bits)| (reg, Guess { bits, is_exact: true })).collect();
-    let mut walk =
-        Walk { plan, region, values, largest, widest: None, gain: 0.0, exact_bytes: 0, spare_bytes: 0 };
+    let mut walk = Walk {
+        plan,
+        region,
+        values,
+        largest,
+        widest: None,
+        gains: [0.0; 2],
+        reached: Reached::new(),
+        exact_bytes: 0,
+        spare_bytes: 0,
+    };
     walk.steps(&region.steps, 1.0);
     let spare = match walk.spare_bytes {
         0 => 0,
         bytes => bytes.clamp(*SPARE_BYTES.start(), *SPARE_BYTES.end()),
     };
     Forecast {
-        pays: walk.gain > ENTRY,
+        gains: walk.gains,
+        reached: walk.reached,
         arena_bytes: walk.exact_bytes.saturating_add(spare).min(abi::LARGEST_ARRAY),
     }
 }
@@ -108,7 +152,8 @@ impl Walk<'_> {
                 let guess = match args.map(|arg| self.get(arg)) {
                     [Some(a), Some(b), Some(c)] => Some(Guess {
                         bits: op.apply_bits(a.bits, b.bits, c.bits),
-                        is_exact: a.is_exact && b.is_exact && c.is_exact,
+                        // The device's library may round otherwise.
+                        is_exact: a.is_exact && b.is_exact && c.is_exact && !op.result_type().is_float(),
                     }),
                     _ => None,
                 };
@@ -143,20 +188,24 @@ impl Walk<'_> {
             match step {
                 Step::Scalar(instr) => {
                     if matches!(instr, Instr::Load { .. }) && !std::mem::replace(&mut has_read, true) {
-                        self.gain += times * SYNC;
+                        self.save(times, [SYNC, SYNC - NODE]);
                     }
                     self.scalar(instr);
                 }
                 Step::Claim(_, sites) => sites.iter().for_each(|&site| self.claim(&self.region.sites[site])),
                 Step::Run(phase) => {
                     has_read = false;
-                    self.gain +=
-                        times * (LAUNCH - self.loss(&self.plan.kernels[self.region.phases[*phase].kernel]));
+                    self.reached.insert(*phase);
+                    let kernel = &self.plan.kernels[self.region.phases[*phase].kernel];
+                    let work = self.work(kernel);
+                    let loss = if let Schedule::Blocks { .. } = kernel.schedule { BLOCK_LOSS } else { LOSS };
+                    self.save(times, [LAUNCH - BARRIER - loss * work, LAUNCH - NODE - GRAPH_LOSS * work]);
                 }
                 Step::Barrier(_) | Step::Pause(_) => {}
                 Step::If { arms, otherwise } => descend(|| match self.choice(arms, otherwise) {
                     Some(taken) => self.steps(taken, times),
                     None => {
+                        self.save(times, [0.0, -2.0 * NODE]);
                         step.blocks()
                             .into_iter()
                             .for_each(|arm| self.steps(arm, times / (arms.len() + 1) as f64));
@@ -172,7 +221,12 @@ impl Walk<'_> {
         }
     }
 
+    fn save(&mut self, times: f64, each: [f64; 2]) {
+        self.gains = [0, 1].map(|form| self.gains[form] + times * each[form]);
+    }
+
     fn looping(&mut self, body: &[Step], times: f64) {
+        self.save(times, [0.0, -NODE]);
         self.blur(body);
         descend(|| self.steps(body, times));
         self.blur(body);
@@ -202,21 +256,22 @@ impl Walk<'_> {
         }
     }
 
-    /// The nanoseconds that a kernel is expected to lose as a phase.
-    fn loss(&mut self, kernel: &Kernel) -> f64 {
-        let (points, share) = match &kernel.schedule {
-            Schedule::Threads { count, .. } => (self.size(*count), LOSS),
-            Schedule::Blocks { count, .. } => (self.size(*count), BLOCK_LOSS),
+    /// The nanoseconds that a kernel takes with the whole card.
+    fn work(&mut self, kernel: &Kernel) -> f64 {
+        let points = match &kernel.schedule {
+            Schedule::Threads { count, .. } | Schedule::Blocks { count, .. } => self.size(*count),
             Schedule::Reduce(parts) | Schedule::Scan(parts) => {
-                (self.size(parts.segments).zip(self.size(parts.length)).map(|(a, b)| a * b), LOSS)
+                self.size(parts.segments).zip(self.size(parts.length)).map(|(a, b)| a * b)
             }
         };
-        let points = points.or(self.widest).unwrap_or(self.largest as f64);
-        if points > Region::THREADS as f64 {
+        let threads =
+            if let Schedule::Blocks { .. } = kernel.schedule { Region::THREADS as f64 } else { 1.0 };
+        let guess = KEPT * self.widest.unwrap_or(self.largest as f64) / threads;
+        if let Some(points) = points.filter(|&points| points > Region::THREADS as f64) {
             self.widest = Some(self.widest.map_or(points, |widest| widest.max(points)));
         }
         let each: f64 = kernel.schedule.blocks().into_iter().map(|code| self.time(code, 1.0)).sum();
-        share * points * each
+        points.unwrap_or(guess) * each
     }
 
     /// A card's nanoseconds for one thread's code. Of its accesses, the share `misses` goes to memory.

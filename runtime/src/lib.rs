@@ -29,5 +29,5 @@ pub use meter::Counts;
 pub use profile::{MeasuredSite, Profile};
 pub use sites::{Occurrence, Site, SyncKind};
 pub use syncut_codegen::Control;
-pub use syncut_codegen::plan::{HostLoop, HostReason};
+pub use syncut_codegen::plan::{Form, HostLoop, HostReason};
 pub use value::{Value, read_values};

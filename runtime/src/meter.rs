@@ -3,11 +3,11 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use syncut_codegen::plan::{KernelId, Plan, Read, Reg, RegionId, slot};
+use syncut_codegen::plan::{Form, KernelId, Plan, Read, Reg, slot};
 use syncut_ir::{PrimType, Scalar};
 
 use crate::backlog::Backlog;
-use crate::device::{Device, Ending, MOST_IN_FLIGHT, Place, Registers, Report};
+use crate::device::{Device, Ending, Entry, MOST_IN_FLIGHT, Place, Registers, Report};
 use crate::error::{Failure, Ran, RunError};
 use crate::profile::{Activity, Recorder};
 use crate::sites::{InstrId, SyncKind};
@@ -94,12 +94,16 @@ impl<D: Device> Meter<D> {
         Ok(())
     }
 
-    pub fn grid_blocks(&self) -> Result<u64, &str> {
-        self.device.grid_blocks()
+    pub fn grid_blocks(&self, form: Form) -> Result<u64, &str> {
+        self.device.grid_blocks(form)
     }
 
-    pub fn visit(&mut self, region: RegionId, arena_bytes: u64) -> Ran<D::Visit> {
-        self.device.visit(region, arena_bytes)
+    pub fn visit(&mut self, entry: Entry) -> Ran<D::Visit> {
+        self.device.visit(entry)
+    }
+
+    pub fn loading_time(&self) -> Duration {
+        self.device.loading_time()
     }
 
     pub fn extend(&mut self, visit: &mut D::Visit, bytes: u64) -> Ran<()> {
@@ -111,12 +115,11 @@ impl<D: Device> Meter<D> {
         &mut self,
         visit: &mut D::Visit,
         registers: &mut Registers<D::Buffer>,
-        limit: Option<Duration>,
         trace: Tracer<'_>,
     ) -> Ran<Ending> {
         let (may_be_cancelled, start) = (self.backlog.may_fail(), self.now());
         self.backlog.wait(true);
-        let (report, ending, barriers) = self.device.run_region(visit, registers, may_be_cancelled, limit)?;
+        let (report, ending, barriers) = self.device.run_region(visit, registers, may_be_cancelled)?;
         self.count_sync(SyncKind::Region, start);
         self.counts.launches += 1;
         self.counts.regions += 1;

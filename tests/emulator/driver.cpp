@@ -10,6 +10,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -20,6 +21,7 @@
 #include <sstream>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -140,6 +142,40 @@ struct Folder {
   ~Folder() { std::filesystem::remove_all(path); }
 };
 
+struct Graph;
+
+struct Node {
+  std::vector<Node*> before;
+  // A kernel node has a kernel, and a conditional one has a condition.
+  Kernel* kernel = nullptr;
+  unsigned blocks, threads, shared;
+  std::vector<uint64_t> parameter;
+  unsigned* condition = nullptr;
+  bool repeats;
+  Graph* body;
+};
+
+struct Graph {
+  std::vector<Node*> nodes;
+};
+
+struct KernelNodeParameters {
+  Kernel* kernel;
+  unsigned grid[3], block[3], shared;
+  void** parameters;
+};
+
+struct ConditionalNodeParameters {
+  int type, reserved[3];
+  unsigned* condition;
+  int repeats;
+  unsigned size;
+  Graph** bodies;
+};
+
+// A condition that nothing has set since it was last looked at.
+constexpr unsigned UNSET = 2;
+
 struct Program {
   std::string source, log, image;
 };
@@ -211,6 +247,7 @@ int nvrtcCompileProgram(Program* program) {
 }
 
 int cuInit() { return SUCCESS; }
+int cuDriverGetVersion(int* version) { return *version = getenv("EMULATOR_IS_OLD") ? 12000 : 13000, SUCCESS; }
 int cuGetErrorString(int, const char** text) { return *text = "the emulator refused the call", SUCCESS; }
 int cuDeviceGet(int* device) { return *device = 0, SUCCESS; }
 int cuDeviceGetName(char* name) { return strcpy(name, "an emulated card"), SUCCESS; }
@@ -231,7 +268,7 @@ int cuDeviceGetAttribute(int* value, int attribute) {
     case MULTIPROCESSORS: return *value = PROCESSORS, SUCCESS;
     case MAJOR: return *value = 9, SUCCESS;
     case MINOR: return *value = 0, SUCCESS;
-    case COOPERATIVE_LAUNCH: return *value = !getenv("EMULATOR_CANNOT_COOPERATE"), SUCCESS;
+    case COOPERATIVE_LAUNCH: return *value = !getenv("EMULATOR_IS_OLD"), SUCCESS;
     default: return INVALID_VALUE;
   }
 }
@@ -268,7 +305,7 @@ int cuModuleGetFunction(Kernel** kernel, void* module, const char* name) {
 }
 
 int cuFuncSetAttribute() { return SUCCESS; }
-int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) { return *blocks = 1, SUCCESS; }
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) { return *blocks = 2, SUCCESS; }
 
 int cuLaunchKernel(Kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned shared, void*, void** parameters) {
   if (blocks == 0 || threads == 0 || threads > MOST_THREADS || shared > SHARED_BYTES || kernel->parameter_bytes > 4096) return INVALID_VALUE;
@@ -284,6 +321,50 @@ int cuLaunchCooperativeKernel(Kernel* kernel, unsigned blocks, unsigned, unsigne
   for (unsigned block = 0; block < blocks; block++)
     running.emplace_back([=, own = &card[block]] { (current = own)->run(*kernel, parameters[0], {0, block, threads, blocks}); });
   for (std::thread& thread : running) thread.join();
+  return SUCCESS;
+}
+
+void cudaGraphSetConditional(unsigned* condition, unsigned value) { *condition = value != 0; }
+int cuGraphCreate(Graph** graph) { return *graph = new Graph, SUCCESS; }
+int cuGraphInstantiateWithFlags(Graph** executable, Graph* graph) { return *executable = graph, SUCCESS; }
+int cuGraphExecDestroy() { return SUCCESS; }
+int cuGraphDestroy() { return SUCCESS; }
+int cuGraphConditionalHandleCreate(unsigned** condition) { return *condition = new unsigned(UNSET), SUCCESS; }
+
+int cuGraphAddKernelNode_v2(Node** node, Graph* graph, Node** before, size_t count, const KernelNodeParameters* given) {
+  const uint64_t* words = (uint64_t*)given->parameters[0];
+  *node = new Node{{before, before + count}, given->kernel, given->grid[0], given->block[0], given->shared, {words, words + given->kernel->parameter_bytes / 8}};
+  return graph->nodes.push_back(*node), SUCCESS;
+}
+
+int cuGraphAddNode_v2(Node** node, Graph* graph, Node** before, void*, size_t count, ConditionalNodeParameters* given) {
+  constexpr int CONDITIONAL = 13;
+  if (given->type != CONDITIONAL || given->size != 1) return INVALID_VALUE;
+  *node = new Node{{before, before + count}};
+  (*node)->condition = given->condition, (*node)->repeats = given->repeats, (*node)->body = new Graph;
+  given->bodies = &(*node)->body;
+  return graph->nodes.push_back(*node), SUCCESS;
+}
+
+// Of the nodes that are ready, the last runs first, so that a missing edge shows.
+int cuGraphLaunch(Graph* graph) {
+  std::vector<Node*> left = graph->nodes;
+  auto is_left = [&](Node* node) { return std::count(left.begin(), left.end(), node) > 0; };
+  auto is_ready = [&](Node* node) { return std::none_of(node->before.begin(), node->before.end(), is_left); };
+  while (!left.empty()) {
+    Node* node = *std::find_if(left.rbegin(), left.rend(), is_ready);
+    left.erase(std::find(left.begin(), left.end(), node));
+    void* parameter = node->parameter.data();
+    if (node->kernel)
+      if (int error = cuLaunchKernel(node->kernel, node->blocks, 1, 1, node->threads, 1, 1, node->shared, nullptr, &parameter)) return error;
+    while (node->condition) {
+      const unsigned value = std::exchange(*node->condition, UNSET);
+      if (value == UNSET) die("a graph's condition was not set");
+      if (value)
+        if (int error = cuGraphLaunch(node->body)) return error;
+      if (!value || !node->repeats) break;
+    }
+  }
   return SUCCESS;
 }
 }

@@ -20,6 +20,8 @@ pub const TRACES: usize = 4096;
 /// The message of a kernel that found the heap exhausted.
 pub const HEAP_EXHAUSTED: u64 = u32::MAX as u64;
 
+/// The most blocks of a region's size that a graph's kernel has on each multiprocessor.
+pub const GRAPH_BLOCKS: u32 = 4;
 /// What arrays in a region's arena are aligned and padded to.
 pub const ARENA_ALIGNMENT: u64 = 256;
 /// Sizes in bytes stop growing here, far beyond any memory.
@@ -88,6 +90,24 @@ impl Visit {
     pub fn words(self) -> impl Iterator<Item = u64> {
         let Self { launch, mailbox, saved, home, next, end, resume, turn, limit } = self;
         launch.words().into_iter().chain([mailbox, saved, home, next, end, resume, turn, limit])
+    }
+}
+
+/// The start of the parameters of every kernel in a graph.
+#[derive(Clone, Copy, Debug)]
+pub struct GraphNode {
+    /// The address of the words that the nodes share.
+    pub state: u64,
+    /// The address of host memory that holds a [`Visit`] and the region's inputs at each launch.
+    pub entry: u64,
+    /// The blocks that the workspace has room for.
+    pub blocks: u64,
+}
+
+impl GraphNode {
+    /// The words, in the device's order.
+    pub fn words(self) -> [u64; 3] {
+        [self.state, self.entry, self.blocks]
     }
 }
 
@@ -162,10 +182,10 @@ pub(super) fn constants() -> String {
     )
 }
 
-pub(super) fn region_constants(resumes: bool) -> String {
+pub(super) fn region_constants(is_graph: bool, resumes: bool) -> String {
     use mailbox::{DONE, NEEDS_ROOM, PAUSED};
     format!(
-        "constexpr bool RESUMES = {resumes};\n\
+        "constexpr bool IS_GRAPH = {is_graph}, RESUMES = {resumes};\n\
          constexpr u32 REGION_THREADS = {}, DONE = {DONE}, NEEDS_ROOM = {NEEDS_ROOM}, PAUSED = {PAUSED};\n\
          constexpr u64 ARENA_ALIGNMENT = {ARENA_ALIGNMENT}, LARGEST_ARRAY = {LARGEST_ARRAY}ull, NO_LIMIT = {NO_LIMIT}ull;\n",
         crate::plan::Region::THREADS,

@@ -24,7 +24,7 @@ pub(super) struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(plan: &'a Plan, kernel: &'a Kernel, threads: Option<u32>) -> Self {
-        let mut writer = Self { kernel: Some(kernel), threads, ..Self::for_region(plan) };
+        let mut writer = Self { kernel: Some(kernel), threads, indent: 1, ..Self::for_region(plan) };
         writer.line("Launch launch;");
         for &param in &kernel.params {
             let line = format!("alignas(8) {} {};", writer.type_name(param), writer.reg(param));
@@ -43,7 +43,7 @@ impl<'a> Writer<'a> {
             threads: None,
             numbers: FxHashMap::default(),
             text: String::new(),
-            indent: 1,
+            indent: 0,
         }
     }
 

@@ -12,11 +12,11 @@ mod scalar;
 use std::fmt::Write;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use syncut_ir::SideTable;
+use syncut_ir::{SideTable, descend};
 
-use crate::plan::{Atom, Code, Combining, Instr, Kernel, KernelId, Plan, RegionId, Schedule, slot};
+use crate::plan::{Atom, Code, Combining, Form, Instr, Kernel, KernelId, Plan, Schedule};
 use code::Writer;
-pub use region::Persistent;
+pub use region::{CompiledRegion, GraphKernel, Node, Variant};
 
 /// The CUDA source of a plan.
 #[derive(Clone, Debug)]
@@ -25,8 +25,6 @@ pub struct Source {
     pub text: String,
     /// How each of the plan's kernels is launched.
     pub kernels: SideTable<KernelId, Compiled>,
-    /// How each of the plan's regions is launched.
-    pub regions: SideTable<RegionId, Persistent>,
 }
 
 /// What a launcher must know about a kernel's CUDA form.
@@ -43,33 +41,48 @@ pub struct Compiled {
     pub items: usize,
 }
 
-/// What goes into a translation unit.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Parts {
-    /// The kernels that the host launches.
-    pub kernels: bool,
-    /// The persistent kernels.
-    pub regions: bool,
-    /// Whether those can pause and resume, which few runs need and which costs registers.
-    pub resumes: bool,
+/// The source for all the kernels that the host may launch.
+pub fn generate(plan: &Plan) -> Source {
+    let mut structs = Structs::new(None);
+    let kernels = write_kernels(plan, &mut structs);
+    Source { text: structs.text, kernels }
 }
 
-impl Parts {
-    /// Only the kernels that the host launches.
-    pub const KERNELS: Self = Self { kernels: true, regions: false, resumes: false };
+/// The source for one region.
+pub fn generate_region(plan: &Plan, variant: &Variant) -> (String, CompiledRegion) {
+    let mut structs = Structs::new(Some((variant.form, variant.resumes)));
+    let facts = region::write(plan, variant, &mut structs);
+    (structs.text, facts)
+}
 
-    /// Only the persistent kernels.
-    pub fn regions(resumes: bool) -> Self {
-        Self { kernels: false, regions: true, resumes }
+/// One translation unit with every kernel, and every region that can have this form, whole.
+pub fn generate_all(plan: &Plan, form: Form, resumes: bool) -> String {
+    let mut structs = Structs::new((!plan.regions.is_empty()).then_some((form, resumes)));
+    write_kernels(plan, &mut structs);
+    let mut write = |instr: &Instr| {
+        let Instr::Region { region, .. } = *instr else { return };
+        let reached = plan.regions[region].phases.iter().map(|(id, _)| id).collect();
+        if plan.regions[region].can_have(form, &reached, plan) {
+            region::write(plan, &Variant { region, reached, form, resumes }, &mut structs);
+        }
+    };
+    // Those in another region's host code would only repeat a part of it.
+    plan.routines.values().for_each(|routine| outermost(&routine.body, &mut write));
+    structs.text
+}
+
+fn outermost(code: &[Instr], visit: &mut impl FnMut(&Instr)) {
+    for instr in code {
+        visit(instr);
+        if !matches!(instr, Instr::Region { .. }) {
+            instr.blocks().into_iter().for_each(|nested| descend(|| outermost(nested, visit)));
+        }
     }
 }
 
-/// The source for a plan.
-pub fn generate(plan: &Plan, parts: Parts) -> Source {
-    let has_regions = parts.regions && !plan.regions.is_empty();
-    let mut structs = Structs::new(has_regions.then_some(parts.resumes));
+fn write_kernels(plan: &Plan, structs: &mut Structs) -> SideTable<KernelId, Compiled> {
     let (mut kernels, mut launchable) = (SideTable::default(), FxHashSet::default());
-    for (id, kernel) in plan.kernels.iter().filter(|_| parts.kernels) {
+    for (id, kernel) in plan.kernels.iter() {
         let mut compiled = launch_facts(plan, kernel);
         compiled.name = structs.name(plan, kernel, &compiled);
         if launchable.insert(compiled.name.clone()) {
@@ -88,11 +101,7 @@ pub fn generate(plan: &Plan, parts: Parts) -> Source {
         }
         kernels.insert(id, compiled);
     }
-    let regions = plan.regions.iter().filter(|_| has_regions);
-    let regions = regions
-        .map(|(id, region)| (id, region::write(plan, region, format!("region_{}", slot(id)), &mut structs)))
-        .collect();
-    Source { text: structs.text, kernels, regions }
+    kernels
 }
 
 /// A translation unit, and the name of each struct in it by its members.
@@ -102,13 +111,14 @@ struct Structs {
 }
 
 impl Structs {
-    /// `resumes` is `None` if there will be no regions.
-    fn new(resumes: Option<bool>) -> Self {
+    /// `regions` has their form and whether they resume, if there will be any.
+    fn new(regions: Option<(Form, bool)>) -> Self {
         let common = [include_str!("scalar.cuh"), include_str!("context.cuh"), include_str!("schedules.cuh")];
         let mut parts = vec![abi::constants(), common.join("\n")];
-        parts.extend(
-            resumes.map(|resumes| abi::region_constants(resumes) + "\n" + include_str!("region.cuh")),
-        );
+        if let Some((form, resumes)) = regions {
+            parts.push(abi::region_constants(form == Form::Graph, form == Form::Graph || resumes));
+            parts.push(include_str!("region/region.cuh").into());
+        }
         Self { text: parts.join("\n"), names: FxHashMap::default() }
     }
 

@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 use syncut_ir::{Operator, PrimType};
 
 use super::view::{View, known_product};
-use super::{Level, Lowering, tidy};
+use super::{Level, Lowering, simplify, tidy};
 use crate::plan::{Atom, Block, Instr, Kernel, Reg, Schedule, Space};
 
 /// Arrays up to this size can be left to the CUDA compiler, which keeps them in registers if it can.
@@ -75,6 +75,7 @@ impl Lowering<'_> {
         });
         let mut schedule = build(self);
         let open = self.kernel.take().expect("kernels do not nest");
+        simplify::device_code(&mut schedule);
         let mut params = tidy::device_code(&mut schedule);
         if schedule.blocks().iter().all(|block| block.is_empty()) {
             return;

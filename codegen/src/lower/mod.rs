@@ -15,6 +15,7 @@ mod kernel;
 mod looping;
 mod overlap;
 mod parallel;
+mod simplify;
 mod sizes;
 mod tidy;
 mod view;

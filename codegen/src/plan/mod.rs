@@ -11,7 +11,9 @@ mod region;
 pub use instr::{Atom, Block, Instr, Read, Space};
 pub use kernel::{Code, Combining, Kernel, Schedule};
 use la_arena::{Arena, Idx};
-pub use region::{Exit, ExitId, HostLoop, HostReason, Phase, PhaseId, Region, Sharing, Site, SiteId, Step};
+pub use region::{
+    Exit, ExitId, Form, HostLoop, HostReason, Phase, PhaseId, Reached, Region, Sharing, Site, SiteId, Step,
+};
 use syncut_ir::{Origin, PrimType, Scalar, ValueType};
 
 /// A register.

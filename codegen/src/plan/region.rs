@@ -1,15 +1,16 @@
-//! Device regions: host code that one persistent kernel runs, with the kernels that it would launch.
+//! Device regions: host code that the device runs, with the kernels that it would launch.
 //!
 //! Every thread of the grid runs the region's scalar code for itself and gets the same values, so all
 //! agree on each branch without talking.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use la_arena::{Arena, Idx};
 use smallvec::SmallVec;
 use syncut_ir::{Origin, descend};
 
-use super::{Atom, Instr, KernelId, Reg};
+use super::{Atom, Instr, KernelId, Plan, Reg, Schedule};
 
 /// A place where a region makes an array.
 pub type SiteId = Idx<Site>;
@@ -23,6 +24,8 @@ pub type ExitId = Idx<Exit>;
 pub struct Region {
     /// Its first loop, or else its first read.
     pub origin: Origin,
+    /// Whether that loop stays on the host if the region does, since no smaller region has it.
+    pub is_one_loop: bool,
     /// The code.
     pub steps: Vec<Step>,
     /// The host's registers that it may read.
@@ -44,7 +47,41 @@ pub struct Region {
 impl Region {
     /// The threads in each block. A multiprocessor holds one block, at 128 registers a thread.
     pub const THREADS: i64 = 512;
+
+    /// Whether it can run in a form, if it reaches only these phases. A scan's blocks wait for each other.
+    pub fn can_have(&self, form: Form, reached: &Reached, plan: &Plan) -> bool {
+        let is_scan =
+            |&phase: &PhaseId| matches!(plan.kernels[self.phases[phase].kernel].schedule, Schedule::Scan(_));
+        form == Form::Persistent || !reached.iter().any(is_scan)
+    }
+
+    /// The registers that some of its steps write.
+    pub fn written_by(&self, steps: &[Step]) -> BTreeSet<Reg> {
+        let mut written = BTreeSet::new();
+        Step::walk(steps, &mut |step| match step {
+            Step::Scalar(instr) => {
+                Instr::walk(std::slice::from_ref(instr), &mut |i| written.extend(i.writes()))
+            }
+            Step::Claim(_, sites) => written.extend(sites.iter().map(|&site| self.sites[site].dst)),
+            Step::For { index, .. } => _ = written.insert(*index),
+            _ => {}
+        });
+        written
+    }
 }
+
+/// How the device runs a loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Form {
+    /// As one kernel with grid barriers, which suits small arrays.
+    Persistent,
+    /// As a CUDA graph with conditional nodes, in which each kernel has the whole card. It can have no scan.
+    Graph,
+}
+
+/// The phases of a region that a run may reach. The rest need not be compiled.
+pub type Reached = BTreeSet<PhaseId>;
 
 /// One step of a region.
 #[derive(Clone, Debug)]
@@ -98,6 +135,8 @@ pub struct Phase {
     pub kernel: KernelId,
     /// Who does the work.
     pub sharing: Sharing,
+    /// Whether it needs nothing of the phases since the last barrier, not even in the same thread.
+    pub is_independent: bool,
     /// The buffer for [`super::Space::Thread`].
     pub scratch: Option<Reg>,
     /// The buffer that stands in for shared memory when that is too small.
@@ -152,6 +191,8 @@ pub enum HostReason {
     WideBlocks,
     /// It has too much code, or too many inputs, for one kernel.
     TooLarge,
+    /// A graph was asked for or would suit it, but it has a scan.
+    Scan,
     /// With the sizes and trip counts at hand, separate launches are expected to be faster.
     NoGain,
     /// The card or its driver cannot run it, for this reason.
@@ -165,6 +206,7 @@ impl fmt::Display for HostReason {
             Self::Heap => "one of its kernels makes arrays whose sizes only its threads know",
             Self::WideBlocks => "one of its kernels needs more than 512 threads in a block",
             Self::TooLarge => "it has too much code, or too many inputs, for one kernel",
+            Self::Scan => "it has a scan, which a graph cannot hold",
             Self::NoGain => "at these sizes, separate launches are expected to be faster",
             Self::Device(reason) => reason,
         })

@@ -14,8 +14,9 @@ use crate::plan::{Atom, ExitId, Instr, PhaseId, Plan, Reg, Region, Schedule, Sha
 
 pub(super) fn place(region: &mut Region, plan: &Plan, memory: &Memory) {
     let mut steps = std::mem::take(&mut region.steps);
-    let mut placer = Placer { region, plan, memory, after_loop: FxHashMap::default() };
+    let mut placer = Placer { region, plan, memory, after_loop: FxHashMap::default(), fused: Vec::new() };
     placer.block(&mut steps, &mut Pending::default());
+    placer.fused.into_iter().for_each(|phase| region.phases[phase].is_independent = false);
     region.steps = steps;
 }
 
@@ -37,6 +38,8 @@ struct Pending {
     /// A failure is a dependency of all later work, since certificates are gone by now.
     may_have_failed: bool,
     unfinished: Vec<PhaseId>,
+    /// The replicated arrays that have been touched. Only a graph, which has one copy of each, must mind them.
+    replicas: BTreeSet<Object>,
     /// Pairs of registers, in both orders, that are certain to hold different buffers.
     apart: BTreeSet<(Reg, Reg)>,
 }
@@ -50,6 +53,7 @@ impl Pending {
     fn merge(&mut self, other: &Self) -> bool {
         let before = (self.touches.len(), self.may_have_failed);
         other.touches.iter().for_each(|touch| self.note(touch.clone()));
+        self.replicas.extend(&other.replicas);
         self.may_have_failed |= other.may_have_failed;
         self.apart.retain(|pair| other.apart.contains(pair));
         before != (self.touches.len(), self.may_have_failed)
@@ -99,11 +103,13 @@ struct Placer<'a> {
     memory: &'a Memory,
     /// A loop starts with nothing pending, so its barriers are placed once, however deep it is.
     after_loop: FxHashMap<ExitId, Pending>,
+    /// The phases that go without a barrier only because each point keeps to its thread or block.
+    fused: Vec<PhaseId>,
 }
 
 fn barrier(steps: &mut Vec<Step>, pending: &mut Pending) {
     steps.push(Step::Barrier(std::mem::take(&mut pending.unfinished)));
-    (pending.touches, pending.may_have_failed) = (Vec::new(), false);
+    *pending = Pending { apart: std::mem::take(&mut pending.apart), ..Pending::default() };
 }
 
 fn is_loop(instr: &Instr) -> bool {
@@ -118,8 +124,18 @@ impl Placer<'_> {
             if self.must_wait(&step, pending) || touches.iter().any(|touch| pending.conflicts_with(touch)) {
                 barrier(steps, pending);
             }
+            let depends = |touch: &Touch| {
+                pending.conflicts_with(&Touch { offset: None, ..touch.clone() })
+                    || (touch.writes && !touch.objects.is_disjoint(&pending.replicas))
+            };
+            if let (Step::Run(phase), true) = (&step, touches.iter().any(depends)) {
+                self.fused.push(*phase);
+            }
             for mut touch in touches {
-                touch.objects.retain(|&object| !is_replicated(object, &self.region.sites));
+                let (replicas, shared): (BTreeSet<_>, _) =
+                    touch.objects.into_iter().partition(|&object| is_replicated(object, &self.region.sites));
+                pending.replicas.extend(replicas);
+                touch.objects = shared;
                 pending.note(touch);
             }
             descend(|| self.pass(&mut step, pending));

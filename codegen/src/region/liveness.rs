@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use rustc_hash::FxHashSet;
 use syncut_ir::{SideTable, descend};
 
 use crate::plan::{Atom, Combining, ExitId, Instr, Plan, Reg, Region, Schedule, SiteId, Step};
@@ -28,14 +27,7 @@ pub(super) fn of(region: &Region, plan: &Plan) -> Liveness {
 impl Liveness {
     /// Fills in the region's inputs, and what its exits save.
     pub fn record(self, region: &mut Region) {
-        let mut written: FxHashSet<_> = region.sites.values().map(|site| site.dst).collect();
-        Step::walk(&region.steps, &mut |step| match step {
-            Step::Scalar(instr) => {
-                Instr::walk(std::slice::from_ref(instr), &mut |i| written.extend(i.writes()))
-            }
-            Step::For { index, .. } => _ = written.insert(*index),
-            _ => {}
-        });
+        let written = region.written_by(&region.steps);
         for (id, exit) in region.exits.iter_mut() {
             exit.saved = self.at_exit[id].iter().copied().filter(|reg| written.contains(reg)).collect();
         }

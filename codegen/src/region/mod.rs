@@ -2,7 +2,8 @@
 //!
 //! A region reaches from the first read or loop of a block to the last, so that the reads around a loop
 //! cost nothing either. It ends at anything that only the host can do; a loop that holds such a thing
-//! stays, and regions are looked for inside it.
+//! stays, and regions are looked for inside it. They are also looked for in a region's own host code,
+//! for the runs in which the whole would not pay but one of its loops would.
 
 mod access;
 mod barriers;
@@ -26,6 +27,9 @@ const MOST_INPUTS: usize = 448;
 /// And it may declare 48 KiB of shared memory.
 const MOST_SHARED_BYTES: usize = 40 * 1024;
 
+/// How many regions may enclose the same code.
+const DEEPEST_FALLBACK: usize = 4;
+
 /// Wraps each stretch of host code that is worth running on the device in an [`Instr::Region`].
 pub(crate) fn form(plan: &mut Plan) {
     let ids: Vec<_> = plan.routines.iter().map(|(id, _)| id).collect();
@@ -38,7 +42,7 @@ pub(crate) fn form(plan: &mut Plan) {
         let mut readers = reads_in(&body, finder.plan);
         routine.results.iter().filter_map(|r| r.reg()).for_each(|reg| *readers.entry(reg).or_default() += 1);
         finder.context = Context { readers, memory: HostMemory::of(&body, &finder.plan.registers) };
-        finder.search(&mut body, false);
+        finder.search(&mut body, Place::default());
         bodies.push(body);
     }
     ids.into_iter().zip(bodies).for_each(|(id, body)| plan.routines[id].body = body);
@@ -83,6 +87,13 @@ impl Survey {
 struct Context {
     readers: FxHashMap<Reg, usize>,
     memory: HostMemory,
+}
+
+/// What is around a block.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    is_in_loop: bool,
+    regions: usize,
 }
 
 struct Finder<'a> {
@@ -140,38 +151,72 @@ fn survey(code: &[Instr], plan: &Plan, callees: &mut FxHashMap<RoutineId, Survey
 }
 
 impl Finder<'_> {
-    fn search(&mut self, block: &mut Block, is_in_loop: bool) {
+    fn search(&mut self, block: &mut Block, place: Place) {
         let surveys: Vec<_> = block.chunks(1).map(|one| survey(one, self.plan, &mut self.callees)).collect();
         let mut spans = spans(&surveys).into_iter().peekable();
         let mut code = std::mem::take(block).into_iter().enumerate();
         while let Some((position, instr)) = code.next() {
-            let Some((span, total)) = spans.next_if(|(span, _)| span.start == position) else {
-                block.push(self.leave(instr, surveys[position].obstacle.clone(), is_in_loop));
-                continue;
-            };
-            let host: Block =
-                [instr].into_iter().chain(code.by_ref().take(span.len() - 1).map(|(_, i)| i)).collect();
-            let origin = total.busy_loop.or(total.first_read).unwrap_or_default();
-            let (literals, region) = self.region(&host, origin, is_in_loop);
-            if region.inputs.len() <= MOST_INPUTS && shared_bytes(&region, self.plan) <= MOST_SHARED_BYTES {
-                block.extend(literals);
-                block.push(Instr::Region { region: self.plan.regions.alloc(region), host });
-            } else {
-                block.extend(host.into_iter().map(|i| self.leave(i, Some(HostReason::TooLarge), is_in_loop)));
+            match spans.next_if(|(span, _)| span.start == position) {
+                Some((span, total)) if place.regions == 0 || total.busy_loop.is_some() => {
+                    let rest = code.by_ref().take(span.len() - 1).map(|(_, instr)| instr);
+                    self.enclose(
+                        [instr].into_iter().chain(rest).collect(),
+                        &surveys[span],
+                        total,
+                        place,
+                        block,
+                    );
+                }
+                _ => block.push(self.leave(instr, surveys[position].obstacle.clone(), place)),
             }
         }
     }
 
+    /// Adds a region for some host code to a block, or else the code itself.
+    fn enclose(&mut self, host: Block, surveys: &[Survey], total: Survey, place: Place, block: &mut Block) {
+        let origin = total.busy_loop.or(total.first_read).unwrap_or_default();
+        let (literals, mut region) = self.region(&host, origin, place.is_in_loop);
+        if region.inputs.len() > MOST_INPUTS || shared_bytes(&region, self.plan) > MOST_SHARED_BYTES {
+            return block
+                .extend(host.into_iter().map(|instr| self.leave(instr, Some(HostReason::TooLarge), place)));
+        }
+        let loops = surveys.iter().filter(|survey| survey.busy_loop.is_some()).count();
+        let (inside, mut fallback) = (Place { regions: place.regions + 1, ..place }, Block::new());
+        for (mut instr, survey) in host.into_iter().zip(surveys) {
+            if survey.busy_loop.is_none() || inside.regions == DEEPEST_FALLBACK {
+                fallback.push(instr);
+            } else if loops > 1 {
+                self.enclose(
+                    vec![instr],
+                    std::slice::from_ref(survey),
+                    survey.clone(),
+                    inside,
+                    &mut fallback,
+                );
+            } else {
+                region.is_one_loop = !matches!(instr, Instr::If { .. } | Instr::Call { .. });
+                self.search_inside(&mut instr, inside);
+                fallback.push(instr);
+            }
+        }
+        block.extend(literals);
+        block.push(Instr::Region { region: self.plan.regions.alloc(region), host: fallback });
+    }
+
     /// Leaves an instruction to the host, apart from the regions inside it.
-    fn leave(&mut self, mut instr: Instr, obstacle: Option<HostReason>, mut is_in_loop: bool) -> Instr {
+    fn leave(&mut self, mut instr: Instr, obstacle: Option<HostReason>, place: Place) -> Instr {
         let Some(reason) = obstacle else { return instr };
         if let Instr::For { .. } | Instr::While { .. } = instr {
             let origin = survey(std::slice::from_ref(&instr), self.plan, &mut self.callees).busy_loop;
             self.plan.host_loops.extend(origin.map(|origin| HostLoop { origin, reason }));
-            is_in_loop = true;
         }
-        instr.blocks_mut().into_iter().for_each(|nested| descend(|| self.search(nested, is_in_loop)));
+        self.search_inside(&mut instr, place);
         instr
+    }
+
+    fn search_inside(&mut self, instr: &mut Instr, mut place: Place) {
+        place.is_in_loop |= matches!(instr, Instr::For { .. } | Instr::While { .. });
+        instr.blocks_mut().into_iter().for_each(|nested| descend(|| self.search(nested, place)));
     }
 
     /// The region for some host code, and what the host must do before entering it.

@@ -12,6 +12,7 @@ pub(super) fn region(plan: &mut Plan, host: &[Instr], origin: Origin) -> (Block,
     let mut registers = std::mem::take(&mut plan.registers);
     let region = Region {
         origin,
+        is_one_loop: false,
         steps: Vec::new(),
         inputs: Vec::new(),
         outputs: Vec::new(),
@@ -143,6 +144,7 @@ impl Translator<'_> {
         steps.push(Step::Run(self.region.phases.alloc(Phase {
             kernel,
             sharing: Sharing::Divided,
+            is_independent: true,
             scratch,
             spill,
         })));

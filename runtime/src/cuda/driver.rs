@@ -20,7 +20,7 @@ fn describe(error: DriverError) -> String {
     error.error_string().map_or_else(|_| format!("{:?}", error.0), |text| text.to_string_lossy().into_owned())
 }
 
-fn checked(status: CUresult) -> Ran<()> {
+pub(super) fn checked(status: CUresult) -> Ran<()> {
     status.result().map_err(|error| match error.0 {
         CUresult::CUDA_ERROR_OUT_OF_MEMORY => RunError::OutOfMemory(describe(error)),
         _ => RunError::Fault(describe(error)),
@@ -29,7 +29,8 @@ fn checked(status: CUresult) -> Ran<()> {
 
 pub(super) struct Gpu {
     device: sys::CUdevice,
-    stream: sys::CUstream,
+    pub context: sys::CUcontext,
+    pub stream: sys::CUstream,
     marker: sys::CUevent,
     pub name: String,
     /// The compute capability, such as 90.
@@ -37,6 +38,8 @@ pub(super) struct Gpu {
     pub processors: u64,
     /// Whether it can promise that all the blocks of a grid run at once.
     pub cooperates: bool,
+    /// The driver's CUDA version, such as 12040.
+    pub version: i32,
 }
 
 impl Gpu {
@@ -64,10 +67,12 @@ impl Gpu {
             let processors = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.into();
             let cooperates = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? != 0;
             let name = result::device::get_name(device)?;
-            result::ctx::set_current(result::primary_ctx::retain(device)?)?;
+            let (context, mut version) = (result::primary_ctx::retain(device)?, 0);
+            result::ctx::set_current(context)?;
+            sys::cuDriverGetVersion(&mut version).result()?;
             let stream = result::stream::create(result::stream::StreamKind::NonBlocking)?;
             let marker = result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
-            Ok(Self { device, stream, marker, name, architecture, processors, cooperates })
+            Ok(Self { device, context, version, stream, marker, name, architecture, processors, cooperates })
         }
     }
 
@@ -192,7 +197,7 @@ impl Drop for HostWords {
 pub(super) struct Module {
     gpu: Rc<Gpu>,
     module: sys::CUmodule,
-    functions: Vec<sys::CUfunction>,
+    pub functions: Vec<sys::CUfunction>,
 }
 
 impl Module {
@@ -259,7 +264,7 @@ impl Module {
     }
 
     /// Lets a kernel have this much dynamic shared memory beside its own, and says how many of its blocks
-    /// one multiprocessor then holds.
+    /// one multiprocessor then holds. It is an error if none fits.
     pub fn resident_blocks(&self, kernel: usize, threads: u32, shared: u32) -> Ran<u32> {
         let (function, mut blocks) = (self.functions[kernel], 0);
         let most_shared = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
@@ -275,7 +280,8 @@ impl Module {
                 shared as usize,
             ))?;
         }
-        Ok(blocks.unsigned_abs())
+        let too_large = || RunError::Fault("one of its blocks does not fit a multiprocessor".into());
+        Some(blocks.unsigned_abs()).filter(|&blocks| blocks > 0).ok_or_else(too_large)
     }
 }
 

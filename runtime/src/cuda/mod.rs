@@ -3,6 +3,7 @@
 mod cache;
 mod driver;
 mod geometry;
+mod graph;
 mod nvrtc;
 mod pool;
 mod region;
@@ -11,12 +12,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use syncut_codegen::cuda::abi::{self, context, report};
-use syncut_codegen::cuda::{Compiled, Parts, generate};
-use syncut_codegen::plan::{Instr, KernelId, MessageId, Plan, Read, RegType, RegionId, slot};
+use syncut_codegen::cuda::{Compiled, generate};
+use syncut_codegen::plan::{Form, Instr, KernelId, MessageId, Plan, Read, RegType, slot};
 use syncut_ir::PrimType;
 
 use crate::RunOptions;
-use crate::device::{Device, Ending, MOST_IN_FLIGHT, Place, Registers, Report};
+use crate::device::{Device, Ending, Entry, MOST_IN_FLIGHT, Place, Registers, Report};
 use crate::error::{Ran, RunError};
 use driver::{Gpu, HostWords, Module};
 use geometry::Geometry;
@@ -32,8 +33,7 @@ pub(crate) struct Cuda {
     gpu: Rc<Gpu>,
     module: Module,
     kernels: Vec<Compiled>,
-    /// Or why the device runs none.
-    regions: Result<Regions, String>,
+    regions: Regions,
     pool: Pool,
     context: Buffer,
     report: HostWords,
@@ -52,34 +52,20 @@ pub(crate) struct Cuda {
 impl Cuda {
     pub fn load(plan: Rc<Plan>, options: &RunOptions) -> Ran<Self> {
         let (gpu, cache) = (Rc::new(Gpu::open()?), options.cache.as_deref());
-        let source = generate(&plan, Parts::KERNELS);
+        let source = generate(&plan);
         let kernels: Vec<_> = source.kernels.values().cloned().collect();
         let names: Vec<_> = kernels.iter().map(|kernel| kernel.name.as_str()).chain([abi::GATHER]).collect();
         let gathers = |instr: &Instr| matches!(instr, Instr::Fetch(reads) if reads.len() > 1);
         let is_needed =
             !kernels.is_empty() || plan.routines.values().any(|routine| Instr::any(&routine.body, gathers));
-        let resumes = options.launch_limit.is_some();
-        let persistent =
-            (gpu.cooperates && !plan.regions.is_empty()).then(|| generate(&plan, Parts::regions(resumes)));
-        let architecture = gpu.architecture;
-        let compile = |source: &str| cache::compiled(source, architecture, cache);
-        let (image, persistent_image) = std::thread::scope(|scope| {
-            let other = persistent.as_ref().map(|source| scope.spawn(|| compile(&source.text)));
-            let image = if is_needed { compile(&source.text) } else { Ok(Vec::new()) };
-            (image, other.map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
-        });
-        let module = Module::load(&gpu, &image?, if is_needed { &names } else { &[] })?;
+        let (image, names) = match is_needed {
+            true => (cache::compiled(&source.text, gpu.architecture, cache)?, names),
+            false => Default::default(),
+        };
+        let module = Module::load(&gpu, &image, &names)?;
 
         let pool = Pool::new(gpu.clone());
-        let regions = match persistent.zip(persistent_image) {
-            Some((source, image)) => image
-                .and_then(|image| {
-                    let facts = source.regions.values().cloned().collect();
-                    Regions::load(&plan, &gpu, &pool, cache, (facts, &image, resumes))
-                })
-                .map_err(|error| format!("its persistent kernel could not be loaded: {error}")),
-            None => Err(format!("{} has no cooperative launch", gpu.name)),
-        };
+        let regions = Regions::new(&plan, &gpu, options.cache.clone())?;
         let report = HostWords::new(&gpu, report::WORDS)?;
         let heap = plan
             .kernels
@@ -122,10 +108,6 @@ impl Cuda {
 
     fn clear_context(&self, first: usize, words: usize) -> Ran<()> {
         self.gpu.zero(self.context.address() + 8 * first as u64, 8 * words as u64)
-    }
-
-    fn regions(regions: &mut Result<Regions, String>) -> Ran<&mut Regions> {
-        regions.as_mut().map_err(|reason| RunError::NoDevice(reason.clone()))
     }
 
     fn scan_states(&mut self, tiles: u64) -> Ran<u64> {
@@ -255,12 +237,16 @@ impl Device for Cuda {
         self.gpu.download(address(&start), into).and_then(|()| self.take_report())
     }
 
-    fn grid_blocks(&self) -> Result<u64, &str> {
-        self.regions.as_ref().map(|_| region::blocks(&self.gpu)).map_err(String::as_str)
+    fn grid_blocks(&self, form: Form) -> Result<u64, &str> {
+        region::grid_blocks(&self.gpu, form)
     }
 
-    fn visit(&mut self, region: RegionId, arena_bytes: u64) -> Ran<Visit> {
-        Self::regions(&mut self.regions)?.visit(region, &self.pool, arena_bytes)
+    fn visit(&mut self, entry: Entry) -> Ran<Visit> {
+        self.regions.visit(entry, &self.pool)
+    }
+
+    fn loading_time(&self) -> Duration {
+        self.regions.loading_time
     }
 
     fn extend(&mut self, visit: &mut Visit, bytes: u64) -> Ran<()> {
@@ -272,7 +258,6 @@ impl Device for Cuda {
         visit: &mut Visit,
         registers: &mut Registers<Buffer>,
         may_be_cancelled: bool,
-        limit: Option<Duration>,
     ) -> Ran<(Report, Ending, u64)> {
         self.clear_context(context::BARRIER, 1)?;
         self.launches += 1;
@@ -282,10 +267,11 @@ impl Device for Cuda {
             may_be_cancelled,
             ..Default::default()
         };
-        let regions = Self::regions(&mut self.regions)?;
-        regions.launch(visit, launch, registers, limit)?;
+        // A graph's nodes take the numbers after its own.
+        self.launches += self.plan.regions[visit.region()].phases.len() as u64;
+        self.regions.launch(visit, launch, registers, &self.pool)?;
         self.gpu.synchronise()?;
-        let (ending, barriers) = regions.collect(visit, registers);
+        let (ending, barriers) = self.regions.collect(visit, registers);
         Ok((self.take_report()?, ending, barriers))
     }
 

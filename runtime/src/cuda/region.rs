@@ -1,41 +1,70 @@
-//! Launches regions as persistent kernels, and gives their outputs back to the host.
+//! Launches regions as persistent kernels or as graphs, and gives their outputs back to the host.
+//!
+//! A region is compiled when it is first entered, with only the phases that can be reached. It takes far
+//! longer to compile than its kernels do, and many runs never enter it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
 use syncut_codegen::cuda::abi::{self, mailbox};
-use syncut_codegen::cuda::{Parts, Persistent, generate};
-use syncut_codegen::plan::{Plan, RegType, Region, RegionId, slot};
+use syncut_codegen::cuda::{CompiledRegion, Variant, generate_region};
+use syncut_codegen::plan::{Form, Plan, RegType, Region, slot};
 use syncut_ir::Scalar;
 
 use super::driver::{Gpu, HostWords, Module};
+use super::geometry::Geometry;
+use super::graph::Graph;
 use super::pool::{Buffer, Pool};
-use crate::device::{Ending, Registers};
-use crate::error::{Ran, RunError};
+use crate::device::{Ending, Entry, Registers};
+use crate::error::Ran;
 
-/// Every block of the grid must be running at once, and one block must be able to combine them all.
-pub(super) fn blocks(gpu: &Gpu) -> u64 {
-    gpu.processors.min(Region::THREADS as u64)
+/// The first CUDA version whose graphs can loop.
+const CONDITIONAL_NODES: i32 = 12040;
+
+/// The most blocks of a region's size in a grid.
+fn blocks(gpu: &Gpu, form: Form) -> u64 {
+    match form {
+        Form::Graph => gpu.processors * u64::from(abi::GRAPH_BLOCKS),
+        // All must be running at once, and one block must be able to combine them.
+        _ => gpu.processors.min(Region::THREADS as u64),
+    }
 }
 
-/// A plan's regions, ready to launch.
+pub(super) fn grid_blocks(gpu: &Gpu, form: Form) -> Result<u64, &'static str> {
+    match form {
+        Form::Persistent if !gpu.cooperates => Err("the card has no cooperative launch"),
+        Form::Graph if gpu.version < CONDITIONAL_NODES => Err("the driver is older than CUDA 12.4"),
+        _ => Ok(blocks(gpu, form)),
+    }
+}
+
 pub(super) struct Regions {
     plan: Rc<Plan>,
     gpu: Rc<Gpu>,
     cache: Option<PathBuf>,
-    facts: Vec<Persistent>,
-    /// The form that can only run from the start, and the one that can pause and resume.
-    modules: [Option<Module>; 2],
-    /// Each region's partial results and saved registers.
-    workspaces: Vec<[Buffer; 2]>,
+    /// A failure is kept too.
+    loaded: FxHashMap<Variant, Ran<Rc<Loaded>>>,
+    /// Where a graph finds its parameters.
+    entry: HostWords,
     mailbox: HostWords,
+    pub loading_time: Duration,
+}
+
+struct Loaded {
+    /// With the state that its nodes share. It is first, so that it is dropped before its kernels.
+    graph: Option<(Graph, Buffer)>,
+    module: Module,
+    facts: CompiledRegion,
 }
 
 /// A region, from its first launch until it is done.
 pub(crate) struct Visit {
-    region: RegionId,
-    /// The parts of the arena, of which the first starts with the copy of what the blocks keep.
+    entry: Entry,
+    /// Partial results, then saved registers, then the copy of what the blocks keep.
+    state: Buffer,
+    /// The parts of the arena.
     parts: Vec<Buffer>,
     next: u64,
     resume: u64,
@@ -43,6 +72,10 @@ pub(crate) struct Visit {
 }
 
 impl Visit {
+    pub(super) fn region(&self) -> syncut_codegen::plan::RegionId {
+        self.entry.region
+    }
+
     pub(super) fn extend(&mut self, part: Buffer) {
         self.next = part.address();
         self.parts.push(part);
@@ -50,48 +83,57 @@ impl Visit {
 }
 
 impl Regions {
-    /// `image` is the machine code of [`Parts::regions`] for `resumes`.
-    pub fn load(
-        plan: &Rc<Plan>,
-        gpu: &Rc<Gpu>,
-        pool: &Pool,
-        cache: Option<&Path>,
-        (facts, image, resumes): (Vec<Persistent>, &[u8], bool),
-    ) -> Ran<Self> {
-        let workspace = |facts: &Persistent| {
-            let partials = pool.allocate((facts.workspace_bytes * blocks(gpu)).max(8))?;
-            gpu.zero(partials.address(), partials.bytes())?;
-            Ok([partials, pool.allocate(8 * facts.saved_words)?])
-        };
+    pub fn new(plan: &Rc<Plan>, gpu: &Rc<Gpu>, cache: Option<PathBuf>) -> Ran<Self> {
         let outputs = plan.regions.values().map(|region| region.outputs.len()).max().unwrap_or(0);
-        let mut regions = Self {
-            plan: plan.clone(),
-            gpu: gpu.clone(),
-            cache: cache.map(Path::to_owned),
-            modules: [None, None],
-            workspaces: facts.iter().map(workspace).collect::<Ran<_>>()?,
-            mailbox: HostWords::new(gpu, mailbox::OUTPUTS + outputs)?,
-            facts,
+        let mailbox = HostWords::new(gpu, mailbox::OUTPUTS + outputs)?;
+        let inputs = plan.regions.values().map(|region| region.inputs.len()).max().unwrap_or(0);
+        let entry = HostWords::new(gpu, abi::Visit::default().words().count() + inputs)?;
+        let (loaded, loading_time) = Default::default();
+        Ok(Self { plan: plan.clone(), gpu: gpu.clone(), cache, loaded, entry, mailbox, loading_time })
+    }
+
+    fn load(&mut self, entry: &Entry, is_resuming: bool, pool: &Pool) -> Ran<Rc<Loaded>> {
+        let resumes = is_resuming || entry.limit.is_some() || entry.form == Form::Graph;
+        let key = Variant { region: entry.region, reached: entry.reached.clone(), form: entry.form, resumes };
+        let load = |variant: &Variant| {
+            let (source, facts) = generate_region(&self.plan, variant);
+            let image = super::cache::compiled(&source, self.gpu.architecture, self.cache.as_deref())?;
+            let names: Vec<_> = facts.kernels.iter().map(|kernel| kernel.name.as_str()).collect();
+            let (module, first) = (Module::load(&self.gpu, &image, &names)?, &facts.kernels[0]);
+            let graph = if variant.form == Form::Graph {
+                let state = pool.allocate(8 * facts.state_words)?;
+                self.gpu.zero(state.address(), state.bytes())?;
+                let (entry, blocks) = (self.entry.device_address(), blocks(&self.gpu, Form::Graph));
+                let shared = abi::GraphNode { state: state.address(), entry, blocks };
+                Some((Graph::new(&self.gpu, &module, &facts, shared)?, state))
+            } else {
+                module.resident_blocks(0, first.threads, first.shared_bytes).map(|_| None)?
+            };
+            Ok(Rc::new(Loaded { graph, module, facts }))
         };
-        regions.modules[usize::from(resumes)] = Some(regions.module(image)?);
-        Ok(regions)
+        let timed = |key: &_| {
+            let (start, loaded) = (Instant::now(), load(key));
+            self.loading_time += start.elapsed();
+            loaded
+        };
+        self.loaded.entry(key).or_insert_with_key(timed).clone()
     }
 
-    fn module(&self, image: &[u8]) -> Ran<Module> {
-        let names: Vec<_> = self.facts.iter().map(|facts| facts.name.as_str()).collect();
-        let module = Module::load(&self.gpu, image, &names)?;
-        for (kernel, facts) in self.facts.iter().enumerate() {
-            if module.resident_blocks(kernel, Region::THREADS as u32, facts.shared_bytes as u32)? == 0 {
-                return Err(RunError::Fault("one of its blocks does not fit a multiprocessor".into()));
-            }
+    /// Where the saved registers and the blocks' copy start in a visit's state, and its size.
+    fn layout(&self, facts: &CompiledRegion, form: Form) -> [u64; 3] {
+        let saved = facts.workspace_bytes * blocks(&self.gpu, form);
+        let home = (saved + 8 * facts.saved_words).next_multiple_of(abi::ARENA_ALIGNMENT);
+        [saved, home, home + facts.home_bytes]
+    }
+
+    pub fn visit(&mut self, entry: Entry, pool: &Pool) -> Ran<Visit> {
+        let facts = &self.load(&entry, false, pool)?.facts;
+        let [partial_bytes, _, bytes] = self.layout(facts, entry.form);
+        let (state, first) = (pool.allocate(bytes)?, pool.allocate(entry.arena_bytes)?);
+        if facts.counts_parts {
+            self.gpu.zero(state.address(), partial_bytes)?;
         }
-        Ok(module)
-    }
-
-    pub fn visit(&self, region: RegionId, pool: &Pool, arena_bytes: u64) -> Ran<Visit> {
-        let home_bytes = self.facts[slot(region)].home_bytes;
-        let first = pool.allocate(home_bytes + arena_bytes)?;
-        Ok(Visit { region, next: first.address() + home_bytes, parts: vec![first], resume: 0, turn: 0 })
+        Ok(Visit { entry, state, next: first.address(), parts: vec![first], resume: 0, turn: 0 })
     }
 
     /// Starts the region, or resumes it. This does not wait.
@@ -100,43 +142,42 @@ impl Regions {
         visit: &Visit,
         launch: abi::Launch,
         registers: &Registers<Buffer>,
-        limit: Option<Duration>,
+        pool: &Pool,
     ) -> Ran<()> {
-        let form = usize::from(visit.resume != 0 || limit.is_some());
-        if self.modules[form].is_none() {
-            let source = generate(&self.plan, Parts::regions(form == 1)).text;
-            let image = super::cache::compiled(&source, self.gpu.architecture, self.cache.as_deref())?;
-            self.modules[form] = Some(self.module(&image)?);
-        }
-        let ([partials, saved], last) =
-            (&self.workspaces[slot(visit.region)], &visit.parts[visit.parts.len() - 1]);
+        let loaded = self.load(&visit.entry, visit.resume != 0, pool)?;
+        let ([saved, home, _], state) = (self.layout(&loaded.facts, visit.entry.form), visit.state.address());
+        let last = &visit.parts[visit.parts.len() - 1];
         let start = abi::Visit {
-            launch: abi::Launch { workspace: partials.address(), ..launch },
+            launch: abi::Launch { workspace: state, ..launch },
             mailbox: self.mailbox.device_address(),
-            saved: saved.address(),
-            home: visit.parts[0].address(),
+            saved: state + saved,
+            home: state + home,
             next: visit.next,
             end: last.address() + last.bytes(),
             resume: visit.resume,
             turn: visit.turn,
-            limit: limit.and_then(|limit| limit.as_nanos().try_into().ok()).unwrap_or(abi::NO_LIMIT),
+            limit: visit
+                .entry
+                .limit
+                .and_then(|limit| limit.as_nanos().try_into().ok())
+                .unwrap_or(abi::NO_LIMIT),
         };
-        let inputs =
-            self.plan.regions[visit.region].inputs.iter().map(|&input| match self.plan.registers[input] {
+        let inputs = self.plan.regions[visit.entry.region].inputs.iter().map(|&input| {
+            match self.plan.registers[input] {
                 RegType::Scalar(_) => registers.bits(input.into()),
                 RegType::Buffer(_) => registers.buffers[slot(input)].as_ref().map_or(0, Buffer::address),
-            });
+            }
+        });
         let mut words: Vec<_> = start.words().chain(inputs).collect();
         self.mailbox.set(mailbox::STATUS, 0);
-        let shape = super::Geometry {
-            blocks: blocks(&self.gpu),
-            threads: Region::THREADS as u64,
-            shared_bytes: self.facts[slot(visit.region)].shared_bytes,
-            ..Default::default()
-        };
-        self.modules[form]
-            .iter()
-            .try_for_each(|module| module.launch_together(slot(visit.region), &shape, &mut words))
+        if let Some((graph, _)) = &loaded.graph {
+            words.into_iter().enumerate().for_each(|(position, word)| self.entry.set(position, word));
+            return graph.launch();
+        }
+        let (blocks, kernel) = (blocks(&self.gpu, Form::Persistent), &loaded.facts.kernels[0]);
+        let (threads, shared_bytes) = (kernel.threads.into(), kernel.shared_bytes.into());
+        let shape = Geometry { blocks, threads, shared_bytes, ..Geometry::default() };
+        loaded.module.launch_together(0, &shape, &mut words)
     }
 
     /// How the last launch ended, and the barriers that it passed. The device must be idle.
@@ -150,19 +191,19 @@ impl Regions {
             _ => return (Ending::Failed, 0),
         };
         if ending == Ending::Done {
-            let region = &self.plan.regions[visit.region];
-            let given: Vec<_> =
-                region.inputs.iter().filter_map(|&input| registers.buffers[slot(input)].clone()).collect();
+            let region = &self.plan.regions[visit.entry.region];
+            let given = region.inputs.iter().filter_map(|&input| registers.buffers[slot(input)].clone());
+            let given: Vec<_> = given.collect();
+            let buffer_at = |address: u64| {
+                let same = given.iter().find(|buffer| buffer.address() == address).cloned();
+                same.or_else(|| visit.parts.iter().chain([&visit.state]).find_map(|part| part.tail(address)))
+            };
             for (&output, word) in region.outputs.iter().zip((mailbox::OUTPUTS..).map(get)) {
                 match self.plan.registers[output] {
                     RegType::Scalar(ty) => {
                         registers.scalars[slot(output)] = Scalar::from_bits(ty, word).bits()
                     }
-                    RegType::Buffer(_) => {
-                        let same = given.iter().find(|buffer| buffer.address() == word).cloned();
-                        registers.buffers[slot(output)] =
-                            same.or_else(|| visit.parts.iter().find_map(|part| part.tail(word)));
-                    }
+                    RegType::Buffer(_) => registers.buffers[slot(output)] = buffer_at(word),
                 }
             }
         }

@@ -241,10 +241,10 @@ impl<D: Device> Runner for Executor<D> {
             self.meter.counts = Counts::default();
             self.regions.declined.clear();
             self.meter.recorder = self.profiles.then(Recorder::start);
-            let start = Instant::now();
+            let (start, loaded) = (Instant::now(), self.meter.loading_time());
             results = self
                 .complete(trace, |this, trace| this.call(&plan, entry.routine, on_device.concat(), trace))?;
-            times.push(start.elapsed());
+            times.push(start.elapsed().saturating_sub(self.meter.loading_time() - loaded));
         }
         let counts = self.meter.counts;
         let profile = self.meter.recorder.take().map(|recorder| recorder.finish(&plan));
@@ -261,6 +261,13 @@ impl<D: Device> Runner for Executor<D> {
                 _ => Value::from(Scalar::from_bits(ty.element, parts[0].0)).with_signedness_of(ty),
             });
         }
-        Ok(Outcome { values, counts, times, profile, host_loops: self.regions.host_loops(&plan) })
+        Ok(Outcome {
+            loading_time: self.meter.loading_time(),
+            values,
+            counts,
+            times,
+            profile,
+            host_loops: self.regions.host_loops(&plan),
+        })
     }
 }

@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use syncut_codegen::Control;
-use syncut_codegen::plan::{HostLoop, HostReason, Plan, RegType, RegionId, Step, slot};
+use syncut_codegen::plan::{Form, HostLoop, HostReason, Plan, RegType, RegionId, slot};
 use syncut_ir::SideTable;
 
 use super::Executor;
-use crate::device::{Device, Ending};
+use crate::RunOptions;
+use crate::device::{Device, Ending, Entry};
 use crate::error::{Ran, RunError};
+use crate::forecast::{self, Forecast};
 use crate::meter::Tracer;
-use crate::{RunOptions, forecast};
 
 pub(super) struct Regions {
     control: Control,
+    form: Option<Form>,
     limit: Option<Duration>,
     /// What earlier visits have needed beyond the forecast.
     shortfall: SideTable<RegionId, u64>,
@@ -25,17 +27,20 @@ pub(super) struct Regions {
 impl Regions {
     pub fn new(options: &RunOptions) -> Self {
         let (shortfall, declined) = Default::default();
-        Self { control: options.control, limit: options.launch_limit, shortfall, declined }
+        Self {
+            control: options.control,
+            form: options.form,
+            limit: options.launch_limit,
+            shortfall,
+            declined,
+        }
     }
 
     pub fn host_loops(&self, plan: &Plan) -> Vec<HostLoop> {
-        let mut loops = plan.host_loops.clone();
-        for (&id, reason) in &self.declined {
-            let (region, mut has_loop) = (&plan.regions[id], false);
-            Step::walk(&region.steps, &mut |step| has_loop |= matches!(step, Step::Pause(_)));
-            loops.extend(has_loop.then(|| HostLoop::new(region.origin.clone(), reason.clone())));
-        }
-        loops
+        let declined = self.declined.iter().map(|(&id, reason)| (&plan.regions[id], reason));
+        let loops = declined.filter(|(region, _)| region.is_one_loop);
+        let loops = loops.map(|(region, reason)| HostLoop::new(region.origin.clone(), reason.clone()));
+        plan.host_loops.iter().cloned().chain(loops).collect()
     }
 }
 
@@ -43,7 +48,7 @@ impl<D: Device> Executor<D> {
     /// False if the host must run the region's code itself.
     pub(super) fn run_on_device(&mut self, plan: &Plan, id: RegionId, trace: Tracer<'_>) -> Ran<bool> {
         self.meter.receive(&mut self.registers, trace)?;
-        let (mut visit, mut arena_bytes) = match self.enter(plan, id)? {
+        let (mut visit, mut arena_bytes) = match self.enter(plan, id) {
             Ok(entered) => entered,
             Err(reason) => {
                 self.regions.declined.insert(id, reason);
@@ -51,7 +56,7 @@ impl<D: Device> Executor<D> {
             }
         };
         loop {
-            match self.meter.run_region(&mut visit, &mut self.registers, self.regions.limit, trace)? {
+            match self.meter.run_region(&mut visit, &mut self.registers, trace)? {
                 Ending::Done => break,
                 Ending::Paused => {}
                 Ending::NeedsRoom(needed) => {
@@ -71,32 +76,64 @@ impl<D: Device> Executor<D> {
         Ok(true)
     }
 
-    /// The visit and the size of its arena.
-    fn enter(&mut self, plan: &Plan, id: RegionId) -> Ran<Result<(D::Visit, u64), HostReason>> {
+    /// The visit and the size of its arena, in the best form that works.
+    fn enter(&mut self, plan: &Plan, id: RegionId) -> Result<(D::Visit, u64), HostReason> {
+        let mut forms = [Form::Persistent, Form::Graph];
+        let forecast = self.forecast(plan, id, self.meter.grid_blocks(forms[0]).unwrap_or(1));
+        forms.sort_by(|&a, &b| forecast.gain(b).total_cmp(&forecast.gain(a)));
+        let (wanted, mut first_reason) = (self.regions.form, None);
+        for form in forms.into_iter().filter(|&form| wanted.is_none_or(|wanted| wanted == form)) {
+            match self.enter_as(form, plan, id, &forecast) {
+                Ok(entered) => return Ok(entered),
+                Err(reason) => _ = first_reason.get_or_insert(reason),
+            }
+        }
+        Err(first_reason.unwrap_or(HostReason::NoGain))
+    }
+
+    fn forecast(&mut self, plan: &Plan, id: RegionId, blocks: u64) -> Forecast {
         let (region, registers) = (&plan.regions[id], &mut self.registers);
-        registers.scalars[slot(region.blocks)] = match self.meter.grid_blocks() {
-            Ok(blocks) => blocks,
-            Err(reason) => return Ok(Err(HostReason::Device(reason.into()))),
-        };
+        registers.scalars[slot(region.blocks)] = blocks;
         let inputs = region.inputs.iter().map(|&input| (input, plan.registers[input]));
         let lengths = inputs.clone().filter_map(|(input, ty)| {
             Some(D::length(registers.buffers[slot(input)].as_ref()?, ty.element()))
         });
         let scalars = inputs.filter(|(_, ty)| matches!(ty, RegType::Scalar(_)));
         let scalars = scalars.map(|(input, _)| (input, registers.bits(input.into())));
-        let forecast = forecast::of(plan, region, scalars, lengths.max().unwrap_or(0));
-        if self.regions.control == Control::Auto && !forecast.pays {
-            return Ok(Err(HostReason::NoGain));
+        forecast::of(plan, region, scalars, lengths.max().unwrap_or(0))
+    }
+
+    fn enter_as(
+        &mut self,
+        form: Form,
+        plan: &Plan,
+        id: RegionId,
+        forecast: &Forecast,
+    ) -> Result<(D::Visit, u64), HostReason> {
+        let (region, chooses) = (&plan.regions[id], self.regions.control == Control::Auto);
+        if chooses && forecast.gain(form) <= 0.0 {
+            return Err(HostReason::NoGain);
         }
-        let shortfall = self.regions.shortfall.get(id).copied().unwrap_or(0);
-        let arena_bytes = forecast.arena_bytes.saturating_add(shortfall);
-        match self.meter.visit(id, arena_bytes) {
-            Ok(visit) => Ok(Ok((visit, arena_bytes))),
+        if chooses && form == Form::Persistent && !forecast.compiles_quickly(plan, region) {
+            return Err(HostReason::TooLarge);
+        }
+        if !region.can_have(form, &forecast.reached, plan) {
+            return Err(HostReason::Scan);
+        }
+        let blocks = self.meter.grid_blocks(form).map_err(|reason| HostReason::Device(reason.into()))?;
+        // Scratch memory depends on the size of the grid.
+        let is_current = self.registers.scalars[slot(region.blocks)] == blocks;
+        let expected =
+            if is_current { forecast.arena_bytes } else { self.forecast(plan, id, blocks).arena_bytes };
+        let arena_bytes = expected.saturating_add(self.regions.shortfall.get(id).copied().unwrap_or(0));
+        let (reached, limit) = (forecast.reached.clone(), self.regions.limit);
+        match self.meter.visit(Entry { region: id, reached, form, arena_bytes, limit }) {
+            Ok(visit) => Ok((visit, arena_bytes)),
             Err(RunError::OutOfMemory(_)) => {
                 self.regions.shortfall.remove(id);
-                Ok(Err(HostReason::Device("the device has no room for all its arrays at once".into())))
+                Err(HostReason::Device("the device has no room for all its arrays at once".into()))
             }
-            Err(error) => Err(error),
+            Err(error) => Err(HostReason::Device(format!("its kernels could not be loaded: {error}"))),
         }
     }
 }

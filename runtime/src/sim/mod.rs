@@ -15,10 +15,10 @@ mod region;
 use std::rc::Rc;
 use std::time::Duration;
 
-use syncut_codegen::plan::{Kernel, KernelId, Plan, RegType, RegionId, Schedule, slot};
+use syncut_codegen::plan::{Form, Kernel, KernelId, Plan, RegType, RegionId, Schedule, slot};
 use syncut_ir::{PrimType, Scalar};
 
-use crate::device::{Device, Ending, Place, Registers, Report};
+use crate::device::{Device, Ending, Entry, Place, Registers, Report};
 use crate::error::{Ran, RunError};
 use bytecode::Bytecode;
 use machine::{Machine, Stop};
@@ -169,12 +169,16 @@ impl Device for Simulator {
         self.take_report()
     }
 
-    fn grid_blocks(&self) -> Result<u64, &str> {
+    fn grid_blocks(&self, _: Form) -> Result<u64, &str> {
         Ok(GRID_BLOCKS)
     }
 
-    fn visit(&mut self, region: RegionId, arena_bytes: u64) -> Ran<Visit> {
-        Ok(Visit::new(region, arena_bytes))
+    fn visit(&mut self, entry: Entry) -> Ran<Visit> {
+        Ok(Visit::new(entry))
+    }
+
+    fn loading_time(&self) -> Duration {
+        Duration::ZERO
     }
 
     fn extend(&mut self, visit: &mut Visit, bytes: u64) -> Ran<()> {
@@ -187,11 +191,10 @@ impl Device for Simulator {
         visit: &mut Visit,
         registers: &mut Registers<Buffer>,
         may_be_cancelled: bool,
-        limit: Option<Duration>,
     ) -> Ran<(Report, Ending, u64)> {
         let is_cancelled = self.fault.is_some() || (may_be_cancelled && self.report.failure.is_some());
         let (ending, barriers) =
-            if is_cancelled { (Ending::Failed, 0) } else { region::run(self, visit, registers, limit)? };
+            if is_cancelled { (Ending::Failed, 0) } else { region::run(self, visit, registers)? };
         Ok((self.take_report()?, ending, barriers))
     }
 

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use syncut_codegen::cuda::abi;
 use syncut_codegen::plan::{
-    Atom, ExitId, Instr, PhaseId, Plan, Reg, Region, RegionId, Sharing, SiteId, Step, slot,
+    Atom, ExitId, Instr, PhaseId, Plan, Reached, Reg, Region, RegionId, Sharing, SiteId, Step, slot,
 };
 use syncut_ir::{SideTable, descend};
 
 use super::Simulator;
 use super::memory::Buffer;
-use crate::device::{Ending, Registers};
+use crate::device::{Ending, Entry, Registers};
 use crate::error::{Ran, RunError};
 
 /// What a register holds that the region has no claim to.
@@ -19,6 +19,8 @@ const POISON: u64 = 0xdead_dead_dead_dead;
 
 pub(crate) struct Visit {
     region: RegionId,
+    reached: Reached,
+    limit: Option<Duration>,
     /// The free bytes of the arena.
     pub(super) room: u64,
     slots: SideTable<SiteId, Vec<Slot>>,
@@ -36,9 +38,9 @@ struct Slot {
 }
 
 impl Visit {
-    pub(super) fn new(region: RegionId, room: u64) -> Self {
+    pub(super) fn new(Entry { region, reached, arena_bytes: room, limit, .. }: Entry) -> Self {
         let (slots, saved, unfinished) = Default::default();
-        Self { region, room, slots, resume: None, saved, unfinished, may_have_failed: false }
+        Self { region, reached, limit, room, slots, resume: None, saved, unfinished, may_have_failed: false }
     }
 }
 
@@ -71,14 +73,13 @@ pub(super) fn run(
     device: &mut Simulator,
     visit: &mut Visit,
     host: &mut Registers<Buffer>,
-    limit: Option<Duration>,
 ) -> Ran<(Ending, u64)> {
     let plan = device.plan.clone();
     let (region, count) = (&plan.regions[visit.region], plan.registers.len());
     let mut registers = Registers { scalars: vec![POISON; count], buffers: vec![None; count] };
     region.inputs.iter().for_each(|&input| copy(input, host, &mut registers));
     device.watches[slot(visit.region)].barrier();
-    let deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
+    let deadline = visit.limit.and_then(|limit| Instant::now().checked_add(limit));
     let mut grid = Grid { device, plan: &plan, region, visit, registers, deadline, barriers: 0 };
     let ending = match grid.steps(&region.steps) {
         Ok(()) if !grid.visit.unfinished.is_empty() => return Err(missing_barrier("at its end")),
@@ -264,6 +265,9 @@ impl Grid<'_> {
 
     fn phase(&mut self, id: PhaseId) -> Flow {
         self.expect_no_failure()?;
+        if !self.visit.reached.contains(&id) {
+            return Err(RunError::Fault("a region came to a phase that was ruled out".into()).into());
+        }
         let phase = &self.region.phases[id];
         self.device.watches[slot(self.visit.region)].begin_phase(phase.sharing);
         self.device.run_kernel(phase.kernel, &self.registers, Some(self.visit.region));

@@ -1,96 +1,39 @@
-//! Writes a region as one persistent kernel. `region.cuh` has what it calls.
+//! Writes a region's steps as C++ statements.
 //!
-//! To resume, the kernel goes through its code with `resume` set: it does nothing, and enters only the
+//! To resume, the region goes through its code with `resume` set: it does nothing, and enters only the
 //! branches and loops around that exit. In the usual build `resume` is a constant zero, and costs nothing.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 
 use syncut_ir::{SideTable, descend};
 
-use super::code::Writer;
-use super::{Structs, abi, launch_facts};
+use crate::cuda::code::Writer;
 use crate::plan::{
-    Atom, ExitId, Instr, Kernel, PhaseId, Plan, Reg, Region, Schedule, Sharing, SiteId, Step, slot,
+    Atom, ExitId, Form, Instr, Kernel, PhaseId, Plan, Reg, Region, Schedule, Sharing, SiteId, Step, slot,
 };
 
-/// What a launcher must know about a region's CUDA form.
-#[derive(Clone, Debug, Default)]
-pub struct Persistent {
-    /// The `__global__` function.
+#[derive(Clone)]
+pub(super) struct PhaseCode {
     pub name: String,
-    /// The bytes of partial results for each block. They must start as zeros.
-    pub workspace_bytes: u64,
-    /// The words for registers when it hands back.
-    pub saved_words: u64,
-    /// The bytes at the start of the arena that take what the blocks keep for themselves.
-    pub home_bytes: u64,
-    /// The dynamic shared memory of a block.
-    pub shared_bytes: u64,
-}
-
-struct PhaseCode {
-    name: String,
     /// Where its two areas start in a block's share of the workspace, and the size of each.
-    offset: u64,
-    bytes: u64,
+    pub offset: u64,
+    pub bytes: u64,
+    pub threads: u32,
+    pub shared_bytes: u32,
 }
 
-struct RegionWriter<'a> {
-    out: Writer<'a>,
-    plan: &'a Plan,
-    region: &'a Region,
-    phases: SideTable<PhaseId, PhaseCode>,
+pub(super) struct RegionWriter<'a> {
+    pub out: Writer<'a>,
+    pub plan: &'a Plan,
+    pub region: &'a Region,
+    pub form: Form,
+    pub name: String,
+    /// The template arguments of `Grid` and `Replica`.
+    pub sizes: String,
+    /// Those that may be reached.
+    pub phases: SideTable<PhaseId, PhaseCode>,
     /// Each site's first slot or, if it is replicated, its first word and the words of one array.
-    places: SideTable<SiteId, (u64, u64)>,
-}
-
-pub(super) fn write(plan: &Plan, region: &Region, name: String, structs: &mut Structs) -> Persistent {
-    let mut facts = Persistent { name, ..Persistent::default() };
-    let mut phases = SideTable::default();
-    for (id, phase) in region.phases.iter() {
-        let kernel = &plan.kernels[phase.kernel];
-        let mut compiled = launch_facts(plan, kernel);
-        if let Schedule::Blocks { .. } = kernel.schedule {
-            compiled.threads = Some(Region::THREADS as u32);
-            let shared = kernel.block_bytes.known().unwrap_or(Kernel::SHARED_BYTES).min(Kernel::SHARED_BYTES);
-            facts.shared_bytes = facts.shared_bytes.max(shared as u64);
-        }
-        // A scan keeps a flag beside each tuple.
-        let bytes =
-            if compiled.tuple_bytes == 0 { 0 } else { compiled.tuple_bytes.next_multiple_of(8) as u64 + 8 };
-        phases.insert(
-            id,
-            PhaseCode { name: structs.name(plan, kernel, &compiled), offset: facts.workspace_bytes, bytes },
-        );
-        facts.workspace_bytes += 2 * bytes;
-    }
-    let (mut slots, mut words, mut places) = (0, 0, SideTable::default());
-    for (id, site) in region.sites.iter() {
-        let (next, size) = match site.known_count().filter(|_| site.is_replicated) {
-            Some(count) => {
-                (&mut words, (count * plan.registers[site.dst].element().bytes() as u64).div_ceil(8).max(1))
-            }
-            None => (&mut slots, 1),
-        };
-        places.insert(id, (*next, size));
-        *next += size * (site.rivals.len() as u64 + 1);
-    }
-    let (slots, words) = (slots.max(1), words.max(1));
-    facts.home_bytes = (8 * (2 * slots + words)).next_multiple_of(abi::ARENA_ALIGNMENT);
-    facts.saved_words = region.exits.values().map(|exit| exit.saved.len() as u64).max().unwrap_or(0);
-
-    let mut writer = RegionWriter { out: Writer::for_region(plan), plan, region, phases, places };
-    writer.members(&format!("{slots}, {words}"));
-    let (name, members, threads) = (&facts.name, writer.out.finish(), Region::THREADS);
-    let place = region.origin.position.map_or(String::new(), |at| format!("// From line {}.\n", at.line));
-    _ = write!(
-        structs.text,
-        "\n{place}struct {name}_code {{\n{members}}};\n\
-         extern \"C\" __global__ void __launch_bounds__({threads}, 1) {name}(const {name}_code k) {{\n  \
-         if (!k.visit.launch.is_cancelled()) k.run();\n}}\n"
-    );
-    facts
+    pub places: SideTable<SiteId, (u64, u64)>,
 }
 
 /// Exits are numbered from one in the kernel, where zero means that it is not resuming.
@@ -99,39 +42,55 @@ fn number(exit: ExitId) -> usize {
 }
 
 /// Whether the kernel is resuming somewhere among some steps.
-fn resumes_in(steps: &[Step]) -> String {
+pub(super) fn resumes_in(steps: &[Step]) -> String {
     Step::exits(steps).map_or("false".into(), |exits| {
         format!("{} <= resume && resume <= {}", number(*exits.start()), number(*exits.end()))
     })
 }
 
-impl RegionWriter<'_> {
-    fn members(&mut self, sizes: &str) {
-        let region = self.region;
+impl<'a> RegionWriter<'a> {
+    /// The members that the launcher fills in.
+    pub fn parameters(&mut self) {
         self.out.line("Visit visit;");
-        for (position, &input) in region.inputs.iter().enumerate() {
+        for (position, &input) in self.region.inputs.iter().enumerate() {
             self.out.line(&format!("alignas(8) {} input{position};", self.out.type_name(input)));
         }
-        self.out.open("DEVICE bool run() const {");
-        self.out.line(&format!("__shared__ Replica<{sizes}> own;"));
-        self.out.line(&format!("Grid<{sizes}> grid{{visit, own}};"));
-        self.out.line("grid.begin();");
-        self.out.line("u32 resume = RESUMES ? visit.resume : 0;");
-        let mut regs: BTreeSet<_> =
-            region.sites.values().map(|site| site.dst).chain(region.inputs.clone()).collect();
-        Step::walk(&region.steps, &mut |step| match step {
-            Step::Scalar(instr) => Instr::walk(std::slice::from_ref(instr), &mut |i| regs.extend(i.writes())),
-            Step::For { index, .. } => _ = regs.insert(*index),
-            _ => {}
+    }
+
+    /// Every register that some steps read or write.
+    pub fn registers(&self, steps: &[Step]) -> BTreeSet<Reg> {
+        let mut regs = self.region.written_by(steps);
+        Step::walk(steps, &mut |step| match step {
+            Step::Scalar(instr) => Instr::walk(std::slice::from_ref(instr), &mut |i| regs.extend(i.reads())),
+            Step::Claim(_, sites) => {
+                for site in sites.iter().map(|&site| &self.region.sites[site]) {
+                    regs.extend(site.shape.iter().filter_map(|size| size.reg()).chain(site.rivals.clone()));
+                }
+            }
+            Step::Run(phase) => {
+                let phase = &self.region.phases[*phase];
+                regs.extend(self.plan.kernels[phase.kernel].inputs().chain(phase.scratch).chain(phase.spill));
+            }
+            Step::If { arms, .. } => regs.extend(arms.iter().filter_map(|(condition, _)| condition.reg())),
+            Step::For { count: atom, .. } | Step::While { condition: atom, .. } => regs.extend(atom.reg()),
+            Step::Barrier(_) | Step::Pause(_) => {}
         });
-        for reg in regs {
-            let input = region.inputs.binary_search(&reg).map_or(String::new(), |at| format!("input{at}"));
-            let line = format!("{} {}{{{input}}};", self.out.type_name(reg), self.out.reg(reg));
-            self.out.line(&line);
-        }
-        self.steps(&region.steps);
-        self.leave("DONE", 0, "visit.mailbox->outputs", &region.outputs);
-        self.out.close("}");
+        regs
+    }
+
+    /// A run that comes to a block comes to all of its phases, and to some arm of each of its branches.
+    pub fn is_ruled_out(&self, steps: &[Step]) -> bool {
+        steps.iter().any(|step| match step {
+            Step::Run(phase) => !self.phases.contains_idx(*phase),
+            Step::If { .. } | Step::For { .. } | Step::While { .. } => {
+                step.blocks().into_iter().all(|nested| descend(|| self.is_ruled_out(nested)))
+            }
+            _ => false,
+        })
+    }
+
+    pub fn finish(&mut self) {
+        self.leave("DONE", 0, "visit.mailbox->outputs", &self.region.outputs);
     }
 
     fn leave(&mut self, status: &str, exit: usize, into: &str, regs: &[Reg]) {
@@ -141,18 +100,23 @@ impl RegionWriter<'_> {
             self.out.line(&line);
         }
         self.out.close("}");
-        self.out.line("return true;");
+        self.out.line("return false;");
+    }
+
+    /// A graph has its registers in memory anyway.
+    fn saved_at(&self, exit: ExitId) -> &'a [Reg] {
+        if self.form == Form::Graph { &[] } else { &self.region.exits[exit].saved }
     }
 
     fn hand_back_unless(&mut self, condition: &str, status: &str, exit: ExitId) {
         self.out.open(&format!("if (!resume && !({condition})) {{"));
-        self.leave(status, number(exit), "visit.saved", &self.region.exits[exit].saved);
+        self.leave(status, number(exit), "visit.saved", self.saved_at(exit));
         self.out.close("}");
     }
 
     fn restore(&mut self, exit: ExitId) {
         self.out.open(&format!("if (resume == {}) {{", number(exit)));
-        for (position, &reg) in self.region.exits[exit].saved.iter().enumerate() {
+        for (position, &reg) in self.saved_at(exit).iter().enumerate() {
             let line = format!("grid.import({}, visit.saved[{position}]);", self.out.reg(reg));
             self.out.line(&line);
         }
@@ -160,7 +124,7 @@ impl RegionWriter<'_> {
         self.out.close("}");
     }
 
-    fn steps(&mut self, steps: &[Step]) {
+    pub fn steps(&mut self, steps: &[Step]) {
         let is_plain = |step: &Step| matches!(step, Step::Scalar(_) | Step::Run(_) | Step::Barrier(_));
         for run in steps.chunk_by(|a, b| is_plain(a) && is_plain(b)) {
             if is_plain(&run[0]) {
@@ -175,7 +139,9 @@ impl RegionWriter<'_> {
 
     fn nested(&mut self, open: &str, steps: &[Step]) {
         self.out.open(open);
-        self.steps(steps);
+        if !self.is_ruled_out(steps) {
+            self.steps(steps);
+        }
         self.out.close("}");
     }
 
@@ -186,7 +152,7 @@ impl RegionWriter<'_> {
             Step::Run(phase) => self.phase(*phase),
             Step::Barrier(finished) => {
                 self.out.line("if (!grid.barrier()) return false;");
-                for &phase in finished {
+                for &phase in finished.iter().filter(|_| self.form == Form::Persistent).collect::<Vec<_>>() {
                     let line = format!(
                         "finish_reduce({}, {});",
                         self.code(phase),
@@ -261,11 +227,13 @@ impl RegionWriter<'_> {
         });
         let params: String =
             kernel.params.iter().map(|&param| format!(", {}", self.out.atom(Atom::Reg(param)))).collect();
-        format!("{}_code{{grid.launch({scratch}, {spill}){params}}}", self.phases[id].name)
+        let is_node = self.form == Form::Graph && phase.sharing != Sharing::Repeated;
+        let node = if is_node { format!(", {}", slot(id) + 1) } else { String::new() };
+        format!("{}_code{{grid.launch({scratch}, {spill}{node}){params}}}", self.phases[id].name)
     }
 
     fn area(&self, phase: PhaseId, element: Option<&str>, which: &str) -> String {
-        let PhaseCode { name, offset, bytes } = &self.phases[phase];
+        let PhaseCode { name, offset, bytes, .. } = &self.phases[phase];
         let element = element.map_or(format!("{name}_code::Tuple"), str::to_owned);
         format!("grid.area<{element}>({offset}, {bytes}, {which})")
     }
@@ -275,6 +243,9 @@ impl RegionWriter<'_> {
         let PhaseCode { offset, bytes, .. } = self.phases[id];
         self.out.line(&match (&self.plan.kernels[phase.kernel].schedule, phase.sharing) {
             (_, Sharing::Repeated) => format!("if (!repeat_threads({code})) return false;"),
+            _ if self.form == Form::Graph => {
+                format!("if (grid.leads()) state.phase{0} = {code}, state.runs{0} = 1;", slot(id))
+            }
             (_, Sharing::Deferred) => {
                 format!("begin_reduce({code}, {});", self.area(id, None, "grid.turn()"))
             }

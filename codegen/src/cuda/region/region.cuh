@@ -1,12 +1,16 @@
-// What a persistent kernel needs: a grid barrier, arrays from an arena, and phases that the grid shares.
+// What a region needs: a grid barrier, arrays from an arena, and phases that the grid shares.
 // Every thread makes the same calls with the same values, unless a comment says otherwise.
 
 DEVICE void add_and_release(u64* word, u64 value) { asm volatile("fence.acq_rel.gpu; red.relaxed.gpu.add.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory"); }
 DEVICE u64 load_and_acquire(u64* word) { u64 value; asm volatile("ld.acquire.gpu.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory"); return value; }
 DEVICE u64 nanoseconds() { u64 time; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time)); return time; }
 
-// Neighbouring warps are in different blocks, so that a small phase still uses every multiprocessor.
-DEVICE i64 grid_thread() { return (threadIdx.x / WARP * gridDim.x + blockIdx.x) * WARP + threadIdx.x % WARP; }
+// In a persistent kernel, neighbouring warps are in different blocks, so that a small phase still uses every
+// multiprocessor.
+DEVICE i64 grid_thread() {
+  if (IS_GRAPH) return blockIdx.x * REGION_THREADS + threadIdx.x;
+  return (threadIdx.x / WARP * gridDim.x + blockIdx.x) * WARP + threadIdx.x % WARP;
+}
 DEVICE i64 grid_threads() { return gridDim.x * REGION_THREADS; }
 
 // Host memory.
@@ -49,7 +53,7 @@ DEVICE u64 times(u64 bytes, i64 size) {
   return __umul64hi(bytes, size) ? LARGEST_ARRAY : sc_umin(bytes * size, LARGEST_ARRAY);
 }
 
-// What each block keeps for itself. All blocks have the same in it.
+// What each block keeps for itself. All blocks have the same in it. A graph has only the copy in device memory.
 template <u32 SLOTS, u32 WORDS> struct Replica {
   Slot slots[SLOTS];
   u64 words[WORDS];
@@ -68,7 +72,7 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
   DEVICE void begin() {
     if (RESUMES) start = nanoseconds();
     if (RESUMES && visit.resume) {
-      for (u32 i = threadIdx.x; i < KEPT; i += REGION_THREADS) ((u64*)&own)[i] = visit.home[i];
+      if (!IS_GRAPH) for (u32 i = threadIdx.x; i < KEPT; i += REGION_THREADS) ((u64*)&own)[i] = visit.home[i];
     } else {
       // No array is at these addresses, and no two are the same.
       for (u32 i = threadIdx.x; i < SLOTS; i += REGION_THREADS) own.slots[i] = {(char*)(8 * u64(i + 1)), 0};
@@ -81,14 +85,17 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
   // A block can be one barrier ahead of another, so odd and even barriers have a stop bit each.
   DEVICE u64 stop_bit() const { return 1ull << (62 + meetings % 2); }
 
-  DEVICE Launch launch(void* scratch = nullptr, void* spill = nullptr) const {
+  // Each of a graph's kernel nodes is a launch of its own.
+  DEVICE Launch launch(void* scratch = nullptr, void* spill = nullptr, u32 node = 0) const {
     Launch launch = visit.launch;
+    if (node) launch.id += node, launch.may_be_cancelled = true;
     launch.scratch = (char*)scratch, launch.workspace = (char*)spill, launch.stop = stop_bit();
     return launch;
   }
 
   // False, in every block, if any thread has asked to stop since the last one.
   DEVICE bool meet() {
+    if (IS_GRAPH) return true;
     const u64 stop = stop_bit(), expected = ++meetings * gridDim.x;
     u64 seen = 0;
     __syncthreads();
@@ -105,6 +112,7 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
 
   DEVICE bool has_time() {
     if (!RESUMES || visit.limit == NO_LIMIT) return true;
+    if (IS_GRAPH) return !__syncthreads_or(leads() && nanoseconds() - start >= visit.limit);
     if (leads() && nanoseconds() - start >= visit.limit) atomicOr(&visit.launch.context->barrier, stop_bit());
     return meet();
   }
@@ -156,7 +164,7 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
     // No block is still reading what was saved the last time.
     if (RESUMES) meet();
     __syncthreads();
-    if (blockIdx.x == 0)
+    if (!IS_GRAPH && blockIdx.x == 0)
       for (u32 i = threadIdx.x; i < KEPT; i += REGION_THREADS) visit.home[i] = ((u64*)&own)[i];
     if (!leads()) return false;
     volatile Mailbox* mailbox = visit.mailbox;
@@ -165,6 +173,29 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
     return true;
   }
 };
+
+extern "C" __device__ void cudaGraphSetConditional(u64 handle, u32 value);
+
+constexpr u32 STOPPED = 0xffffffffu;
+
+template <int CONDITIONS> struct GraphNode {
+  void* state;
+  // Host memory.
+  const volatile u64* entry;
+  u64 blocks, conditions[CONDITIONS];
+};
+
+// Takes what the launcher has left. True in the one thread that must then set the inputs, if they are new.
+template <class State> DEVICE bool enter_graph(State& state, const volatile u64* entry) {
+  for (u32 i = threadIdx.x; i < sizeof(state.entry) / 8; i += REGION_THREADS) {
+    const u64 word = entry[i];
+    memcpy((u64*)&state.entry + i, &word, 8);
+  }
+  __syncthreads();
+  if (threadIdx.x != 0) return false;
+  state.resume = state.entry.visit.resume, state.barriers = 0;
+  return state.resume == 0;
+}
 
 template <class K> DEVICE void divide_threads(const K& k) {
   for (i64 point = grid_thread(); point < k.count(); point += grid_threads()) k.thread(point);

@@ -1,0 +1,41 @@
+//! A region as one kernel, whose blocks all run at once.
+
+use super::steps::RegionWriter;
+use super::{CompiledRegion, GraphKernel};
+use crate::plan::Region;
+
+pub(super) fn write(mut writer: RegionWriter<'_>, facts: &mut CompiledRegion) -> String {
+    let (region, name, sizes) = (writer.region, writer.name.clone(), writer.sizes.clone());
+    writer.out.open(&format!("struct {name}_code {{"));
+    writer.parameters();
+    writer.out.open("DEVICE bool run() const {");
+    writer.out.line(&format!("__shared__ Replica{sizes} own;"));
+    writer.out.line(&format!("Grid{sizes} grid{{visit, own}};"));
+    writer.out.line("grid.begin();");
+    writer.out.line("u32 resume = RESUMES ? visit.resume : 0;");
+    for reg in writer
+        .registers(&region.steps)
+        .into_iter()
+        .chain(region.outputs.clone())
+        .collect::<std::collections::BTreeSet<_>>()
+    {
+        let input = region.inputs.binary_search(&reg).map_or(String::new(), |at| format!("input{at}"));
+        let line = format!("{} {}{{{input}}};", writer.out.type_name(reg), writer.out.reg(reg));
+        writer.out.line(&line);
+    }
+    writer.steps(&region.steps);
+    writer.finish();
+    writer.out.close("}");
+    writer.out.close("};");
+    let threads = Region::THREADS as u32;
+    writer.out.open(&format!(
+        "extern \"C\" __global__ void __launch_bounds__({threads}, 1) {name}(const {name}_code k) {{"
+    ));
+    writer.out.line("if (!k.visit.launch.is_cancelled()) k.run();");
+    writer.out.close("}");
+
+    let shared_bytes = writer.phases.values().map(|phase| phase.shared_bytes).max().unwrap_or(0);
+    facts.kernels.push(GraphKernel { name, threads, shared_bytes, most_blocks: Some(1) });
+    facts.saved_words = region.exits.values().map(|exit| exit.saved.len() as u64).max().unwrap_or(0);
+    writer.out.finish()
+}
