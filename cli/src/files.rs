@@ -28,8 +28,33 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// The lines of a file that people type, in whichever way their editor has saved it.
+pub fn read_lines(path: &Path) -> Result<Vec<String>> {
+    let bytes = read(path)?;
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
+        String::from_utf16_lossy(&units)
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
+        // Only comments can hold anything but ASCII, so another encoding does no harm.
+        _ => String::from_utf8_lossy(&bytes).into_owned(),
+    };
+    let text = text.trim_end_matches('\x1a').replace('\u{feff}', "").replace("\r\n", "\n");
+    let lines: Vec<String> = text.split(['\n', '\r']).map(Into::into).collect();
+    if let Some(line) = lines.iter().position(|line| line.contains('\0')) {
+        bail!("{}: this is not text; save the file as UTF-8", place(path, line + 1));
+    }
+    Ok(lines)
+}
+
 pub fn shown(path: &Path) -> String {
     if is_standard(path) { "<stdin>".into() } else { path.display().to_string() }
+}
+
+pub fn place(path: &Path, line: usize) -> String {
+    format!("{}:{line}", shown(path))
 }
 
 /// What to call the text that a program's lines and columns count in.

@@ -7,6 +7,7 @@ mod futhark;
 mod profile;
 mod server;
 mod terminal;
+mod transfers;
 
 use std::process::ExitCode;
 
@@ -47,6 +48,8 @@ enum Command {
     Build(build::Args),
     /// Answer Futhark's server protocol on standard input and output, with syncut's runtime
     Server(commands::server::Args),
+    /// Time transfers between the host's and the cards' memories, from a config file of TransferBench's
+    Transfers(commands::transfers::Args),
     /// Print a script that completes these commands in a shell
     Completions(completions::Args),
 }
@@ -61,6 +64,7 @@ fn main() -> ExitCode {
         Command::Compare(args) => compare::run(&args),
         Command::Build(args) => build::run(&args),
         Command::Server(args) => commands::server::run(&args),
+        Command::Transfers(args) => commands::transfers::run(&args),
         Command::Completions(args) => completions::run(&args, Cli::command()),
     };
     match outcome {

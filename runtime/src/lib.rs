@@ -18,6 +18,8 @@ mod meter;
 mod profile;
 mod sim;
 mod sites;
+#[cfg(feature = "cuda")]
+pub mod transfers;
 mod value;
 
 #[cfg(feature = "cuda")]

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -27,6 +28,7 @@
 namespace {
 
 constexpr int SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, COMPILATION = 6, NOT_FOUND = 500, TOO_LARGE = 720;
+constexpr int CARDS = 3;
 constexpr unsigned PROCESSORS = 3, WARP = 32, MOST_THREADS = 1024, SHARED_BYTES = 48 * 1024;
 constexpr size_t STACK_BYTES = 256 * 1024, MEMORY_BYTES = size_t(4) << 30;
 
@@ -34,6 +36,8 @@ constexpr size_t STACK_BYTES = 256 * 1024, MEMORY_BYTES = size_t(4) << 30;
   fprintf(stderr, "emulator: %s\n", why);
   abort();
 }
+
+using Event = std::chrono::steady_clock::time_point;
 
 struct Position { unsigned thread, block, threads, blocks; };
 
@@ -249,7 +253,12 @@ int nvrtcCompileProgram(Program* program) {
 int cuInit() { return SUCCESS; }
 int cuDriverGetVersion(int* version) { return *version = getenv("EMULATOR_IS_OLD") ? 12000 : 13000, SUCCESS; }
 int cuGetErrorString(int, const char** text) { return *text = "the emulator refused the call", SUCCESS; }
-int cuDeviceGet(int* device) { return *device = 0, SUCCESS; }
+int cuDeviceGetCount(int* count) { return *count = CARDS, SUCCESS; }
+int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, ordinal < CARDS ? SUCCESS : INVALID_VALUE; }
+int cuDeviceTotalMem_v2(size_t* bytes) { return *bytes = MEMORY_BYTES, SUCCESS; }
+// The last card is on its own.
+int cuDeviceCanAccessPeer(int* can, int device, int peer) { return *can = device != peer && std::max(device, peer) < CARDS - 1, SUCCESS; }
+int cuCtxEnablePeerAccess() { return SUCCESS; }
 int cuDeviceGetName(char* name) { return strcpy(name, "an emulated card"), SUCCESS; }
 int cuDevicePrimaryCtxRetain(void** context) { return *context = &handle, SUCCESS; }
 int cuDevicePrimaryCtxRelease_v2() { return SUCCESS; }
@@ -257,9 +266,10 @@ int cuCtxSetCurrent() { return SUCCESS; }
 int cuStreamCreate(void** stream) { return *stream = &handle, SUCCESS; }
 int cuStreamDestroy_v2() { return SUCCESS; }
 int cuStreamSynchronize() { return SUCCESS; }
-int cuEventCreate(void** event) { return *event = &handle, SUCCESS; }
-int cuEventDestroy_v2() { return SUCCESS; }
-int cuEventRecord() { return SUCCESS; }
+int cuEventCreate(Event** event) { return *event = new Event, SUCCESS; }
+int cuEventDestroy_v2(Event* event) { return delete event, SUCCESS; }
+int cuEventRecord(Event* event) { return *event = Event::clock::now(), SUCCESS; }
+int cuEventElapsedTime(float* time, Event* start, Event* end) { return *time = std::chrono::duration<float, std::milli>(*end - *start).count(), SUCCESS; }
 int cuEventSynchronize() { return SUCCESS; }
 
 int cuDeviceGetAttribute(int* value, int attribute) {
@@ -285,6 +295,10 @@ int cuMemFreeHost(void* address) { return free(address), SUCCESS; }
 int cuMemsetD8Async(void* address, unsigned char value, size_t bytes) { return memset(address, value, bytes), SUCCESS; }
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes) { return memcpy(to, from, bytes), SUCCESS; }
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes) { return memcpy(to, from, bytes), SUCCESS; }
+int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes) { return memcpy(to, from, bytes), SUCCESS; }
+int cuMemsetD32Async(unsigned* address, unsigned value, size_t words) { return std::fill_n(address, words, value), SUCCESS; }
+// On request the last byte is lost, to show that a check of what arrived would notice.
+int cuMemcpyPeerAsync(void* to, void*, const void* from, void*, size_t bytes) { return memcpy(to, from, bytes - !!getenv("EMULATOR_LOSES_BYTES")), SUCCESS; }
 
 int cuModuleLoadData(void** module, const char* image) {
   // The kernels call back into this library.

@@ -10,6 +10,7 @@ pub mod opt;
 pub mod run;
 pub mod server;
 pub mod table;
+pub mod transfers;
 
 use std::path::{Path, PathBuf};
 

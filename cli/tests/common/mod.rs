@@ -60,3 +60,11 @@ pub fn succeeds(args: &[&str], input: impl AsRef<[u8]>) -> String {
 pub fn fails(status: i32, args: &[&str], input: impl AsRef<[u8]>, cause: &str) {
     assert_failed(&syncut(args, input), status, cause);
 }
+
+/// With the emulator for a GPU, from the folder that `SYNCUT_EMULATOR` names.
+pub fn emulated(args: &[&str]) -> Command {
+    let folder = PathBuf::from(std::env::var_os("SYNCUT_EMULATOR").expect("SYNCUT_EMULATOR names no folder"));
+    let mut command = command(args);
+    command.env("LD_LIBRARY_PATH", &folder).env("SYNCUT_CACHE", folder.join("cache"));
+    command
+}

@@ -7,6 +7,7 @@ mod graph;
 mod nvrtc;
 mod pool;
 mod region;
+mod transfer;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -24,6 +25,7 @@ use geometry::Geometry;
 pub use nvrtc::compile_cuda;
 use pool::{Buffer, Pool};
 use region::{Regions, Visit};
+pub(crate) use transfer::{CardTransfer, Cards};
 
 /// The heap of a kernel whose threads make arrays of sizes that only they know.
 const HEAP_BYTES: u64 = 1 << 30;

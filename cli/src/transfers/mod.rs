@@ -1,0 +1,4 @@
+//! The files that `syncut transfers` reads and writes.
+
+pub mod config;
+pub mod report;
