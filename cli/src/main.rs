@@ -8,6 +8,7 @@ mod profile;
 mod server;
 mod terminal;
 mod transfers;
+mod tuning;
 
 use std::process::ExitCode;
 
@@ -44,6 +45,8 @@ enum Command {
     Run(run::Args),
     /// Run a program before and after the pass, check that the results agree, and print both counts
     Compare(compare::Args),
+    /// Find the sizes and the form of loops that are fastest on given arguments, and write them for `--tuning`
+    Tune(commands::tune::Args),
     /// Compile as `futhark cuda` does, with syncut's pass in place of Futhark's
     Build(build::Args),
     /// Answer Futhark's server protocol on standard input and output, with syncut's runtime
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
         Command::Emit(args) => emit::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Compare(args) => compare::run(&args),
+        Command::Tune(args) => commands::tune::run(&args),
         Command::Build(args) => build::run(&args),
         Command::Server(args) => commands::server::run(&args),
         Command::Transfers(args) => commands::transfers::run(&args),

@@ -216,7 +216,7 @@ fn sizes_are_listed_set_and_checked() {
     let args = ["server", program.to_str().unwrap(), "--tuning", tuning.to_str().unwrap()];
     fs::write(&tuning, format!("main.{name}=64\n\nother=1\n")).unwrap();
     fails(1, &args, "", "sizes.tuning:3: there is no tunable size `other`");
-    fs::write(&tuning, format!("main.{name}=0\n")).unwrap();
+    fs::write(&tuning, format!("main.{name}=2048\n")).unwrap();
     fails(1, &args, "", "must be from 1 to 1024");
 }
 

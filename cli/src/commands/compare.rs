@@ -66,7 +66,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// On a GPU, atomic sums have no fixed order, and library functions differ from the host's in the last bits.
-fn tolerance(value: &Value) -> f64 {
+pub fn tolerance(value: &Value) -> f64 {
     match value.ty().element {
         PrimType::F16 => 1e-2,
         PrimType::F32 => 1e-3,

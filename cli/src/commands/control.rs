@@ -5,6 +5,8 @@ use std::time::Duration;
 use clap::ValueEnum;
 use syncut::{Control, Form, RunOptions};
 
+use crate::tuning::Loops;
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Place {
     /// Whichever is expected to be faster, loop by loop and by the sizes at hand
@@ -24,30 +26,45 @@ enum Shape {
 }
 
 #[derive(clap::Args)]
-
 pub struct ControlFlow {
-    /// Where the optimised program's control flow runs
-    #[arg(long, value_enum, default_value = "auto")]
-    control: Place,
+    /// Where the optimised program's control flow runs [default: auto]
+    #[arg(long, value_enum)]
+    control: Option<Place>,
     /// How the device runs a loop [default: whichever is expected to be faster]
     #[arg(long, value_enum)]
     form: Option<Shape>,
     /// Pause a loop on the device after this many milliseconds and launch it again, for a card with a display watchdog
     #[arg(long, value_name = "MS")]
-    launch_limit: Option<u64>,
+    pub launch_limit: Option<u64>,
 }
 
 impl ControlFlow {
+    /// Either of `--control` and `--form` replaces all that a tuning file says about loops.
     pub fn configure(&self, options: &mut RunOptions) {
+        options.launch_limit = self.launch_limit.map(Duration::from_millis);
+        if self.control.is_none() && self.form.is_none() {
+            return;
+        }
         options.control = match self.control {
-            Place::Auto => Control::Auto,
-            Place::Device => Control::Device,
-            Place::Host => Control::Host,
+            None | Some(Place::Auto) => Control::Auto,
+            Some(Place::Device) => Control::Device,
+            Some(Place::Host) => Control::Host,
         };
         options.form = self.form.map(|shape| match shape {
             Shape::Persistent => Form::Persistent,
             Shape::Graph => Form::Graph,
         });
-        options.launch_limit = self.launch_limit.map(Duration::from_millis);
+    }
+
+    /// The nearest that a tuning file can say, if either option is given. There, a form implies the device.
+    pub fn loops(&self) -> Option<Loops> {
+        Some(match (self.control, self.form) {
+            (None, None) => return None,
+            (Some(Place::Host), _) => Loops::Host,
+            (_, Some(Shape::Persistent)) => Loops::Persistent,
+            (_, Some(Shape::Graph)) => Loops::Graph,
+            (Some(Place::Device), None) => Loops::Device,
+            (Some(Place::Auto), None) => Loops::Auto,
+        })
     }
 }

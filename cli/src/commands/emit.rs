@@ -26,8 +26,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let program = files::read_program(&args.file)?;
+    let options = args.sizes.read(&program)?.options("main");
     let program = if args.no_opt { program } else { args.pass.apply(&program, Consumer::Syncut) };
-    let source =
-        syncut::cuda_source(&program, &args.sizes.options()).map_err(|error| located(error, &args.file))?;
+    let source = syncut::cuda_source(&program, &options).map_err(|error| located(error, &args.file))?;
     files::print(|out| out.write_all(source.as_bytes()))
 }

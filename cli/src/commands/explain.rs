@@ -65,9 +65,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let (program, ir) = files::read_program_and_ir(&args.file)?;
-    let mut options = args.sizes.options();
+    let mut options = args.sizes.read(&program)?.options(&args.entry);
     args.control.configure(&mut options);
-    options.entry.clone_from(&args.entry);
     let ir_name = files::shown_ir(&args.file);
     let explanation = terminal::working("Explaining", || {
         syncut::explain(&program, &args.pass.options(Consumer::Syncut), &options)

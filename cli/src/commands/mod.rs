@@ -11,6 +11,7 @@ pub mod run;
 pub mod server;
 pub mod table;
 pub mod transfers;
+pub mod tune;
 
 use std::path::{Path, PathBuf};
 
@@ -18,8 +19,10 @@ use anyhow::{Result, bail};
 use clap::ValueEnum;
 use syncut::{
     BackEnd, Control, CostModel, DeviceChoice, Executable, Options, Program, RunError, RunOptions, Value,
+    ValueType,
 };
 
+use crate::tuning::{self, Tuning};
 use crate::{files, terminal};
 use control::ControlFlow;
 
@@ -83,6 +86,9 @@ struct Sizes {
     /// Set a tunable size, such as a threshold between versions of a kernel
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = assignment)]
     params: Vec<(String, i64)>,
+    /// Read sizes and the form of loops from a file that `syncut tune` or `futhark autotune` wrote; other options go first
+    #[arg(long, value_name = "FILE", value_parser = named_file)]
+    tuning: Option<PathBuf>,
 }
 
 fn assignment(text: &str) -> Result<(String, i64), String> {
@@ -90,11 +96,25 @@ fn assignment(text: &str) -> Result<(String, i64), String> {
     Ok((name.trim().into(), value.trim().parse().map_err(|_| format!("`{value}` is not an integer"))?))
 }
 
+fn named_file(text: &str) -> Result<PathBuf, &'static str> {
+    let path = PathBuf::from(text);
+    if files::is_standard(&path) { Err("standard input cannot stand for this file") } else { Ok(path) }
+}
+
+/// As it is typed.
+fn flag_value(value: &impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+}
+
 impl Sizes {
-    fn options(&self) -> RunOptions {
-        let mut options = RunOptions::default();
-        options.params.extend(self.params.iter().cloned());
-        options
+    fn read_file(&self, program: &Program) -> Result<Tuning> {
+        self.tuning.as_ref().map_or_else(|| Ok(Tuning::default()), |path| tuning::file::read(path, program))
+    }
+
+    fn read(&self, program: &Program) -> Result<Tuning> {
+        let mut tuning = self.read_file(program)?;
+        tuning.sizes.extend(self.params.iter().cloned());
+        Ok(tuning)
     }
 }
 
@@ -114,8 +134,8 @@ struct Machine {
 
 impl Machine {
     /// The options for a program after the pass, or else for one as it is written.
-    fn options(&self, optimises: bool) -> RunOptions {
-        let mut options = self.sizes.options();
+    fn options(&self, tuning: &Tuning, entry: &str, optimises: bool) -> RunOptions {
+        let mut options = tuning.options(entry);
         match optimises {
             true => self.control.configure(&mut options),
             false => options.control = Control::AsWritten,
@@ -163,25 +183,28 @@ impl Target {
     }
 
     fn load_with(&self, program: &Program, optimises: bool, profiles: bool) -> Result<Executable> {
+        let tuning = self.machine.sizes.read(program)?;
         // As `explain` does, so that both name the same places.
         let with_sources = profiles.then(|| syncut_ir::location::with_inferred_sources(program));
         let program = with_sources.as_ref().unwrap_or(program);
         let optimised = optimises.then(|| self.machine.pass.apply(program, Consumer::Syncut));
         let program = optimised.as_ref().unwrap_or(program);
-        let mut options = self.machine.options(optimises);
-        options.entry.clone_from(&self.entry);
+        let mut options = self.machine.options(&tuning, &self.entry, optimises);
         options.profile = profiles;
         terminal::working("Compiling kernels", || Executable::load(program, &options))
             .map_err(|error| located(error, &self.file))
     }
 
     fn arguments(&self, executable: &Executable) -> Result<Vec<Value>> {
-        let types = executable.argument_types();
+        self.arguments_of(&executable.argument_types())
+    }
+
+    fn arguments_of(&self, types: &[ValueType]) -> Result<Vec<Value>> {
         let from_stdin = self.input.is_empty() || self.input.iter().any(|path| files::is_standard(path));
         if from_stdin && files::is_standard(&self.file) && !types.is_empty() {
             bail!("standard input held the program, so the arguments must come from a file: use `-i FILE`");
         }
-        files::read_arguments(&self.input, &types)
+        files::read_arguments(&self.input, types)
     }
 }
 

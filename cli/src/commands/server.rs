@@ -1,11 +1,11 @@
 //! `syncut server`.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 
-use super::{Consumer, Machine, assignment};
+use super::{Consumer, Machine};
 use crate::server::{self, Server};
 use crate::{files, terminal};
 
@@ -21,38 +21,24 @@ pub struct Args {
     /// Run the program as it is written: each host read is one sync
     #[arg(long)]
     no_opt: bool,
-    /// Read tunable sizes from a file with a NAME=VALUE on each line, as `futhark autotune` writes
-    #[arg(long, value_name = "FILE")]
-    tuning: Option<PathBuf>,
     #[command(flatten)]
     machine: Machine,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    if [&args.file].into_iter().chain(&args.tuning).any(|path| files::is_standard(path)) {
+    if files::is_standard(&args.file) {
         bail!("standard input carries the server's commands, so it cannot stand for a file here");
     }
     let program = files::read_program(&args.file)?;
+    let tuning = args.machine.sizes.read_file(&program)?;
     let program = if args.no_opt { program } else { args.machine.pass.apply(&program, Consumer::Syncut) };
-    let mut options = args.machine.options(!args.no_opt);
-    let params = std::mem::take(&mut options.params);
-    let mut server = Server::new(&program, options);
-    args.tuning.iter().try_for_each(|path| tune(&mut server, path))?;
-    for (name, value) in &params {
+    let options = |entry: &str| args.machine.options(&tuning, entry, !args.no_opt);
+    let mut server = Server::new(&program, &options);
+    for (name, value) in &args.machine.sizes.params {
         server.preset_size(name, *value)?;
     }
     if let Some(executable) = terminal::working("Compiling kernels", || server.start())? {
         args.machine.announce(executable);
     }
     server::serve(&mut server, io::stdin().lock(), io::stdout().lock()).context("the client is out of reach")
-}
-
-fn tune(server: &mut Server<'_>, path: &Path) -> Result<()> {
-    let text = String::from_utf8_lossy(&files::read(path)?).into_owned();
-    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
-        let place = || format!("{}:{number}", path.display());
-        let (name, value) = assignment(line).map_err(|problem| anyhow!(problem)).with_context(place)?;
-        server.preset_size(&name, value).with_context(place)?;
-    }
-    Ok(())
 }

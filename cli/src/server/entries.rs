@@ -1,7 +1,7 @@
 //! The entry points, each loaded onto the device when it is first called, and their tunable sizes.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 
 use syncut::{Executable, FunctionId, Program, RunError, RunOptions};
 use syncut_ir::{EntryPoint, interface};
@@ -10,13 +10,15 @@ use super::error::{Answer, Refusal};
 
 pub struct Entries<'a> {
     program: &'a Program,
-    options: RunOptions,
+    options: &'a dyn Fn(&str) -> RunOptions,
+    /// The sizes that go before those in the options.
+    sizes: BTreeMap<String, i64>,
     loaded: HashMap<String, Executable>,
 }
 
 impl<'a> Entries<'a> {
-    pub fn new(program: &'a Program, options: RunOptions) -> Self {
-        Self { program, options, loaded: HashMap::new() }
+    pub fn new(program: &'a Program, options: &'a dyn Fn(&str) -> RunOptions) -> Self {
+        Self { program, options, sizes: BTreeMap::new(), loaded: HashMap::new() }
     }
 
     fn all(&self) -> impl Iterator<Item = (FunctionId, &'a EntryPoint)> + use<'a> {
@@ -38,10 +40,13 @@ impl<'a> Entries<'a> {
     }
 
     pub fn load(&mut self, name: &str) -> Result<&mut Executable, RunError> {
-        self.options.entry = name.into();
         Ok(match self.loaded.entry(name.into()) {
             Entry::Occupied(loaded) => loaded.into_mut(),
-            Entry::Vacant(slot) => slot.insert(Executable::load(self.program, &self.options)?),
+            Entry::Vacant(slot) => {
+                let mut options = (self.options)(name);
+                options.params.extend(self.sizes.clone());
+                slot.insert(Executable::load(self.program, &options)?)
+            }
         })
     }
 
@@ -75,19 +80,15 @@ impl<'a> Entries<'a> {
 
     /// Sets a size before anything is loaded. [`Self::start`] checks the value.
     pub fn preset_size(&mut self, name: &str, value: i64) -> Answer<()> {
-        self.options.params.insert(self.size(name)?.0.into(), value);
+        self.sizes.insert(self.size(name)?.0.into(), value);
         Ok(())
     }
 
     /// Sizes are compiled into the kernels, so every entry point will be loaded again.
     pub fn change_size(&mut self, name: &str, value: i64) -> Answer<()> {
-        let mut options = self.options.clone();
-        options.params.insert(self.size(name)?.0.into(), value);
-        // Lowering is what checks the value, and needs no device.
-        if let Err(error @ RunError::Request(_)) = syncut::cuda_source(self.program, &options) {
-            return Err(error.into());
-        }
-        self.options = options;
+        let change = [(self.size(name)?.0.into(), value)].into();
+        crate::tuning::file::check_values(self.program, &change)?;
+        self.sizes.extend(change);
         self.unload();
         Ok(())
     }

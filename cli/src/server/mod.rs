@@ -63,7 +63,8 @@ pub struct Server<'a> {
 }
 
 impl<'a> Server<'a> {
-    pub fn new(program: &'a Program, options: RunOptions) -> Self {
+    /// `options` gives those of an entry point.
+    pub fn new(program: &'a Program, options: &'a dyn Fn(&str) -> RunOptions) -> Self {
         Self {
             types: Types::of(program),
             entries: Entries::new(program, options),

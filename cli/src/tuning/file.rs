@@ -1,0 +1,176 @@
+//! Futhark's `.tuning` files: a `NAME=VALUE` on each line.
+//!
+//! Futhark's executables refuse a name that they do not know, but skip a line that starts with `--`. So what
+//! only syncut can set stands in such a comment: `-- syncut 1: main.loops=graph`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use syncut::{Control, Program, RunError};
+use syncut_ir::SizeClass;
+
+use super::sizes::{self, Size};
+use super::{Loops, Tuning};
+use crate::files;
+
+/// The version of the settings in comments.
+const VERSION: &str = "1";
+
+#[derive(Debug, thiserror::Error)]
+enum Mistake {
+    #[error("expected NAME=VALUE")]
+    Form,
+    #[error("`{0}` is not an integer")]
+    Integer(String),
+    #[error("there is no tunable size `{0}`; sizes get other names when a program changes, so tune it again")]
+    Size(String),
+    #[error("there is no entry point `{0}`")]
+    Entry(String),
+    #[error("expected ENTRY.loops= and auto, host, device, persistent or graph, not `{0}`")]
+    Loops(String),
+    #[error("this setting is of version {0}, and this syncut reads version {VERSION}")]
+    Version(String),
+}
+
+/// Whether a size is one of those that a name such as `default_tile_size` stands for. `None` for other names.
+fn has_default(name: &str, size: Option<&SizeClass>) -> Option<bool> {
+    let class = match name {
+        "default_threshold" => return Some(matches!(size, Some(SizeClass::Threshold(None, _)))),
+        "default_thread_block_size" | "default_group_size" => SizeClass::ThreadBlock,
+        "default_grid_size" | "default_num_groups" => SizeClass::Grid,
+        "default_tile_size" => SizeClass::Tile,
+        "default_reg_tile_size" => SizeClass::RegisterTile,
+        "default_cache" => SizeClass::Cache,
+        "default_shared_memory" => SizeClass::SharedMemory,
+        _ => return None,
+    };
+    Some(size == Some(&class))
+}
+
+struct Reader<'a> {
+    program: &'a Program,
+    sizes: Vec<Size<'a>>,
+    /// Each size's value and line: as its class has it, and as it has it by name, which goes first.
+    by_class: BTreeMap<&'a str, (i64, usize)>,
+    by_name: BTreeMap<&'a str, (i64, usize)>,
+    loops: BTreeMap<String, Loops>,
+}
+
+impl Reader<'_> {
+    fn line(&mut self, text: &str, number: usize) -> Result<(), Mistake> {
+        let text = text.trim();
+        if let Some((version, setting)) = own_setting(text) {
+            return match version {
+                VERSION => self.set_loops(uncommented(setting)),
+                _ => Err(Mistake::Version(version.into())),
+            };
+        }
+        let text = uncommented(text);
+        if text.is_empty() {
+            return Ok(());
+        }
+        let (name, value) = text.rsplit_once('=').ok_or(Mistake::Form)?;
+        let (name, value) = (name.trim(), value.trim());
+        let setting = (value.parse().map_err(|_| Mistake::Integer(value.into()))?, number);
+        if has_default(name, None).is_some() {
+            let class = self.sizes.iter().filter(|size| has_default(name, size.class) == Some(true));
+            self.by_class.extend(class.map(|size| (size.name, setting)));
+        } else if let Some(size) = self.sizes.iter().find(|size| size.answers_to(name)) {
+            self.by_name.insert(size.name, setting);
+        } else if !name.starts_with("builtin#") {
+            // Those belong to kernels of Futhark's own back end.
+            return Err(Mistake::Size(name.into()));
+        }
+        Ok(())
+    }
+
+    fn set_loops(&mut self, setting: &str) -> Result<(), Mistake> {
+        let parsed = setting.split_once('=').and_then(|(name, value)| {
+            let loops =
+                Loops::ALL.into_iter().find(|loops| value.trim().eq_ignore_ascii_case(&loops.to_string()));
+            Some((name.trim().strip_suffix(".loops")?, loops?))
+        });
+        let (entry, loops) = parsed.ok_or_else(|| Mistake::Loops(setting.into()))?;
+        self.program.entry_named(entry).ok_or_else(|| Mistake::Entry(entry.into()))?;
+        self.loops.insert(entry.into(), loops);
+        Ok(())
+    }
+}
+
+/// The version and the setting, if the line is one of syncut's and no plain comment.
+fn own_setting(line: &str) -> Option<(&str, &str)> {
+    let (word, rest) = line.strip_prefix("--")?.trim_start().split_at_checked("syncut".len())?;
+    let rest = word.eq_ignore_ascii_case("syncut").then_some(rest.trim_start())?;
+    let (version, setting) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
+    (!version.is_empty() && setting.contains([':', '=']))
+        .then(|| (version, setting.trim_start().trim_start_matches(':')))
+}
+
+/// A comment starts at `--` or `#`, except where `#` is part of a name such as `builtin#iota`.
+fn uncommented(line: &str) -> &str {
+    let line = line.split("--").next().unwrap_or_default();
+    let is_comment = |&at: &usize| !line[..at].ends_with("builtin");
+    line[..line.match_indices('#').map(|(at, _)| at).find(is_comment).unwrap_or(line.len())].trim()
+}
+
+pub fn read(path: &Path, program: &Program) -> Result<Tuning> {
+    let (by_class, by_name, loops) = Default::default();
+    let mut reader = Reader { program, sizes: sizes::all(program), by_class, by_name, loops };
+    for (number, text) in (1..).zip(files::read_lines(path)?) {
+        reader.line(&text, number).with_context(|| files::place(path, number))?;
+    }
+    // To Futhark, 0 stands for the default.
+    let given = reader.by_class.into_iter().chain(reader.by_name).filter(|&(_, (value, _))| value != 0);
+    let given: BTreeMap<_, _> = given.collect();
+    let sizes = given.iter().map(|(&name, &(value, _))| (name.into(), value)).collect();
+    if check_values(program, &sizes).is_err() {
+        for (name, (value, number)) in given {
+            check_values(program, &[(name.into(), value)].into())
+                .with_context(|| files::place(path, number))?;
+        }
+    }
+    Ok(Tuning { sizes, loops: reader.loops })
+}
+
+/// Lowering is what checks names and values, and needs no device.
+pub fn check_values(program: &Program, sizes: &BTreeMap<String, i64>) -> Result<(), RunError> {
+    let mut options = syncut::RunOptions::default();
+    (options.params, options.control) = (sizes.clone(), Control::AsWritten);
+    match (!sizes.is_empty()).then(|| syncut::cuda_source(program, &options)) {
+        Some(Err(error @ RunError::Request(_))) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+pub fn text(tuning: &Tuning, program: &Program) -> String {
+    let mut text = String::new();
+    for (entry, loops) in &tuning.loops {
+        _ = writeln!(text, "-- syncut {VERSION}: {entry}.loops={loops}");
+    }
+    let lines = sizes::all(program).into_iter().filter_map(|size| {
+        let value = *tuning.sizes.get(size.name)?;
+        // Futhark reads an `int`, and takes 0 for the default.
+        let is_threshold = matches!(size.class, Some(SizeClass::Threshold(..)));
+        Some(format!(
+            "{}={}\n",
+            size.qualified(),
+            if is_threshold { value.clamp(1, i32::MAX.into()) } else { value }
+        ))
+    });
+    text.extend(lines.collect::<BTreeSet<_>>());
+    text
+}
+
+#[test]
+fn what_is_read_is_written_as_futhark_spells_it() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures");
+    let program = files::read_program(&fixtures.join("kernels/matrix_product.fut_gpu")).unwrap();
+    let path = fixtures.join("tuning/matrix_product.tuning");
+    let mut tuning = read(&path, &program).unwrap();
+    assert_eq!(text(&tuning, &program), std::fs::read_to_string(path).unwrap());
+
+    tuning.sizes.insert("suff_outer_par_0".into(), i64::MAX);
+    assert!(text(&tuning, &program).ends_with("main.suff_outer_par_0=2147483647\n"));
+}

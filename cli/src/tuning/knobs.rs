@@ -1,0 +1,103 @@
+//! What is worth trying for an entry point.
+
+use std::collections::BTreeSet;
+
+use syncut::{Control, FunctionId, Program};
+use syncut_ir::{SizeClass, interface};
+
+use super::{Loops, Tuning, sizes};
+
+/// Thresholds that all work meets, and that none does. Futhark reads them as an `int`.
+const ALWAYS: i64 = 1;
+const NEVER: i64 = 2_000_000_000;
+
+/// The changes among which to choose for one setting.
+pub type Knob = Vec<Tuning>;
+
+pub fn for_loops(entry: &str) -> Knob {
+    let forms = [Loops::Host, Loops::Persistent, Loops::Graph, Loops::Auto];
+    forms.map(|loops| Tuning { loops: [(entry.into(), loops)].into(), ..Tuning::default() }).into()
+}
+
+/// The thresholds, outermost first, since they decide which of the other sizes are used; then those, less any
+/// that there is time to rule out. Sizes that the program's author declared may change its results on other
+/// data, and are left alone.
+pub fn for_sizes<'a>(
+    program: &'a Program,
+    entry: FunctionId,
+    is_fixed: &'a dyn Fn(&str) -> bool,
+    has_time: &'a dyn Fn() -> bool,
+) -> impl Iterator<Item = Knob> + 'a {
+    let mut unseen: BTreeSet<_> =
+        interface::tunable_sizes(program, entry).into_keys().filter(|name| !is_fixed(name)).collect();
+    let free = unseen.clone();
+    let mut sizes = sizes::all(program);
+    sizes.retain(|size| unseen.remove(size.name));
+    sizes.sort_by_key(|size| match size.class {
+        Some(SizeClass::Threshold(_, path)) => (0, path.len()),
+        Some(SizeClass::Tile | SizeClass::RegisterTile) => (1, 0),
+        _ => (2, 0),
+    });
+    let usual = kernels(program, &Tuning::default());
+    sizes.into_iter().filter_map(move |size| {
+        let (values, path): (&[i64], &[_]) = match size.class? {
+            // Those between matter where the amount of work changes during a run.
+            SizeClass::Threshold(_, path) => (&[ALWAYS, NEVER, 1 << 10, 1 << 20], path),
+            SizeClass::Tile => (&[8, 32, 16], &[]),
+            SizeClass::RegisterTile => (&[2, 8, 4], &[]),
+            SizeClass::ThreadBlock => (&[64, 128, 512, 1024, 256], &[]),
+            SizeClass::Grid => (&[256, 4096, 1024], &[]),
+            _ => return None,
+        };
+        // An inner threshold is only met if the outer ones lead to it.
+        let path = path.iter().filter(|(outer, _)| free.contains(&**outer));
+        let path = path.map(|(outer, is_met)| (outer.to_string(), if *is_met { ALWAYS } else { NEVER }));
+        let change = |&value| Tuning {
+            sizes: path.clone().chain([(size.name.into(), value)]).collect(),
+            ..Tuning::default()
+        };
+        let knob: Knob = values.iter().map(change).collect();
+        // The runtime shapes most launches itself. Timing a size that no kernel has would only sample noise.
+        let shapes_launch = matches!(size.class?, SizeClass::ThreadBlock | SizeClass::Grid);
+        (!shapes_launch || !has_time() || kernels(program, &knob[0]) != usual).then_some(knob)
+    })
+}
+
+fn kernels(program: &Program, tuning: &Tuning) -> Option<String> {
+    let mut options = syncut::RunOptions::default();
+    (options.params, options.control) = (tuning.sizes.clone(), Control::Host);
+    syncut::cuda_source(program, &options).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn first_choices(text: &str, is_fixed: &dyn Fn(&str) -> bool) -> Vec<String> {
+        let program = syncut::parse(text).unwrap();
+        for_sizes(&program, program.entry_named("main").unwrap(), is_fixed, &|| true)
+            .map(|knob| knob[0].to_string())
+            .collect()
+    }
+
+    fn fixture(name: &str) -> String {
+        std::fs::read_to_string(format!("{}/../fixtures/{name}.fut_gpu", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    }
+
+    #[test]
+    fn only_sizes_that_can_matter_are_tried() {
+        let product = fixture("kernels/matrix_product");
+        assert_eq!(
+            first_choices(&product, &|name| name.starts_with("Ty")),
+            ["suff_outer_par_0=1", "Ry_6763=2", "Tk_6761=8"]
+        );
+        assert_eq!(first_choices(&fixture("workloads/cg"), &|_| false), [""; 0]);
+    }
+
+    #[test]
+    fn an_inner_threshold_is_tried_with_the_way_to_it() {
+        let choices = first_choices(&fixture("kernels/segmented"), &|_| false);
+        assert!(choices.contains(&"suff_intra_par_1=1 suff_outer_par_0=2000000000".into()), "{choices:?}");
+        assert!(choices.last().unwrap().ends_with("=64"), "{choices:?}");
+    }
+}
