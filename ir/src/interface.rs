@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use crate::{EntryType, FunctionId, Op, OpaqueType, Program, SizeClass, SizeOp, ValueType};
+use crate::{EntryType, Function, FunctionId, Op, OpaqueType, Program, SizeClass, SizeOp, ValueType};
 
 /// The named types that the entry points use.
 pub fn opaque_types(program: &Program) -> &[OpaqueType] {
@@ -14,6 +14,12 @@ pub fn opaque_types(program: &Program) -> &[OpaqueType] {
 /// The scalars and arrays that a value consists of, or `None` if its type is not well defined.
 pub fn components(program: &Program, ty: &EntryType) -> Option<Vec<ValueType>> {
     program.components(ty)
+}
+
+/// The name of a size in one function alone, since several may have a size of the same name: that of the entry
+/// point or function, which is empty for the constants, then a dot and the size's own.
+pub fn qualified_size(function: &Function, size: &str) -> String {
+    format!("{}.{size}", function.entry().map_or(function.name(), |entry| &entry.name))
 }
 
 /// The tunable sizes that a call of a function can meet, each with its class as text.

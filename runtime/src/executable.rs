@@ -44,7 +44,7 @@ pub struct RunOptions {
     /// How long one launch of a region may run, for a card with a display watchdog. After that it pauses at
     /// the start of a loop's next iteration, and is launched again. By default there is no limit.
     pub launch_limit: Option<Duration>,
-    /// Values for the program's tunable sizes, by name.
+    /// Values for the program's tunable sizes, by name, or as `function.name` for one function's alone.
     pub params: Tuning,
     /// Where compiled kernels are kept between processes. By default they are not.
     pub cache: Option<PathBuf>,
@@ -263,7 +263,7 @@ fn check_params(program: &Program, params: &Tuning) -> Ran<()> {
     let sizes: std::collections::BTreeMap<_, _> =
         if params.is_empty() { return Ok(()) } else { sizes.collect() };
     for (name, value) in params {
-        let range = match sizes.get(name.as_str()) {
+        let range = match sizes.get(unqualified(program, name)) {
             Some(None) => i64::MIN..=i64::MAX,
             Some(Some(SizeClass::ThreadBlock)) => 1..=1024,
             Some(Some(SizeClass::Tile | SizeClass::RegisterTile)) => 1..=32,
@@ -285,6 +285,14 @@ fn check_params(program: &Program, params: &Tuning) -> Ran<()> {
         }
     }
     Ok(())
+}
+
+/// The size's own name, if this one has that of a function in front.
+fn unqualified<'a>(program: &Program, name: &'a str) -> &'a str {
+    let own = name.rsplit('.').next().unwrap_or(name);
+    let is_qualified =
+        program.functions().any(|(_, function)| syncut_ir::interface::qualified_size(function, own) == name);
+    if is_qualified { own } else { name }
 }
 
 fn listed(names: &[&str]) -> String {

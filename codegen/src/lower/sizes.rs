@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use syncut_ir::{Operator, SizeClass, SizeOp};
+use syncut_ir::{Operator, SizeClass, SizeOp, interface};
 
 use super::Lowering;
 use crate::plan::{Atom, Kernel};
 
-/// Values for a program's tunable sizes, by name. Other sizes have their defaults.
+/// Values for a program's tunable sizes, by name, or as `function.name` for one function's alone. Other sizes
+/// have their defaults.
 pub type Tuning = BTreeMap<String, i64>;
 
 fn default_size(class: &SizeClass) -> i64 {
@@ -37,18 +38,17 @@ fn largest_size(class: &SizeClass) -> i64 {
 
 impl Lowering<'_> {
     pub(super) fn size(&mut self, op: &SizeOp) -> Atom {
-        let tuned = |name: &str, class| {
-            Atom::index(self.tuning.get(name).copied().unwrap_or_else(|| default_size(class)))
-        };
+        let (tuning, function) = (self.tuning, self.function());
+        let given = |name: &str| tuning.get(&interface::qualified_size(function, name)).or(tuning.get(name));
+        let tuned =
+            |name: &str, class| Atom::index(given(name).copied().unwrap_or_else(|| default_size(class)));
         match op {
             SizeOp::Get { name, class } => tuned(name, class),
             SizeOp::Max(class) => Atom::index(largest_size(class)),
             SizeOp::AtMost { name, class, value } => {
                 self.binary(Operator::SLe, tuned(name, class), self.atom(*value))
             }
-            SizeOp::User { name, default } => {
-                self.tuning.get(&**name).map_or(self.atom(*default), |&n| Atom::index(n))
-            }
+            SizeOp::User { name, default } => given(name).map_or(self.atom(*default), |&n| Atom::index(n)),
             SizeOp::Blocks { work, name, threads } => {
                 let most = tuned(name, &SizeClass::Grid);
                 let enough = self.divide_up(self.atom(*work), self.atom(*threads));
