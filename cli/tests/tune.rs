@@ -49,6 +49,33 @@ fn a_files_sizes_are_those_of_param_however_they_are_typed() {
 }
 
 #[test]
+fn sizes_of_one_name_in_two_functions_are_set_apart() {
+    let entry = |name| {
+        format!(
+            r#"entry("{name}", {{}}, {{i64}}) entry_{name} () : {{i64}} = {{
+                 let {{side_1 : i64}} = get_size(side, tile_size)
+                 in {{side_1}}
+               }}"#
+        )
+    };
+    let sides = |tuning, flags: &[&str]| {
+        with_file(tuning, |file| {
+            let run = |name| {
+                succeeds(
+                    &[&["run", "-", "-e", name, "--tuning", file], flags].concat(),
+                    entry("a") + &entry("b"),
+                )
+            };
+            run("a") + &run("b")
+        })
+    };
+    assert_eq!(sides("a.side=2\nb.side=3", &[]), "2i64\n3i64\n");
+    assert_eq!(sides("b.side=3", &[]), "16i64\n3i64\n");
+    assert_eq!(sides("side=3", &["--param", "b.side=5"]), "3i64\n5i64\n");
+    assert_eq!(sides("b.side=3", &["--param", "side=5"]), "5i64\n5i64\n");
+}
+
+#[test]
 fn each_command_takes_the_form_of_loops_from_the_file_unless_told_otherwise() {
     with_file("-- syncut 1: main.loops=host\n", |file| {
         let (solver, arguments) = (path(SOLVER), "200 1 0.5");
@@ -83,8 +110,8 @@ fn a_malformed_file_is_refused_with_its_line() {
         ("main.Tk_6761 8", "expected NAME=VALUE"),
         ("main.Tk_6761=8.5", "`8.5` is not an integer"),
         ("main.Tk_1=8", "there is no tunable size `main.Tk_1`"),
-        ("main.Tk_6761=64", "the size `Tk_6761` must be from 1 to 32"),
-        ("default_threshold=-1", "the size `suff_outer_par_0` must be from 0"),
+        ("main.Tk_6761=64", "the size `main.Tk_6761` must be from 1 to 32"),
+        ("default_threshold=-1", "the size `main.suff_outer_par_0` must be from 0"),
         ("-- syncut 1: main.loops=fast", "expected ENTRY.loops="),
         ("-- syncut 1: other.loops=host", "there is no entry point `other`"),
         ("-- syncut 2: main.loops=host", "this setting is of version 2"),

@@ -113,7 +113,7 @@ impl Sizes {
 
     fn read(&self, program: &Program) -> Result<Tuning> {
         let mut tuning = self.read_file(program)?;
-        tuning.sizes.extend(self.params.iter().cloned());
+        tuning::override_sizes(&mut tuning.sizes, self.params.clone());
         Ok(tuning)
     }
 }

@@ -44,7 +44,7 @@ impl<'a> Entries<'a> {
             Entry::Occupied(loaded) => loaded.into_mut(),
             Entry::Vacant(slot) => {
                 let mut options = (self.options)(name);
-                options.params.extend(self.sizes.clone());
+                crate::tuning::override_sizes(&mut options.params, self.sizes.clone());
                 slot.insert(Executable::load(self.program, &options)?)
             }
         })

@@ -53,8 +53,8 @@ struct Reader<'a> {
     program: &'a Program,
     sizes: Vec<Size<'a>>,
     /// Each size's value and line: as its class has it, and as it has it by name, which goes first.
-    by_class: BTreeMap<&'a str, (i64, usize)>,
-    by_name: BTreeMap<&'a str, (i64, usize)>,
+    by_class: BTreeMap<String, (i64, usize)>,
+    by_name: BTreeMap<String, (i64, usize)>,
     loops: BTreeMap<String, Loops>,
 }
 
@@ -76,13 +76,18 @@ impl Reader<'_> {
         let setting = (value.parse().map_err(|_| Mistake::Integer(value.into()))?, number);
         if has_default(name, None).is_some() {
             let class = self.sizes.iter().filter(|size| has_default(name, size.class) == Some(true));
-            self.by_class.extend(class.map(|size| (size.name, setting)));
-        } else if let Some(size) = self.sizes.iter().find(|size| size.answers_to(name)) {
-            self.by_name.insert(size.name, setting);
-        } else if !name.starts_with("builtin#") {
-            // Those belong to kernels of Futhark's own back end.
+            self.by_class.extend(class.map(|size| (size.key.clone(), setting)));
+            return Ok(());
+        }
+        let mut named: Vec<_> = self.sizes.iter().filter(|size| size.futhark_name() == name).collect();
+        if named.is_empty() {
+            named.extend(self.sizes.iter().filter(|size| size.name == name));
+        }
+        // Those belong to kernels of Futhark's own back end.
+        if named.is_empty() && !name.starts_with("builtin#") {
             return Err(Mistake::Size(name.into()));
         }
+        self.by_name.extend(named.into_iter().map(|size| (size.key.clone(), setting)));
         Ok(())
     }
 
@@ -124,11 +129,10 @@ pub fn read(path: &Path, program: &Program) -> Result<Tuning> {
     // To Futhark, 0 stands for the default.
     let given = reader.by_class.into_iter().chain(reader.by_name).filter(|&(_, (value, _))| value != 0);
     let given: BTreeMap<_, _> = given.collect();
-    let sizes = given.iter().map(|(&name, &(value, _))| (name.into(), value)).collect();
+    let sizes = given.iter().map(|(name, &(value, _))| (name.clone(), value)).collect();
     if check_values(program, &sizes).is_err() {
         for (name, (value, number)) in given {
-            check_values(program, &[(name.into(), value)].into())
-                .with_context(|| files::place(path, number))?;
+            check_values(program, &[(name, value)].into()).with_context(|| files::place(path, number))?;
         }
     }
     Ok(Tuning { sizes, loops: reader.loops })
@@ -150,12 +154,12 @@ pub fn text(tuning: &Tuning, program: &Program) -> String {
         _ = writeln!(text, "-- syncut {VERSION}: {entry}.loops={loops}");
     }
     let lines = sizes::all(program).into_iter().filter_map(|size| {
-        let value = *tuning.sizes.get(size.name)?;
+        let value = *tuning.sizes.get(&size.key).or(tuning.sizes.get(size.name))?;
         // Futhark reads an `int`, and takes 0 for the default.
         let is_threshold = matches!(size.class, Some(SizeClass::Threshold(..)));
         Some(format!(
             "{}={}\n",
-            size.qualified(),
+            size.futhark_name(),
             if is_threshold { value.clamp(1, i32::MAX.into()) } else { value }
         ))
     });
@@ -171,6 +175,6 @@ fn what_is_read_is_written_as_futhark_spells_it() {
     let mut tuning = read(&path, &program).unwrap();
     assert_eq!(text(&tuning, &program), std::fs::read_to_string(path).unwrap());
 
-    tuning.sizes.insert("suff_outer_par_0".into(), i64::MAX);
+    tuning.sizes.insert("main.suff_outer_par_0".into(), i64::MAX);
     assert!(text(&tuning, &program).ends_with("main.suff_outer_par_0=2147483647\n"));
 }

@@ -28,11 +28,8 @@ pub fn for_sizes<'a>(
     is_fixed: &'a dyn Fn(&str) -> bool,
     has_time: &'a dyn Fn() -> bool,
 ) -> impl Iterator<Item = Knob> + 'a {
-    let mut unseen: BTreeSet<_> =
-        interface::tunable_sizes(program, entry).into_keys().filter(|name| !is_fixed(name)).collect();
-    let free = unseen.clone();
-    let mut sizes = sizes::all(program);
-    sizes.retain(|size| unseen.remove(size.name));
+    let (mut sizes, mut seen) = (sizes::reached(program, entry), BTreeSet::new());
+    sizes.retain(|size| !is_fixed(size.name) && !is_fixed(&size.key) && seen.insert(size.key.clone()));
     sizes.sort_by_key(|size| match size.class {
         Some(SizeClass::Threshold(_, path)) => (0, path.len()),
         Some(SizeClass::Tile | SizeClass::RegisterTile) => (1, 0),
@@ -50,10 +47,12 @@ pub fn for_sizes<'a>(
             _ => return None,
         };
         // An inner threshold is only met if the outer ones lead to it.
-        let path = path.iter().filter(|(outer, _)| free.contains(&**outer));
-        let path = path.map(|(outer, is_met)| (outer.to_string(), if *is_met { ALWAYS } else { NEVER }));
+        let path = path.iter().map(|(outer, is_met)| {
+            (interface::qualified_size(&program[size.function], outer), if *is_met { ALWAYS } else { NEVER })
+        });
+        let path = path.filter(|(outer, _)| seen.contains(outer));
         let change = |&value| Tuning {
-            sizes: path.clone().chain([(size.name.into(), value)]).collect(),
+            sizes: path.clone().chain([(size.key.clone(), value)]).collect(),
             ..Tuning::default()
         };
         let knob: Knob = values.iter().map(change).collect();
@@ -89,7 +88,7 @@ mod tests {
         let product = fixture("kernels/matrix_product");
         assert_eq!(
             first_choices(&product, &|name| name.starts_with("Ty")),
-            ["suff_outer_par_0=1", "Ry_6763=2", "Tk_6761=8"]
+            ["main.suff_outer_par_0=1", "main.Ry_6763=2", "main.Tk_6761=8"]
         );
         assert_eq!(first_choices(&fixture("workloads/cg"), &|_| false), [""; 0]);
     }
@@ -97,7 +96,10 @@ mod tests {
     #[test]
     fn an_inner_threshold_is_tried_with_the_way_to_it() {
         let choices = first_choices(&fixture("kernels/segmented"), &|_| false);
-        assert!(choices.contains(&"suff_intra_par_1=1 suff_outer_par_0=2000000000".into()), "{choices:?}");
+        assert!(
+            choices.contains(&"main.suff_intra_par_1=1 main.suff_outer_par_0=2000000000".into()),
+            "{choices:?}"
+        );
         assert!(choices.last().unwrap().ends_with("=64"), "{choices:?}");
     }
 }

@@ -51,10 +51,19 @@ impl fmt::Display for Loops {
 /// What differs from the defaults.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tuning {
-    /// By the names that the IR has.
+    /// As [`RunOptions::params`] has them.
     pub sizes: BTreeMap<String, i64>,
     /// By entry point.
     pub loops: BTreeMap<String, Loops>,
+}
+
+/// Sets sizes over those that are there. A plain name stands for the size of that name in every function.
+pub fn override_sizes(sizes: &mut BTreeMap<String, i64>, changes: impl IntoIterator<Item = (String, i64)>) {
+    for (name, value) in changes {
+        let qualified = format!(".{name}");
+        sizes.retain(|other, _| !other.ends_with(&qualified));
+        sizes.insert(name, value);
+    }
 }
 
 impl Tuning {

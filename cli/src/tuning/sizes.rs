@@ -1,44 +1,56 @@
-//! A program's tunable sizes, by the IR's names and by Futhark's.
+//! A program's tunable sizes, by the runtime's names and by Futhark's.
 
-use syncut::Program;
-use syncut_ir::{Op, SizeClass, SizeOp};
+use syncut::{FunctionId, Program};
+use syncut_ir::{Op, SizeClass, SizeOp, interface};
 
 pub struct Size<'a> {
+    pub function: FunctionId,
+    /// Other functions may have a size of this name too.
     pub name: &'a str,
-    /// The entry point or function that has it, or `None` among the constants.
-    owner: Option<&'a str>,
+    /// What names this one alone.
+    pub key: String,
     /// `None` for one that the program's author declared.
     pub class: Option<&'a SizeClass>,
 }
 
 impl Size<'_> {
-    /// As Futhark's executables list it.
-    pub fn qualified(&self) -> String {
-        self.owner.map_or_else(|| self.name.into(), |owner| format!("{owner}.{}", self.name))
-    }
-
-    /// Futhark's tools put the owner's name in front, and people may not.
-    pub fn answers_to(&self, name: &str) -> bool {
-        name.strip_suffix(self.name).is_some_and(|owner| owner.is_empty() || owner.ends_with('.'))
+    /// As Futhark's executables list it: one among the constants has no dot.
+    pub fn futhark_name(&self) -> &str {
+        self.key.strip_prefix('.').unwrap_or(&self.key)
     }
 }
 
 /// In the order of the program. A size that is used twice is there twice.
 pub fn all(program: &Program) -> Vec<Size<'_>> {
-    let mut sizes = Vec::new();
-    for (id, function) in program.functions() {
-        let owner = function.entry().map_or(function.name(), |entry| &entry.name);
-        let owner = (id != program.constants()).then_some(owner);
-        for stm in function.statements() {
-            let Op::Size(size) = &function[stm].op else { continue };
-            let (name, class) = match &**size {
-                SizeOp::Get { name, class } | SizeOp::AtMost { name, class, .. } => (name, Some(class)),
-                SizeOp::Blocks { name, .. } => (name, Some(&SizeClass::Grid)),
-                SizeOp::User { name, .. } => (name, None),
-                SizeOp::Max(_) => continue,
-            };
-            sizes.push(Size { name, owner, class });
+    program.functions().flat_map(|(id, _)| of(program, id)).collect()
+}
+
+/// Those that are met in a timed run of an entry point, which the constants are no part of.
+pub fn reached(program: &Program, entry: FunctionId) -> Vec<Size<'_>> {
+    let (mut functions, mut next) = (vec![entry], 0);
+    while let Some(&id) = functions.get(next) {
+        for stm in program[id].statements() {
+            if let Op::Call(call) = &program[id][stm].op
+                && !functions.contains(&program.callee(call))
+            {
+                functions.push(program.callee(call));
+            }
         }
+        next += 1;
     }
-    sizes
+    functions.into_iter().flat_map(|id| of(program, id)).collect()
+}
+
+fn of(program: &Program, id: FunctionId) -> impl Iterator<Item = Size<'_>> {
+    let function = &program[id];
+    function.statements().filter_map(move |stm| {
+        let Op::Size(size) = &function[stm].op else { return None };
+        let (name, class) = match &**size {
+            SizeOp::Get { name, class } | SizeOp::AtMost { name, class, .. } => (name, Some(class)),
+            SizeOp::Blocks { name, .. } => (name, Some(&SizeClass::Grid)),
+            SizeOp::User { name, .. } => (name, None),
+            SizeOp::Max(_) => return None,
+        };
+        Some(Size { function: id, name, key: interface::qualified_size(function, name), class })
+    })
 }
