@@ -4,6 +4,9 @@
     against_futhark.py prepare DIR         needs Futhark 0.25.27, but no GPU
     against_futhark.py measure DIR SUITE   needs a GPU, the CUDA toolkit, cc and NumPy, but no Futhark
 
+The suite `hundredfold` is the workloads with the arguments in bench/hundredfold.txt. The suite `predictions`
+compares their times under `--control host` with what the simulated device predicts after `calibrate`.
+
 Both sides are timed as Futhark times itself: warm, from the arguments being on the device until the work
 is done. The exit status is 1 unless both give the same results.
 """
@@ -27,7 +30,20 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 SUITES = {"workloads": "fixtures/workloads", "traps": "fixtures/traps", "kernels": "bench/kernels"}
 # Some traps take seconds a run, by design.
-RUNS = {"workloads": 15, "traps": 5, "kernels": 15}
+RUNS = {"workloads": 15, "traps": 5, "kernels": 15, "hundredfold": 3, "predictions": 15}
+FUTHARK_SIDES = {"Futhark": "", "Futhark, no pass": "-none", "Futhark, our pass": "-ours"}
+SYNCUT_SIDES: dict[str, list[str]] = {
+    "syncut, no pass": ["--no-opt"],
+    "syncut, host": ["--control=host"],
+    "syncut, persistent": ["--control=device", "--form=persistent"],
+    "syncut, graph": ["--control=device", "--form=graph"],
+    "syncut": [],
+}
+LEFT_OUT = {
+    "kernels": [name for name in SYNCUT_SIDES if name != "syncut"],
+    "hundredfold": ["Futhark, no pass", "Futhark, our pass", "syncut, no pass"],
+    "traps": ["syncut, persistent", "syncut, graph"],
+}
 NUMPY_TYPES = {"i32": "<i4", "u32": "<u4", "i64": "<i8", "f32": "<f4", "f64": "<f8", "bool": "?"}
 
 # CUDA 13 gave cuCtxCreate a fourth parameter, which Futhark 0.25 does not pass.
@@ -140,44 +156,75 @@ def agree(ours: bytes, theirs: bytes) -> bool:
     )
 
 
-def time_futhark(program: Path, stdin: bytes) -> Measurement | None:
+def time_futhark(program: Path, stdin: bytes, runs: int) -> Measurement | None:
     if not program.with_suffix(".c").exists():
         return None
     times = program.with_suffix(".times")
     # Its default is managed memory; plain device memory is what syncut uses.
     options: list[str | Path] = ["--unified-memory", "0", "--cache-file", program.with_suffix(".cache")]
-    output = run([program, *options, "-b", "-r", str(RUNS[program.parent.name]), "-t", times], stdin)
+    output = run([program, *options, "-b", "-r", str(runs), "-t", times], stdin)
     # It warns on standard output of a card that is newer than it knows.
     output = re.sub(rb"\A(Warning.*\n)+", b"", output)
     return Measurement(statistics.median(map(int, times.read_text().split())), output, {})
 
 
-def time_syncut(syncut: Path, program: Path, stdin: bytes, *flags: str) -> Measurement:
+def time_syncut(syncut: Path, program: Path, stdin: bytes, runs: int, flags: list[str]) -> Measurement:
     report = program.with_suffix(".json")
-    runs = RUNS[program.parent.name] + 1
-    options: list[str | Path] = ["--device", "cuda", "-b", "--runs", str(runs), "--stats", report, *flags]
+    options: list[str | Path] = ["--device", "cuda", "-b", "--runs", str(runs + 1), "--stats", report, *flags]
     output = run([syncut, "run", program.with_suffix(".fut_gpu"), *options], stdin)
     stats = json.loads(report.read_text())
     return Measurement(stats["median_us"], output, stats)
 
 
-def measure(folder: Path, syncut: Path) -> None:
+def hundredfold(source: Path) -> bytes:
+    lines = (ROOT / "bench/hundredfold.txt").read_text().splitlines()
+    return dict(line.split(" ", 1) for line in lines)[source.stem].encode()
+
+
+def predictions(folder: Path, syncut: Path) -> None:
+    profile = folder / "machine.json"
+    run([syncut, "calibrate", "-o", profile])
+    flags = ["--control=host", f"--machine={profile}"]
+    sources = sorted(folder.glob("*.fut"))
+
+    def predict(source: Path) -> float:
+        report = source.with_suffix(".predicted")
+        command: list[str | Path] = [syncut, "run", source.with_suffix(".fut_gpu"), "--device=sim", "--stats", report]
+        run([*command, *flags], arguments(source) or b"")
+        return float(json.loads(report.read_text())["predicted_us"])
+
+    measured = [
+        time_syncut(syncut, source.with_suffix(""), arguments(source) or b"", RUNS["predictions"], flags).microseconds
+        for source in sources
+    ]
+    with ThreadPoolExecutor() as pool:
+        predicted = list(pool.map(predict, sources))
+    errors = [guess / time - 1 for guess, time in zip(predicted, measured, strict=True)]
+    print(f"{profile.read_text()}\n| µs | measured | predicted | error |\n|---|--:|--:|--:|")
+    for source, time, guess, error in zip(sources, measured, predicted, errors, strict=True):
+        print(f"| {source.stem} | {time:,.0f} | {guess:,.0f} | {error:+.0%} |")
+    print(f"| median size of the error | | | {statistics.median(map(abs, errors)):.0%} |")
+
+
+def measure(folder: Path, suite: str, syncut: Path) -> None:
     build(folder)
     rows: dict[str, dict[str, Measurement]] = {}
+    runs, left_out = RUNS[suite], LEFT_OUT.get(suite, [])
     for source in sorted(folder.glob("*.fut")):
-        if (stdin := arguments(source)) is None:
+        if (stdin := hundredfold(source) if suite == "hundredfold" else arguments(source)) is None:
             continue
         program = source.with_suffix("")
         sides = {
-            "Futhark": time_futhark(program, stdin),
-            "Futhark, no pass": time_futhark(program.with_name(f"{program.name}-none"), stdin),
-            "Futhark, our pass": time_futhark(program.with_name(f"{program.name}-ours"), stdin),
-            "syncut, no pass": time_syncut(syncut, program, stdin, "--no-opt") if folder.name != "kernels" else None,
-            "syncut, host": time_syncut(syncut, program, stdin, "--control=host") if folder.name != "kernels" else None,
-            "syncut": time_syncut(syncut, program, stdin),
+            name: time_futhark(program.with_name(program.name + suffix), stdin, runs)
+            for name, suffix in FUTHARK_SIDES.items()
+            if name not in left_out
+        } | {
+            name: time_syncut(syncut, program, stdin, runs, flags)
+            for name, flags in SYNCUT_SIDES.items()
+            if name not in left_out
         }
         rows[program.name] = {name: side for name, side in sides.items() if side}
-    print_table(rows, RUNS[folder.name])
+    print_table(rows, runs)
     wrong = [
         f"{program}: the results of `{name}` differ from syncut's"
         for program, row in rows.items()
@@ -194,7 +241,7 @@ def print_table(rows: dict[str, dict[str, Measurement]], runs: int) -> None:
     print("|---|" + "--:|" * (len(names) + 2))
     for program, row in rows.items():
         times = [f"{row[name].microseconds:,.0f}" if name in row else "" for name in names]
-        counted = [side.stats for side in row.values() if side.stats]
+        counted = [row[name].stats for name in ("syncut, no pass", "syncut, host", "syncut") if name in row]
         counts = [" → ".join(f"{stats[key]:,}" for stats in counted) for key in ("syncs", "launches")]
         print("| " + " | ".join([program, *times, *counts]) + " |")
     complete = [row for row in rows.values() if len(row) == len(names)]
@@ -210,13 +257,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("step", choices=["prepare", "measure"])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("suite", nargs="?", choices=SUITES, default="workloads")
+    parser.add_argument("suite", nargs="?", choices=RUNS, default="workloads")
     parser.add_argument("--syncut", type=Path, default=ROOT / "target/release/syncut")
     args = parser.parse_args()
     if args.step == "prepare":
         prepare(args.folder.resolve(), args.syncut.resolve())
+    elif args.suite == "predictions":
+        predictions(args.folder.resolve() / "workloads", args.syncut.resolve())
     else:
-        measure(args.folder.resolve() / args.suite, args.syncut.resolve())
+        folder = args.folder.resolve() / (args.suite if args.suite in SUITES else "workloads")
+        measure(folder, args.suite, args.syncut.resolve())
 
 
 if __name__ == "__main__":

@@ -53,13 +53,14 @@ pub use syncut_ir::{
     Dialect, Error, Function, FunctionBuilder, FunctionId, NESTING_LIMIT, Operand, Operator, Origin,
     Position, PrimType, Program, ProgramBuilder, Scalar, StmId, Type, ValueType, VarId, parse,
 };
-#[cfg(feature = "cuda")]
-pub use syncut_runtime::compile_cuda;
 #[cfg(feature = "run")]
 pub use syncut_runtime::{
-    Control, Counts, DeviceChoice, Executable, Failure, Form, HostLoop, HostReason, MeasuredSite, Outcome,
-    Profile, RunError, RunOptions, SyncKind, Value, cuda_source, interpret, read_values,
+    Array, Control, Counts, DeviceChoice, DeviceView, Executable, Failure, Form, HostLoop, HostReason,
+    MachineProfile, MeasuredSite, Outcome, Pipeline, Profile, RunError, RunOptions, SyncKind, Value,
+    cuda_source, interpret, read_values,
 };
+#[cfg(feature = "cuda")]
+pub use syncut_runtime::{compile_cuda, cudarc};
 
 use syncut_codegen::{Stage, rewrite};
 

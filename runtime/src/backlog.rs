@@ -28,6 +28,10 @@ impl Backlog {
         }
     }
 
+    pub fn copy(&mut self) {
+        (self.outstanding.any, self.after_transfers.any) = (true, true);
+    }
+
     pub fn transfer(&mut self) {
         (self.outstanding.any, self.after_transfers) = (true, Work::default());
     }

@@ -11,7 +11,7 @@ use crate::error::Ran;
 pub(crate) trait Device {
     /// A handle on device memory, which goes back to the device's pool with the last clone.
     /// Only the device can see what is in it.
-    type Buffer: Clone;
+    type Buffer: Clone + 'static;
     /// A region and its arena, from its first launch until it is done.
     type Visit;
 
@@ -19,6 +19,9 @@ pub(crate) trait Device {
 
     /// A buffer with these elements, in their little-endian form. This waits.
     fn upload(&mut self, element: PrimType, bytes: &[u8]) -> Ran<Self::Buffer>;
+
+    /// A fresh buffer with `count` elements of another, which must be inside it. This does not wait.
+    fn copy(&mut self, start: Place<'_, Self::Buffer>, count: u64) -> Ran<Self::Buffer>;
 
     /// Starts a kernel, and says whether there was anything to do. This does not wait. If
     /// `may_be_cancelled`, the kernel must do nothing after a failure that has not been reported.
@@ -64,6 +67,18 @@ pub(crate) trait Device {
 
     /// The number of elements in a buffer.
     fn length(buffer: &Self::Buffer, element: PrimType) -> u64;
+
+    /// Whether another handle may be on the same memory.
+    fn is_shared(buffer: &Self::Buffer) -> bool;
+
+    /// Where a buffer is, if the device has addresses.
+    fn address(buffer: &Self::Buffer) -> Option<u64>;
+
+    /// Makes this the thread's device, after the caller may have used another.
+    fn activate(&self) -> Ran<()>;
+
+    /// The time that a GPU would have taken so far, if the device predicts that.
+    fn clock(&self) -> Option<Duration>;
 
     /// Whether a kernel is known to have failed. This neither waits nor asks the device.
     fn has_failed(&self) -> bool;

@@ -11,10 +11,9 @@ use syncut_codegen::{Control, Tuning, lower};
 use syncut_ir::{FunctionId, Op, Program, SizeClass, SizeOp, ValueType};
 
 use crate::error::{Ran, RunError};
-use crate::executor::{Executor, Runner};
-use crate::sim::Simulator;
+use crate::loading::{self, Loaded};
 use crate::sites::{self, Site};
-use crate::{Counts, Profile, Value};
+use crate::{Counts, MachineProfile, Profile, Value};
 
 /// Which device to run on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,6 +45,8 @@ pub struct RunOptions {
     pub launch_limit: Option<Duration>,
     /// Values for the program's tunable sizes, by name, or as `function.name` for one function's alone.
     pub params: Tuning,
+    /// What things cost, for choosing where loops run. With it, the simulated device predicts times.
+    pub machine: Option<MachineProfile>,
     /// Where compiled kernels are kept between processes. By default they are not.
     pub cache: Option<PathBuf>,
     /// Whether to time each launch and each wait, for [`Outcome::profile`].
@@ -61,6 +62,7 @@ impl Default for RunOptions {
             form: None,
             launch_limit: None,
             params: Tuning::new(),
+            machine: None,
             cache: None,
             profile: false,
         }
@@ -77,6 +79,9 @@ pub struct Outcome {
     pub counts: Counts,
     /// How long each run took, over the span that the counts cover.
     pub times: Vec<Duration>,
+    /// How long a GPU is expected to take for the last run. Only the simulated device predicts that, and only
+    /// with [`RunOptions::machine`].
+    pub predicted_time: Option<Duration>,
     /// How long the executable has spent so far on compiling and loading regions, which it does when each is
     /// first entered. The times leave this out.
     pub loading_time: Duration,
@@ -97,17 +102,13 @@ impl Outcome {
 
 /// An entry point that is ready to run, as it is written: optimise the program first.
 pub struct Executable {
-    runner: Box<dyn Runner>,
+    loaded: Loaded,
     plan: Rc<Plan>,
-    device: String,
-    /// Why there is no GPU, if one would have been taken.
-    fallback: Option<String>,
-    is_simulated: bool,
 }
 
 impl std::fmt::Debug for Executable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Executable").field("device", &self.device).finish_non_exhaustive()
+        f.debug_struct("Executable").field("device", &self.loaded.device).finish_non_exhaustive()
     }
 }
 
@@ -118,31 +119,22 @@ impl Executable {
     /// An unknown entry point or size, a construct that is not supported, or a device that is not there.
     pub fn load(program: &Program, options: &RunOptions) -> Result<Self, RunError> {
         let plan = Rc::new(plan(program, options)?);
-        let fallback = match (options.device, load_on_cuda(&plan, options)) {
-            (_, None) => None,
-            (_, Some(Ok((runner, device)))) => {
-                return Ok(Self { runner, plan, device, fallback: None, is_simulated: false });
-            }
-            (DeviceChoice::Auto, Some(Err(RunError::NoDevice(reason)))) => Some(reason),
-            (_, Some(Err(error))) => return Err(error),
-        };
-        let runner = Box::new(Executor::new(Simulator::new(plan.clone()), plan.clone(), options)?);
-        Ok(Self { runner, plan, device: "the simulated device".into(), fallback, is_simulated: true })
+        Ok(Self { loaded: loading::load(&plan, options)?, plan })
     }
 
     /// The device's name.
     pub fn device(&self) -> &str {
-        &self.device
+        &self.loaded.device
     }
 
     /// Whether the device is the simulated one, whose counts are exact but whose times mean nothing.
     pub fn is_simulated(&self) -> bool {
-        self.is_simulated
+        self.loaded.is_simulated
     }
 
     /// Why [`DeviceChoice::Auto`] did not take a GPU, if it did not.
     pub fn fallback_reason(&self) -> Option<&str> {
-        self.fallback.as_deref()
+        self.loaded.fallback.as_deref()
     }
 
     /// The type of each argument. A value of an opaque type is passed as its components.
@@ -169,14 +161,14 @@ impl Executable {
         runs: NonZeroUsize,
         trace: &mut dyn FnMut(&str),
     ) -> Result<Outcome, RunError> {
-        check_arguments(&self.argument_types(), args)?;
-        self.runner.run(args, runs.get(), trace)
+        check_types(&self.argument_types(), args.iter().map(Value::ty))?;
+        self.loaded.runner.run(args, runs.get(), trace)
     }
 }
 
 fn plan(program: &Program, options: &RunOptions) -> Ran<Plan> {
     check_params(program, &options.params)?;
-    Ok(lower(program, &[find_entry(program, &options.entry)?], &options.params, options.control)?)
+    Ok(lower(program, &[find_function(program, &options.entry)?], &options.params, options.control)?)
 }
 
 /// The steps at which an entry point, as it is written, can wait; and the loops that no region can hold.
@@ -188,47 +180,37 @@ pub fn sync_sites(program: &Program, options: &RunOptions) -> Result<(Vec<Site>,
     Ok((sites::of(&plan), plan.host_loops))
 }
 
-/// `None` if the options do not ask for CUDA.
-fn load_on_cuda(plan: &Rc<Plan>, options: &RunOptions) -> Option<Ran<(Box<dyn Runner>, String)>> {
-    if options.device == DeviceChoice::Simulated {
-        return None;
-    }
-    #[cfg(feature = "cuda")]
-    return Some(crate::cuda::Cuda::load(plan.clone(), options).and_then(|device| {
-        let name = device.name().to_owned();
-        Ok((Box::new(Executor::new(device, plan.clone(), options)?) as Box<dyn Runner>, name))
-    }));
-    #[cfg(not(feature = "cuda"))]
-    {
-        _ = plan;
-        Some(Err(RunError::NoDevice("syncut was built without its `cuda` feature".into())))
-    }
-}
-
 /// The CUDA source for every entry point of a program, as it is written.
 ///
 /// # Errors
 /// An unknown size, or a construct that is not supported.
 pub fn cuda_source(program: &Program, options: &RunOptions) -> Result<String, RunError> {
-    check_params(program, &options.params)?;
-    let entries: Vec<_> =
-        program.functions().filter(|(_, function)| function.entry().is_some()).map(|(id, _)| id).collect();
-    Ok(generate_all(
-        &lower(program, &entries, &options.params, options.control)?,
-        options.form.unwrap_or(Form::Persistent),
-        options.launch_limit.is_some(),
-    ))
+    let form = options.form.unwrap_or(Form::Persistent);
+    Ok(generate_all(&plan_of_all(program, options)?, form, options.launch_limit.is_some()))
 }
 
-pub(crate) fn find_entry(program: &Program, name: &str) -> Ran<FunctionId> {
-    program.entry_named(name).ok_or_else(|| {
-        let names: Vec<_> =
-            program.functions().filter_map(|(_, function)| Some(&*function.entry()?.name)).collect();
+pub(crate) fn plan_of_all(program: &Program, options: &RunOptions) -> Ran<Plan> {
+    check_params(program, &options.params)?;
+    let entries: Vec<_> = entry_points(program).into_iter().map(|(id, _)| id).collect();
+    Ok(lower(program, &entries, &options.params, options.control)?)
+}
+
+fn entry_points(program: &Program) -> Vec<(FunctionId, &str)> {
+    program.functions().filter_map(|(id, function)| Some((id, &*function.entry()?.name))).collect()
+}
+
+pub(crate) fn find_function(program: &Program, name: &str) -> Ran<FunctionId> {
+    find_entry(&entry_points(program), |entry| entry.1, name).map(|entry| entry.0)
+}
+
+pub(crate) fn find_entry<'a, T>(entries: &'a [T], name_of: impl Fn(&T) -> &str, name: &str) -> Ran<&'a T> {
+    entries.iter().find(|entry| name_of(entry) == name).ok_or_else(|| {
+        let names: Vec<_> = entries.iter().map(&name_of).collect();
         RunError::Request(format!("there is no entry point `{name}`; the program has {}", listed(&names)))
     })
 }
 
-pub(crate) fn check_arguments(types: &[ValueType], args: &[Value]) -> Ran<()> {
+pub(crate) fn check_types(types: &[ValueType], args: impl ExactSizeIterator<Item = ValueType>) -> Ran<()> {
     if types.len() != args.len() {
         return Err(RunError::Request(format!(
             "the entry point takes {} arguments, but got {}",
@@ -237,12 +219,11 @@ pub(crate) fn check_arguments(types: &[ValueType], args: &[Value]) -> Ran<()> {
         )));
     }
     // Signedness only matters in text.
-    let differs = |&(_, (ty, arg)): &(usize, (&ValueType, &Value))| {
-        (ty.element, ty.rank) != (arg.ty().element, arg.ty().rank)
-    };
+    let differs =
+        |(_, (ty, arg)): &(usize, (&ValueType, ValueType))| (ty.element, ty.rank) != (arg.element, arg.rank);
     match (1..).zip(types.iter().zip(args)).find(differs) {
         Some((number, (ty, arg))) => {
-            Err(RunError::Request(format!("argument {number} must have type {ty}, not {}", arg.ty())))
+            Err(RunError::Request(format!("argument {number} must have type {ty}, not {arg}")))
         }
         None => Ok(()),
     }

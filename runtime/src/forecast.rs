@@ -9,24 +9,15 @@ use syncut_codegen::cuda::abi;
 use syncut_codegen::plan::{Atom, Form, Instr, Kernel, Plan, Reached, Reg, Region, Schedule, Site, Step};
 use syncut_ir::descend;
 
-/// In nanoseconds: a sync, and entering a region less the one sync that it always replaces.
-const SYNC: f64 = 10_000.0;
-const ENTRY: f64 = 5_000.0;
-/// A launch by the host, and what stands in for it: a grid barrier, or a node of a graph.
-const LAUNCH: f64 = 3_700.0;
-const BARRIER: f64 = 1_200.0;
-const NODE: f64 = 2_200.0;
-/// What a large card does in a nanosecond.
-const BYTES: f64 = 2_500.0;
-const INSTRUCTIONS: f64 = 10_000.0;
+use crate::MachineProfile;
+use crate::machine::{TRIPS, Work};
+
 /// The share of a kernel's time that it is expected to lose as a phase. Block-level kernels hide their
 /// barriers behind other blocks, of which a persistent kernel has none.
 const LOSS: f64 = 0.6;
 const BLOCK_LOSS: f64 = 2.0;
 /// The same in a graph, where a kernel has its parameters in registers and a grid that is not fitted to it.
 const GRAPH_LOSS: f64 = 0.25;
-/// The iterations of a loop whose count is not known.
-const TRIPS: f64 = 32.0;
 /// A size that depends on data, as a share of the largest around it.
 const KEPT: f64 = 0.25;
 /// The most that is compiled in a few seconds.
@@ -34,6 +25,15 @@ const QUICK_PHASES: usize = 64;
 const QUICK_INSTRUCTIONS: usize = 6_000;
 /// Bounds on the room for arrays whose sizes depend on data.
 const SPARE_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=1 << 30;
+
+/// The share of a kernel's time that it is expected to lose in a region.
+pub(crate) fn loss(kernel: &Kernel, form: Form) -> f64 {
+    match (form, &kernel.schedule) {
+        (Form::Graph, _) => GRAPH_LOSS,
+        (_, Schedule::Blocks { .. }) => BLOCK_LOSS,
+        _ => LOSS,
+    }
+}
 
 pub(crate) struct Forecast {
     /// The nanoseconds that it is expected to save as a persistent kernel, and as a graph.
@@ -46,7 +46,7 @@ pub(crate) struct Forecast {
 impl Forecast {
     /// The nanoseconds that the region is expected to save over the host.
     pub fn gain(&self, form: Form) -> f64 {
-        self.gains[usize::from(form == Form::Graph)] - ENTRY
+        self.gains[usize::from(form == Form::Graph)]
     }
 
     /// The time to compile one function grows faster than its size, up to minutes for the largest regions.
@@ -73,6 +73,7 @@ struct Guess {
 struct Walk<'a> {
     plan: &'a Plan,
     region: &'a Region,
+    machine: &'a MachineProfile,
     values: FxHashMap<Reg, Guess>,
     /// The elements in the largest array that the region is given, or makes with a known size.
     largest: u64,
@@ -88,6 +89,7 @@ struct Walk<'a> {
 pub(crate) fn of(
     plan: &Plan,
     region: &Region,
+    machine: &MachineProfile,
     scalars: impl Iterator<Item = (Reg, u64)>,
     largest: u64,
 ) -> Forecast {
@@ -95,10 +97,12 @@ pub(crate) fn of(
     let mut walk = Walk {
         plan,
         region,
+        machine,
         values,
         largest,
         widest: None,
-        gains: [0.0; 2],
+        // The region is a launch itself. Its sync stands in for the last of those that it saves.
+        gains: [-machine.launch; 2],
         reached: Reached::new(),
         exact_bytes: 0,
         spare_bytes: 0,
@@ -184,11 +188,12 @@ impl Walk<'_> {
     fn steps(&mut self, steps: &[Step], times: f64) {
         // Reads with no phase between them would be one transfer.
         let mut has_read = false;
+        let (&MachineProfile { read, launch, barrier, .. }, node) = (self.machine, self.machine.graph_node());
         for step in steps {
             match step {
                 Step::Scalar(instr) => {
                     if matches!(instr, Instr::Load { .. }) && !std::mem::replace(&mut has_read, true) {
-                        self.save(times, [SYNC, SYNC - NODE]);
+                        self.save(times, [read, read - node]);
                     }
                     self.scalar(instr);
                 }
@@ -198,14 +203,15 @@ impl Walk<'_> {
                     self.reached.insert(*phase);
                     let kernel = &self.plan.kernels[self.region.phases[*phase].kernel];
                     let work = self.work(kernel);
-                    let loss = if let Schedule::Blocks { .. } = kernel.schedule { BLOCK_LOSS } else { LOSS };
-                    self.save(times, [LAUNCH - BARRIER - loss * work, LAUNCH - NODE - GRAPH_LOSS * work]);
+                    let [in_kernel, in_graph] =
+                        [Form::Persistent, Form::Graph].map(|form| loss(kernel, form) * work);
+                    self.save(times, [launch - barrier - in_kernel, launch - node - in_graph]);
                 }
                 Step::Barrier(_) | Step::Pause(_) => {}
                 Step::If { arms, otherwise } => descend(|| match self.choice(arms, otherwise) {
                     Some(taken) => self.steps(taken, times),
                     None => {
-                        self.save(times, [0.0, -2.0 * NODE]);
+                        self.save(times, [0.0, -2.0 * node]);
                         step.blocks()
                             .into_iter()
                             .for_each(|arm| self.steps(arm, times / (arms.len() + 1) as f64));
@@ -226,7 +232,7 @@ impl Walk<'_> {
     }
 
     fn looping(&mut self, body: &[Step], times: f64) {
-        self.save(times, [0.0, -NODE]);
+        self.save(times, [0.0, -self.machine.graph_node()]);
         self.blur(body);
         descend(|| self.steps(body, times));
         self.blur(body);
@@ -258,43 +264,14 @@ impl Walk<'_> {
 
     /// The nanoseconds that a kernel takes with the whole card.
     fn work(&mut self, kernel: &Kernel) -> f64 {
-        let points = match &kernel.schedule {
-            Schedule::Threads { count, .. } | Schedule::Blocks { count, .. } => self.size(*count),
-            Schedule::Reduce(parts) | Schedule::Scan(parts) => {
-                self.size(parts.segments).zip(self.size(parts.length)).map(|(a, b)| a * b)
-            }
-        };
+        let size = |atom| self.size(atom);
+        let (points, each) = (Work::points(kernel, &size), Work::of(kernel, self.plan, &size));
         let threads =
             if let Schedule::Blocks { .. } = kernel.schedule { Region::THREADS as f64 } else { 1.0 };
         let guess = KEPT * self.widest.unwrap_or(self.largest as f64) / threads;
         if let Some(points) = points.filter(|&points| points > Region::THREADS as f64) {
             self.widest = Some(self.widest.map_or(points, |widest| widest.max(points)));
         }
-        let each: f64 = kernel.schedule.blocks().into_iter().map(|code| self.time(code, 1.0)).sum();
-        points.unwrap_or(guess) * each
-    }
-
-    /// A card's nanoseconds for one thread's code. Of its accesses, the share `misses` goes to memory.
-    fn time(&self, code: &[Instr], misses: f64) -> f64 {
-        let one = |instr: &Instr| {
-            let inside =
-                |misses| instr.blocks().into_iter().map(|b| descend(|| self.time(b, misses))).sum::<f64>();
-            1.0 / INSTRUCTIONS
-                + match instr {
-                    Instr::Load { buffer, .. }
-                    | Instr::Store { buffer, .. }
-                    | Instr::Atomic { buffer, .. } => {
-                        misses * self.plan.registers[*buffer].element().bytes() as f64 / BYTES
-                    }
-                    // What a thread reads in a loop, its neighbours mostly read too.
-                    Instr::For { count, .. } => self.size(*count).unwrap_or(TRIPS) * inside(0.25),
-                    Instr::While { .. } => TRIPS * inside(0.25),
-                    Instr::Spread { count, .. } => {
-                        self.size(*count).unwrap_or(Region::THREADS as f64) * inside(misses)
-                    }
-                    _ => inside(misses),
-                }
-        };
-        code.iter().map(one).sum()
+        each.throughput(points.unwrap_or(guess), self.machine)
     }
 }

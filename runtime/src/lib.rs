@@ -14,7 +14,10 @@ mod executable;
 mod executor;
 mod forecast;
 mod interpret;
+mod loading;
+mod machine;
 mod meter;
+mod pipeline;
 mod profile;
 mod sim;
 mod sites;
@@ -24,10 +27,14 @@ mod value;
 
 #[cfg(feature = "cuda")]
 pub use cuda::compile_cuda;
+#[cfg(feature = "cuda")]
+pub use cudarc;
 pub use error::{Failure, RunError};
 pub use executable::{DeviceChoice, Executable, Outcome, RunOptions, cuda_source, sync_sites};
 pub use interpret::interpret;
+pub use machine::MachineProfile;
 pub use meter::Counts;
+pub use pipeline::{Array, DeviceView, Pipeline};
 pub use profile::{MeasuredSite, Profile};
 pub use sites::{Occurrence, Site, SyncKind};
 pub use syncut_codegen::Control;

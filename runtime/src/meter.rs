@@ -1,9 +1,9 @@
 //! Counts launches and syncs. The executor reaches its device only through the meter.
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use syncut_codegen::plan::{Form, KernelId, Plan, Read, Reg, slot};
+use syncut_codegen::plan::{KernelId, Plan, Read, Reg, slot};
 use syncut_ir::{PrimType, Scalar};
 
 use crate::backlog::Backlog;
@@ -39,6 +39,8 @@ pub(crate) struct Meter<D> {
     /// The instruction to which a wait is put down, and what notes it if the run is profiled.
     pub site: InstrId,
     pub recorder: Option<Recorder>,
+    /// Set when a wait ends in an error, after which kernels have been cancelled.
+    pub has_lost_work: bool,
     backlog: Backlog,
     /// The registers that are waiting for a transfer, and the words that have arrived for them.
     awaited: Vec<Reg>,
@@ -53,6 +55,7 @@ impl<D: Device> Meter<D> {
             counts: Counts::default(),
             site: InstrId::END,
             recorder: None,
+            has_lost_work: false,
             backlog: Backlog::default(),
             awaited: Vec::new(),
             arrived: Vec::new(),
@@ -94,16 +97,31 @@ impl<D: Device> Meter<D> {
         Ok(())
     }
 
-    pub fn grid_blocks(&self, form: Form) -> Result<u64, &str> {
-        self.device.grid_blocks(form)
+    /// For what neither launches nor waits.
+    pub fn device(&self) -> &D {
+        &self.device
+    }
+
+    pub fn may_fail(&self) -> bool {
+        self.backlog.may_fail()
+    }
+
+    /// A fresh buffer with some elements of another. This does not wait.
+    pub fn copy(
+        &mut self,
+        buffer: &D::Buffer,
+        element: PrimType,
+        position: u64,
+        count: u64,
+    ) -> Ran<D::Buffer> {
+        let copy = self.device.copy(Self::place(buffer, element, position as i64, count as usize)?, count)?;
+        self.counts.launches += 1;
+        self.backlog.copy();
+        Ok(copy)
     }
 
     pub fn visit(&mut self, entry: Entry) -> Ran<D::Visit> {
         self.device.visit(entry)
-    }
-
-    pub fn loading_time(&self) -> Duration {
-        self.device.loading_time()
     }
 
     pub fn extend(&mut self, visit: &mut D::Visit, bytes: u64) -> Ran<()> {
@@ -119,7 +137,10 @@ impl<D: Device> Meter<D> {
     ) -> Ran<Ending> {
         let (may_be_cancelled, start) = (self.backlog.may_fail(), self.now());
         self.backlog.wait(true);
-        let (report, ending, barriers) = self.device.run_region(visit, registers, may_be_cancelled)?;
+        let (report, ending, barriers) = self
+            .device
+            .run_region(visit, registers, may_be_cancelled)
+            .inspect_err(|_| self.has_lost_work = true)?;
         self.count_sync(SyncKind::Region, start);
         self.counts.launches += 1;
         self.counts.regions += 1;
@@ -190,7 +211,7 @@ impl<D: Device> Meter<D> {
             (Self::place(buffer, element, position, into.len() / element.bytes())?, self.now());
         self.counts.reads += 1;
         self.backlog.wait(true);
-        let report = self.device.download(first, into)?;
+        let report = self.device.download(first, into).inspect_err(|_| self.has_lost_work = true)?;
         self.count_sync(SyncKind::Trace, start);
         self.pass_on(report, trace)
     }
@@ -222,7 +243,8 @@ impl<D: Device> Meter<D> {
     fn wait(&mut self, kind: SyncKind, everything: bool, trace: Tracer<'_>) -> Ran<()> {
         let start = self.now();
         self.backlog.wait(everything);
-        let report = self.device.wait(everything, &mut self.arrived)?;
+        let report =
+            self.device.wait(everything, &mut self.arrived).inspect_err(|_| self.has_lost_work = true)?;
         self.count_sync(kind, start);
         self.pass_on(report, trace)
     }
@@ -236,6 +258,7 @@ impl<D: Device> Meter<D> {
         }
         let Some((message, values)) = report.failure else { return Ok(()) };
         self.backlog.wait(true);
+        self.has_lost_work = true;
         let message = &self.plan.messages[message];
         Err(RunError::Failed(Failure { message: message.render(&values), origin: message.origin.clone() }))
     }

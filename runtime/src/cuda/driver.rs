@@ -1,4 +1,5 @@
-//! The driver calls that the device makes, on one stream of the first card's primary context.
+//! The driver calls that the device makes, on one stream: the caller's, or one in the first card's
+//! primary context.
 //!
 //! Device addresses are plain numbers to the host: a wrong one faults on the device, and harms no host
 //! memory. So the `unsafe` here is only about host pointers and the lifetimes of handles.
@@ -6,9 +7,10 @@
 use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-use cudarc::driver::{DriverError, result};
+use cudarc::driver::{CudaStream, DriverError, result};
 
 use super::geometry::Geometry;
 use crate::error::{Ran, RunError};
@@ -31,6 +33,8 @@ pub(super) struct Gpu {
     device: sys::CUdevice,
     pub context: sys::CUcontext,
     pub stream: sys::CUstream,
+    /// The caller's stream, which then also keeps the context.
+    borrowed: Option<Arc<CudaStream>>,
     marker: sys::CUevent,
     pub name: String,
     /// The compute capability, such as 90.
@@ -44,20 +48,26 @@ pub(super) struct Gpu {
 
 impl Gpu {
     pub fn open() -> Ran<Self> {
+        Self::on(None)
+    }
+
+    pub fn on(stream: Option<Arc<CudaStream>>) -> Ran<Self> {
         // SAFETY: this only tries to load the driver. Without the probe, cudarc would panic on its absence.
         if !unsafe { sys::is_culib_present() } {
             return Err(RunError::NoDevice("NVIDIA's driver library (libcuda) was not found".into()));
         }
-        let gpu = Self::first().map_err(|error| RunError::NoDevice(describe(error)))?;
+        let gpu = Self::new(stream).map_err(|error| RunError::NoDevice(describe(error)))?;
         if gpu.architecture < OLDEST_ARCHITECTURE {
             return Err(RunError::NoDevice(format!("{} is older than compute capability 7.0", gpu.name)));
         }
         Ok(gpu)
     }
 
-    fn first() -> Result<Self, DriverError> {
+    fn new(borrowed: Option<Arc<CudaStream>>) -> Result<Self, DriverError> {
         result::init()?;
-        let device = result::device::get(0)?;
+        let device = borrowed
+            .as_ref()
+            .map_or_else(|| result::device::get(0), |stream| Ok(stream.context().cu_device()))?;
         // SAFETY: `device` came from the driver, and the context is retained until `drop`.
         unsafe {
             let attribute =
@@ -67,13 +77,41 @@ impl Gpu {
             let processors = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.into();
             let cooperates = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? != 0;
             let name = result::device::get_name(device)?;
-            let (context, mut version) = (result::primary_ctx::retain(device)?, 0);
+            let context = match &borrowed {
+                Some(stream) => stream.context().cu_ctx(),
+                None => result::primary_ctx::retain(device)?,
+            };
+            let mut version = 0;
             result::ctx::set_current(context)?;
             sys::cuDriverGetVersion(&mut version).result()?;
-            let stream = result::stream::create(result::stream::StreamKind::NonBlocking)?;
+            let stream = match &borrowed {
+                Some(stream) => stream.cu_stream(),
+                None => result::stream::create(result::stream::StreamKind::NonBlocking)?,
+            };
             let marker = result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
-            Ok(Self { device, context, version, stream, marker, name, architecture, processors, cooperates })
+            Ok(Self {
+                device,
+                context,
+                version,
+                stream,
+                borrowed,
+                marker,
+                name,
+                architecture,
+                processors,
+                cooperates,
+            })
         }
+    }
+
+    pub fn activate(&self) -> Ran<()> {
+        // SAFETY: the context lives as long as `self`.
+        checked(unsafe { sys::cuCtxSetCurrent(self.context) })
+    }
+
+    pub fn copy(&self, to: u64, from: u64, bytes: u64) -> Ran<()> {
+        // SAFETY: no host memory is involved.
+        checked(unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes as usize, self.stream) })
     }
 
     /// `None` if there is no room.
@@ -134,8 +172,10 @@ impl Drop for Gpu {
         // SAFETY: everything that uses the stream or the context holds an `Rc` of this.
         unsafe {
             _ = sys::cuEventDestroy_v2(self.marker);
-            _ = sys::cuStreamDestroy_v2(self.stream);
-            _ = result::primary_ctx::release(self.device);
+            if self.borrowed.is_none() {
+                _ = sys::cuStreamDestroy_v2(self.stream);
+                _ = result::primary_ctx::release(self.device);
+            }
         }
     }
 }
@@ -188,7 +228,7 @@ impl HostWords {
 
 impl Drop for HostWords {
     fn drop(&mut self) {
-        // SAFETY: it came from `cuMemHostAlloc`, and every run ends with the device idle.
+        // SAFETY: it came from `cuMemHostAlloc`, and the device is idle before anything of it is dropped.
         _ = unsafe { sys::cuMemFreeHost(self.words.cast()) };
     }
 }

@@ -10,8 +10,10 @@ mod region;
 mod transfer;
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
+use cudarc::driver::CudaStream;
 use syncut_codegen::cuda::abi::{self, context, report};
 use syncut_codegen::cuda::{Compiled, generate};
 use syncut_codegen::plan::{Form, Instr, KernelId, MessageId, Plan, Read, RegType, slot};
@@ -23,7 +25,8 @@ use crate::error::{Ran, RunError};
 use driver::{Gpu, HostWords, Module};
 use geometry::Geometry;
 pub use nvrtc::compile_cuda;
-use pool::{Buffer, Pool};
+pub(crate) use pool::Buffer;
+use pool::Pool;
 use region::{Regions, Visit};
 pub(crate) use transfer::{CardTransfer, Cards};
 
@@ -52,8 +55,8 @@ pub(crate) struct Cuda {
 }
 
 impl Cuda {
-    pub fn load(plan: Rc<Plan>, options: &RunOptions) -> Ran<Self> {
-        let (gpu, cache) = (Rc::new(Gpu::open()?), options.cache.as_deref());
+    pub fn load(plan: Rc<Plan>, options: &RunOptions, stream: Option<Arc<CudaStream>>) -> Ran<Self> {
+        let (gpu, cache) = (Rc::new(Gpu::on(stream)?), options.cache.as_deref());
         let source = generate(&plan);
         let kernels: Vec<_> = source.kernels.values().cloned().collect();
         let names: Vec<_> = kernels.iter().map(|kernel| kernel.name.as_str()).chain([abi::GATHER]).collect();
@@ -153,6 +156,13 @@ impl Cuda {
     }
 }
 
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        // A pipeline may end with kernels still running, which write to host memory that is about to go.
+        _ = self.gpu.activate().and_then(|()| self.gpu.synchronise());
+    }
+}
+
 fn address(place: &Place<'_, Buffer>) -> u64 {
     place.buffer.address() + place.position * place.element.bytes() as u64
 }
@@ -168,6 +178,11 @@ impl Device for Cuda {
     fn upload(&mut self, _: PrimType, bytes: &[u8]) -> Ran<Buffer> {
         let buffer = self.pool.allocate(bytes.len() as u64)?;
         self.gpu.upload(buffer.address(), bytes).map(|()| buffer)
+    }
+
+    fn copy(&mut self, start: Place<'_, Buffer>, count: u64) -> Ran<Buffer> {
+        let copy = self.allocate(start.element, count, false)?;
+        self.gpu.copy(copy.address(), address(&start), copy.bytes()).map(|()| copy)
     }
 
     fn launch(&mut self, id: KernelId, registers: &Registers<Buffer>, may_be_cancelled: bool) -> Ran<bool> {
@@ -279,6 +294,22 @@ impl Device for Cuda {
 
     fn length(buffer: &Buffer, element: PrimType) -> u64 {
         buffer.bytes() / element.bytes() as u64
+    }
+
+    fn is_shared(buffer: &Buffer) -> bool {
+        buffer.is_shared()
+    }
+
+    fn address(buffer: &Buffer) -> Option<u64> {
+        Some(buffer.address())
+    }
+
+    fn activate(&self) -> Ran<()> {
+        self.gpu.activate()
+    }
+
+    fn clock(&self) -> Option<Duration> {
+        None
     }
 
     fn has_failed(&self) -> bool {

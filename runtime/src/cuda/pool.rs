@@ -2,6 +2,7 @@
 //!
 //! All work is on one stream, so a buffer can be handed out again while kernels that use it are queued.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::rc::Rc;
 
@@ -24,7 +25,8 @@ struct Shelves {
 /// Some or all of an allocation.
 #[derive(Clone)]
 pub(crate) struct Buffer {
-    loan: Rc<Loan>,
+    /// Whatever frees the memory when it is dropped.
+    loan: Rc<dyn Any>,
     address: u64,
     bytes: u64,
 }
@@ -79,6 +81,15 @@ impl Drop for Loan {
 }
 
 impl Buffer {
+    /// Memory that is not the pool's, and that lives as long as `owner`.
+    pub fn foreign(address: u64, bytes: u64, owner: impl Any) -> Self {
+        Self { loan: Rc::new(owner), address, bytes }
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        Rc::strong_count(&self.loan) > 1
+    }
+
     pub(super) fn address(&self) -> u64 {
         self.address
     }

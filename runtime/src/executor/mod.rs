@@ -3,26 +3,23 @@
 //! The host runs ahead of the device. So before it fails or prints, it waits for any kernel that may
 //! have done either first, and in every loop it looks whether one has failed.
 
+mod entry;
 mod regions;
 
 use std::rc::Rc;
-use std::time::Instant;
 
-use syncut_codegen::plan::{Atom, Instr, Plan, Reg, RoutineId, slot};
-use syncut_ir::{PrimType, Scalar, ValueType, descend};
+pub(crate) use entry::{Buffers, Passed, Runner};
+use rustc_hash::FxHashMap;
+use syncut_codegen::plan::{Atom, Instr, MessageId, Plan, Reg, RoutineId, slot};
+use syncut_ir::{PrimType, ValueType, descend};
 
 use crate::device::{Device, Registers};
 use crate::error::{Failure, Ran, RunError};
-use crate::meter::{Counts, Meter, Tracer};
-use crate::profile::Recorder;
+use crate::meter::{Meter, Tracer};
+use crate::sim::ScalarLoop;
 use crate::sites::InstrId;
-use crate::{Outcome, RunOptions, Value};
+use crate::{RunOptions, Value};
 use regions::Regions;
-
-/// A loaded entry point, whatever its device.
-pub(crate) trait Runner {
-    fn run(&mut self, args: &[Value], runs: usize, trace: Tracer<'_>) -> Ran<Outcome>;
-}
 
 pub(crate) struct Executor<D: Device> {
     plan: Rc<Plan>,
@@ -31,6 +28,8 @@ pub(crate) struct Executor<D: Device> {
     has_constants: bool,
     profiles: bool,
     regions: Regions,
+    /// For each loop that has been met: its bytecode, if it only computes.
+    scalar_loops: FxHashMap<InstrId, Option<ScalarLoop>>,
     // Last, so that every buffer is dropped before its device.
     meter: Meter<D>,
 }
@@ -38,6 +37,11 @@ pub(crate) struct Executor<D: Device> {
 /// What a register holds, on its way to another.
 #[derive(Clone)]
 struct Contents<Buffer>(u64, Option<Buffer>);
+
+fn failure(plan: &Plan, message: MessageId, values: &[u64]) -> RunError {
+    let message = &plan.messages[message];
+    RunError::Failed(Failure { message: message.render(values), origin: message.origin.clone() })
+}
 
 impl<D: Device> Executor<D> {
     pub fn new(device: D, plan: Rc<Plan>, options: &RunOptions) -> Ran<Self> {
@@ -58,6 +62,7 @@ impl<D: Device> Executor<D> {
             has_constants: false,
             profiles: options.profile,
             regions: Regions::new(options),
+            scalar_loops: FxHashMap::default(),
             meter,
         })
     }
@@ -101,6 +106,7 @@ impl<D: Device> Executor<D> {
                 let taken = arms.iter().find(|(condition, _)| self.registers.bits(*condition) != 0);
                 self.block(plan, taken.map_or(otherwise, |(_, arm)| arm), trace)?;
             }
+            Instr::For { .. } | Instr::While { .. } if self.run_as_bytecode(plan, instr)? => {}
             Instr::For { index, count, body, .. } => {
                 for iteration in 0..self.registers.index(*count) {
                     self.meter.stop_if_failed(trace)?;
@@ -116,10 +122,8 @@ impl<D: Device> Executor<D> {
             }
             Instr::Check { condition, .. } if self.registers.bits(*condition) != 0 => {}
             Instr::Check { message, values, .. } => {
-                let (message, values) =
-                    (&plan.messages[*message], values.iter().map(|&value| self.registers.bits(value)));
-                let text = message.render(&values.collect::<Vec<_>>());
-                return Err(RunError::Failed(Failure { message: text, origin: message.origin.clone() }));
+                let values: Vec<_> = values.iter().map(|&value| self.registers.bits(value)).collect();
+                return Err(failure(plan, *message, &values));
             }
             Instr::Trace { message, value } => {
                 self.meter.site = InstrId::of(instr);
@@ -183,14 +187,15 @@ impl<D: Device> Executor<D> {
         Ok(())
     }
 
-    /// Runs host code to its end, device work included. A kernel's failure comes before the host's own.
-    fn complete<T>(
-        &mut self,
-        trace: Tracer<'_>,
-        work: impl FnOnce(&mut Self, Tracer<'_>) -> Ran<T>,
-    ) -> Ran<T> {
-        let outcome = work(self, trace);
-        self.meter.finish(trace).and(outcome)
+    /// False if the loop must be walked, as it also must while a kernel's failure may be about to end it.
+    fn run_as_bytecode(&mut self, plan: &Plan, looping: &Instr) -> Ran<bool> {
+        let compiled =
+            self.scalar_loops.entry(InstrId::of(looping)).or_insert_with(|| ScalarLoop::of(looping, plan));
+        let Some(compiled) = compiled.as_ref().filter(|_| !self.meter.may_fail()) else { return Ok(false) };
+        compiled
+            .run(&mut self.registers.scalars)
+            .map(|()| true)
+            .map_err(|(message, values)| failure(plan, message, &values))
     }
 
     fn download(
@@ -206,68 +211,5 @@ impl<D: Device> Executor<D> {
             self.meter.download(buffer, ty.element, position, value.bytes_mut(), trace)?;
         }
         Ok(value)
-    }
-
-    fn upload(&mut self, value: &Value) -> Ran<Vec<Contents<D::Buffer>>> {
-        if let Some(scalar) = value.as_scalar() {
-            return Ok(vec![Contents(scalar.bits(), None)]);
-        }
-        let buffer = Contents(0, Some(self.meter.upload(value.ty().element, value.bytes())?));
-        Ok([buffer]
-            .into_iter()
-            .chain(value.shape().iter().map(|&size| Contents(size as u64, None)))
-            .collect())
-    }
-}
-
-impl<D: Device> Runner for Executor<D> {
-    fn run(&mut self, args: &[Value], runs: usize, trace: Tracer<'_>) -> Ran<Outcome> {
-        let plan = self.plan.clone();
-        let entry = &plan.entries[0];
-        if !self.has_constants {
-            self.complete(trace, |this, trace| this.block(&plan, &plan.setup, trace))?;
-            self.has_constants = true;
-        }
-        let mut on_device = vec![Vec::new(); args.len()];
-        let (mut results, mut times) = (Vec::new(), Vec::new());
-        for run in 0..runs {
-            results.clear();
-            for ((place, arg), &(_, is_consumed)) in on_device.iter_mut().zip(args).zip(&entry.params) {
-                if run == 0 || is_consumed {
-                    place.clear();
-                    *place = self.upload(arg)?;
-                }
-            }
-            self.meter.counts = Counts::default();
-            self.regions.declined.clear();
-            self.meter.recorder = self.profiles.then(Recorder::start);
-            let (start, loaded) = (Instant::now(), self.meter.loading_time());
-            results = self
-                .complete(trace, |this, trace| this.call(&plan, entry.routine, on_device.concat(), trace))?;
-            times.push(start.elapsed().saturating_sub(self.meter.loading_time() - loaded));
-        }
-        let counts = self.meter.counts;
-        let profile = self.meter.recorder.take().map(|recorder| recorder.finish(&plan));
-
-        let mut results = results.into_iter();
-        let mut values = Vec::new();
-        for &ty in &entry.results {
-            let parts: Vec<_> = results.by_ref().take(if ty.rank == 0 { 1 } else { 2 + ty.rank }).collect();
-            values.push(match &parts[..] {
-                [Contents(_, Some(buffer)), position, sizes @ ..] => {
-                    let shape = sizes.iter().map(|size| (size.0 as i64).max(0) as usize).collect();
-                    self.download(ty, buffer, position.0 as i64, shape, trace)?
-                }
-                _ => Value::from(Scalar::from_bits(ty.element, parts[0].0)).with_signedness_of(ty),
-            });
-        }
-        Ok(Outcome {
-            loading_time: self.meter.loading_time(),
-            values,
-            counts,
-            times,
-            profile,
-            host_loops: self.regions.host_loops(&plan),
-        })
     }
 }

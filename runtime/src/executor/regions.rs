@@ -8,15 +8,16 @@ use syncut_codegen::plan::{Form, HostLoop, HostReason, Plan, RegType, RegionId, 
 use syncut_ir::SideTable;
 
 use super::Executor;
-use crate::RunOptions;
 use crate::device::{Device, Ending, Entry};
 use crate::error::{Ran, RunError};
 use crate::forecast::{self, Forecast};
 use crate::meter::Tracer;
+use crate::{MachineProfile, RunOptions};
 
 pub(super) struct Regions {
     control: Control,
     form: Option<Form>,
+    machine: MachineProfile,
     limit: Option<Duration>,
     /// What earlier visits have needed beyond the forecast.
     shortfall: SideTable<RegionId, u64>,
@@ -30,6 +31,7 @@ impl Regions {
         Self {
             control: options.control,
             form: options.form,
+            machine: options.machine.clone().unwrap_or_default(),
             limit: options.launch_limit,
             shortfall,
             declined,
@@ -79,7 +81,7 @@ impl<D: Device> Executor<D> {
     /// The visit and the size of its arena, in the best form that works.
     fn enter(&mut self, plan: &Plan, id: RegionId) -> Result<(D::Visit, u64), HostReason> {
         let mut forms = [Form::Persistent, Form::Graph];
-        let forecast = self.forecast(plan, id, self.meter.grid_blocks(forms[0]).unwrap_or(1));
+        let forecast = self.forecast(plan, id, self.meter.device().grid_blocks(forms[0]).unwrap_or(1));
         forms.sort_by(|&a, &b| forecast.gain(b).total_cmp(&forecast.gain(a)));
         let (wanted, mut first_reason) = (self.regions.form, None);
         for form in forms.into_iter().filter(|&form| wanted.is_none_or(|wanted| wanted == form)) {
@@ -100,7 +102,7 @@ impl<D: Device> Executor<D> {
         });
         let scalars = inputs.filter(|(_, ty)| matches!(ty, RegType::Scalar(_)));
         let scalars = scalars.map(|(input, _)| (input, registers.bits(input.into())));
-        forecast::of(plan, region, scalars, lengths.max().unwrap_or(0))
+        forecast::of(plan, region, &self.regions.machine, scalars, lengths.max().unwrap_or(0))
     }
 
     fn enter_as(
@@ -120,7 +122,8 @@ impl<D: Device> Executor<D> {
         if !region.can_have(form, &forecast.reached, plan) {
             return Err(HostReason::Scan);
         }
-        let blocks = self.meter.grid_blocks(form).map_err(|reason| HostReason::Device(reason.into()))?;
+        let blocks =
+            self.meter.device().grid_blocks(form).map_err(|reason| HostReason::Device(reason.into()))?;
         // Scratch memory depends on the size of the grid.
         let is_current = self.registers.scalars[slot(region.blocks)] == blocks;
         let expected =

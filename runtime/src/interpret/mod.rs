@@ -16,7 +16,7 @@ use syncut_ir::{
 
 use crate::Value;
 use crate::error::{Ran, RunError};
-use crate::executable::{check_arguments, find_entry};
+use crate::executable::{check_types, find_function};
 use crate::meter::Tracer;
 use array::Array;
 
@@ -30,10 +30,10 @@ pub fn interpret(
     args: &[Value],
     trace: &mut dyn FnMut(&str),
 ) -> Result<Vec<Value>, RunError> {
-    let id = find_entry(program, entry)?;
+    let id = find_function(program, entry)?;
     let function = &program[id];
     let (params, results) = program.signature(id);
-    check_arguments(&params, args)?;
+    check_types(&params, args.iter().map(Value::ty))?;
 
     let mut interpreter = Interpreter { program, trace, constants: Vec::new(), frames: Vec::new(), frame: 0 };
     interpreter.constants = interpreter.call(program.constants(), Vec::new())?;

@@ -1,5 +1,7 @@
 //! Compiles a kernel, schedule and all, to flat code for one sequential thread.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 use syncut_codegen::plan::{Atom, Block, Combining, Instr, Kernel, MessageId, Reg, Schedule, Space};
 use syncut_ir::{Operator, PrimType, ScalarOp, descend};
@@ -131,12 +133,32 @@ impl Bytecode {
             }
             _ => None,
         };
-        let steps = fuse::run(compiler.code.steps, |slot| compiler.mentions.get(&slot) == Some(&2));
-        Self { steps, reservations: compiler.reservations.len(), ..compiler.code }
+        compiler.finish()
+    }
+
+    /// Also gives the slots of the registers that are set or used outside the code.
+    pub fn of_host_code(code: &[Instr]) -> (Self, Vec<(Reg, Slot)>) {
+        let (mut compiler, mut own, mut regs) = (Compiler::default(), BTreeSet::new(), BTreeSet::new());
+        Instr::walk(code, &mut |instr| {
+            regs.extend(instr.reads().chain(instr.writes()));
+            if let Instr::Compute { dst, .. } = instr {
+                own.insert(*dst);
+            }
+        });
+        // Named twice more, so that none is taken for a link between two steps.
+        let shared =
+            regs.difference(&own).map(|&reg| (reg, [compiler.slot(reg), compiler.slot(reg)][0])).collect();
+        code.iter().for_each(|instr| compiler.instr(instr));
+        (compiler.finish(), shared)
     }
 }
 
 impl Compiler {
+    fn finish(self) -> Bytecode {
+        let steps = fuse::run(self.code.steps, |slot| self.mentions.get(&slot) == Some(&2));
+        Bytecode { steps, reservations: self.reservations.len(), ..self.code }
+    }
+
     fn temporary(&mut self) -> Slot {
         self.code.frame.push(0);
         self.code.frame.len() as Slot - 1

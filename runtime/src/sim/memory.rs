@@ -149,6 +149,18 @@ impl Buffer {
         self.0.identity.set(Identity { is_replicated, ..self.identity() });
     }
 
+    /// Takes elements of another buffer, written or not.
+    pub(super) fn fill_from(&self, other: &Self, start: usize) {
+        let (mut to, from) = (self.memory(), other.memory());
+        let range = start..start + to.cells.len();
+        to.cells.copy_from_slice(&from.cells[range.clone()]);
+        to.written.copy_from_slice(&from.written[range]);
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        Rc::strong_count(&self.0) > 1
+    }
+
     pub(super) fn is(&self, other: &Self) -> bool {
         Rc::ptr_eq(&self.0, &other.0)
     }

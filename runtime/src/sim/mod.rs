@@ -6,11 +6,13 @@
 //! a barrier that is missing.
 
 mod bytecode;
+mod clock;
 mod fuse;
 mod machine;
 mod memory;
 mod races;
 mod region;
+mod scalar_loop;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -18,13 +20,16 @@ use std::time::Duration;
 use syncut_codegen::plan::{Form, Kernel, KernelId, Plan, RegType, RegionId, Schedule, slot};
 use syncut_ir::{PrimType, Scalar};
 
+use crate::RunOptions;
 use crate::device::{Device, Ending, Entry, Place, Registers, Report};
 use crate::error::{Ran, RunError};
 use bytecode::Bytecode;
+use clock::Clock;
 use machine::{Machine, Stop};
 use memory::{Budget, Buffer};
 use races::Watch;
 use region::Visit;
+pub(crate) use scalar_loop::ScalarLoop;
 
 /// The blocks of a persistent kernel. Only the room for their scratch memory depends on this.
 const GRID_BLOCKS: u64 = 2;
@@ -36,19 +41,21 @@ pub(crate) struct Simulator {
     /// One for each region.
     watches: Vec<Watch>,
     budget: Budget,
+    clock: Option<Clock>,
     report: Report,
     fault: Option<RunError>,
     in_flight: Vec<u64>,
 }
 
 impl Simulator {
-    pub fn new(plan: Rc<Plan>) -> Self {
+    pub fn new(plan: Rc<Plan>, options: &RunOptions) -> Self {
         let compiled = plan.kernels.values().map(|_| None).collect();
         Self {
             watches: plan.regions.values().map(|_| Watch::default()).collect(),
             plan,
             compiled,
             budget: Budget::default(),
+            clock: options.machine.clone().map(Clock::new),
             report: Report::default(),
             fault: None,
             in_flight: Vec::new(),
@@ -70,8 +77,11 @@ impl Simulator {
     }
 
     /// Runs a kernel, by itself or as a phase of a region.
-    fn run_kernel(&mut self, id: KernelId, registers: &Registers<Buffer>, region: Option<RegionId>) {
+    fn run_kernel(&mut self, id: KernelId, registers: &Registers<Buffer>, region: Option<(RegionId, Form)>) {
         let kernel = &self.plan.kernels[id];
+        self.clock
+            .iter_mut()
+            .for_each(|clock| clock.kernel(kernel, &self.plan, registers, region.map(|(_, form)| form)));
         let code = self.compiled[slot(id)].get_or_insert_with(|| Bytecode::of(kernel));
         let mut machine = Machine::new(code, &mut self.report);
         let mut lent: Vec<&Buffer> = Vec::new();
@@ -90,7 +100,7 @@ impl Simulator {
             };
         }
         let identities: Vec<_> = lent.iter().map(|buffer| buffer.identity()).collect();
-        let outcome = machine.run(region.map(|region| &mut self.watches[slot(region)]), &identities);
+        let outcome = machine.run(region.map(|(region, _)| &mut self.watches[slot(region)]), &identities);
         lent.iter()
             .zip(machine.memories.drain(code.reservations..))
             .for_each(|(buffer, memory)| *buffer.memory() = memory);
@@ -138,10 +148,17 @@ impl Device for Simulator {
         Ok(buffer)
     }
 
+    fn copy(&mut self, start: Place<'_, Buffer>, count: u64) -> Ran<Buffer> {
+        let copy = self.budget.allocate(count, false)?;
+        copy.fill_from(start.buffer, start.position as usize);
+        Ok(copy)
+    }
+
     fn launch(&mut self, id: KernelId, registers: &Registers<Buffer>, may_be_cancelled: bool) -> Ran<bool> {
         if !has_work(&self.plan.kernels[id], registers) {
             return Ok(false);
         }
+        self.clock.iter_mut().for_each(Clock::launch);
         if self.fault.is_some() || (may_be_cancelled && self.report.failure.is_some()) {
             return Ok(true);
         }
@@ -150,6 +167,7 @@ impl Device for Simulator {
     }
 
     fn fetch(&mut self, elements: &[Place<'_, Buffer>]) -> Ran<()> {
+        self.clock.iter_mut().for_each(|clock| clock.fetch(elements.len()));
         for place in elements {
             let word = self.load(place.buffer, place.position);
             self.in_flight.push(word);
@@ -157,12 +175,14 @@ impl Device for Simulator {
         Ok(())
     }
 
-    fn wait(&mut self, _: bool, fetched: &mut Vec<u64>) -> Ran<Report> {
+    fn wait(&mut self, everything: bool, fetched: &mut Vec<u64>) -> Ran<Report> {
+        self.clock.iter_mut().for_each(|clock| clock.wait(everything));
         fetched.append(&mut self.in_flight);
         self.take_report()
     }
 
     fn download(&mut self, start: Place<'_, Buffer>, into: &mut [u8]) -> Ran<Report> {
+        self.clock.iter_mut().for_each(|clock| clock.wait(true));
         for (position, bytes) in (start.position..).zip(into.chunks_exact_mut(start.element.bytes())) {
             bytes.copy_from_slice(&self.load(start.buffer, position).to_le_bytes()[..start.element.bytes()]);
         }
@@ -192,14 +212,32 @@ impl Device for Simulator {
         registers: &mut Registers<Buffer>,
         may_be_cancelled: bool,
     ) -> Ran<(Report, Ending, u64)> {
+        self.clock.iter_mut().for_each(Clock::launch);
         let is_cancelled = self.fault.is_some() || (may_be_cancelled && self.report.failure.is_some());
         let (ending, barriers) =
             if is_cancelled { (Ending::Failed, 0) } else { region::run(self, visit, registers)? };
+        self.clock.iter_mut().for_each(|clock| clock.wait(true));
         Ok((self.take_report()?, ending, barriers))
     }
 
     fn length(buffer: &Buffer, _: PrimType) -> u64 {
         buffer.memory().cells.len() as u64
+    }
+
+    fn is_shared(buffer: &Buffer) -> bool {
+        buffer.is_shared()
+    }
+
+    fn address(_: &Buffer) -> Option<u64> {
+        None
+    }
+
+    fn activate(&self) -> Ran<()> {
+        Ok(())
+    }
+
+    fn clock(&self) -> Option<Duration> {
+        self.clock.as_ref().map(Clock::now)
     }
 
     fn has_failed(&self) -> bool {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use syncut_codegen::cuda::abi;
 use syncut_codegen::plan::{
-    Atom, ExitId, Instr, PhaseId, Plan, Reached, Reg, Region, RegionId, Sharing, SiteId, Step, slot,
+    Atom, ExitId, Form, Instr, PhaseId, Plan, Reached, Reg, Region, RegionId, Sharing, SiteId, Step, slot,
 };
 use syncut_ir::{SideTable, descend};
 
@@ -20,6 +20,7 @@ const POISON: u64 = 0xdead_dead_dead_dead;
 pub(crate) struct Visit {
     region: RegionId,
     reached: Reached,
+    form: Form,
     limit: Option<Duration>,
     /// The free bytes of the arena.
     pub(super) room: u64,
@@ -38,9 +39,20 @@ struct Slot {
 }
 
 impl Visit {
-    pub(super) fn new(Entry { region, reached, arena_bytes: room, limit, .. }: Entry) -> Self {
+    pub(super) fn new(Entry { region, reached, arena_bytes: room, limit, form }: Entry) -> Self {
         let (slots, saved, unfinished) = Default::default();
-        Self { region, reached, limit, room, slots, resume: None, saved, unfinished, may_have_failed: false }
+        Self {
+            region,
+            reached,
+            form,
+            limit,
+            room,
+            slots,
+            resume: None,
+            saved,
+            unfinished,
+            may_have_failed: false,
+        }
     }
 }
 
@@ -160,6 +172,7 @@ impl Grid<'_> {
                     return Err(missing_barrier("after a reduction").into());
                 }
                 (self.barriers, self.visit.may_have_failed) = (self.barriers + 1, false);
+                self.device.clock.iter_mut().for_each(|clock| clock.barrier(self.visit.form));
                 self.device.watches[slot(self.visit.region)].barrier();
                 Ok(())
             }
@@ -270,7 +283,7 @@ impl Grid<'_> {
         }
         let phase = &self.region.phases[id];
         self.device.watches[slot(self.visit.region)].begin_phase(phase.sharing);
-        self.device.run_kernel(phase.kernel, &self.registers, Some(self.visit.region));
+        self.device.run_kernel(phase.kernel, &self.registers, Some((self.visit.region, self.visit.form)));
         self.visit.may_have_failed =
             self.plan.kernels[phase.kernel].may_fail && phase.sharing != Sharing::Repeated;
         self.visit.unfinished.extend((phase.sharing == Sharing::Deferred).then_some(id));
@@ -315,7 +328,7 @@ mod tests {
     fn run(plan: Plan) -> Ran<String> {
         let (plan, options) =
             (Rc::new(plan), RunOptions { control: Control::Device, ..RunOptions::default() });
-        let mut executor = Executor::new(Simulator::new(plan.clone()), plan, &options)?;
+        let mut executor = Executor::new(Simulator::new(plan.clone(), &options), plan, &options)?;
         Ok(executor.run(&[3i64.into()], 1, &mut |_| {})?.values[0].to_string())
     }
 

@@ -1,0 +1,86 @@
+//! Estimates how long a kernel takes, from its code and its sizes.
+
+use syncut_codegen::plan::{Atom, Instr, Kernel, Plan, Region, Schedule};
+use syncut_ir::descend;
+
+use super::MachineProfile;
+
+/// The iterations of a loop whose count is not known.
+pub(crate) const TRIPS: f64 = 32.0;
+/// The instructions that a card runs in the time in which it moves a byte.
+const INSTRUCTIONS_PER_BYTE: f64 = 4.0;
+/// The share of a thread's accesses in a loop that goes to memory. Its neighbours mostly read the same.
+const MISSES_IN_LOOP: f64 = 0.25;
+/// The share of a thread's instructions that must wait for the one before.
+const DEPENDENT: f64 = 0.5;
+
+/// What one point of a kernel does.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Work {
+    instructions: f64,
+    bytes: f64,
+    /// The instructions of its busiest thread.
+    in_sequence: f64,
+}
+
+impl Work {
+    /// `size` gives the sizes that are known.
+    pub fn of(kernel: &Kernel, plan: &Plan, size: &dyn Fn(Atom) -> Option<f64>) -> Self {
+        let mut work = Self::default();
+        kernel.schedule.blocks().into_iter().for_each(|code| {
+            work.add(code, Self { instructions: 1.0, bytes: 1.0, in_sequence: 1.0 }, plan, size)
+        });
+        work
+    }
+
+    /// How many points a kernel has, if that is known.
+    pub fn points(kernel: &Kernel, size: &dyn Fn(Atom) -> Option<f64>) -> Option<f64> {
+        match &kernel.schedule {
+            Schedule::Threads { count, .. } | Schedule::Blocks { count, .. } => size(*count),
+            Schedule::Reduce(parts) | Schedule::Scan(parts) => {
+                Some(size(parts.segments)? * size(parts.length)?)
+            }
+        }
+    }
+
+    /// Adds some code, of which each instruction and each byte counts as much as `weight` says.
+    fn add(&mut self, code: &[Instr], weight: Self, plan: &Plan, size: &dyn Fn(Atom) -> Option<f64>) {
+        let scaled = |all: f64, bytes: f64, own: f64| Self {
+            instructions: weight.instructions * all,
+            bytes: weight.bytes * all * bytes,
+            in_sequence: weight.in_sequence * own,
+        };
+        for instr in code {
+            self.instructions += weight.instructions;
+            self.in_sequence += weight.in_sequence;
+            let inside = match *instr {
+                Instr::Load { buffer, .. } | Instr::Store { buffer, .. } | Instr::Atomic { buffer, .. } => {
+                    self.bytes += weight.bytes * plan.registers[buffer].element().bytes() as f64;
+                    continue;
+                }
+                Instr::For { count, .. } => {
+                    let trips = size(count).unwrap_or(TRIPS);
+                    scaled(trips, MISSES_IN_LOOP, trips)
+                }
+                Instr::While { .. } => scaled(TRIPS, MISSES_IN_LOOP, TRIPS),
+                Instr::Spread { count, .. } => {
+                    let threads = Region::THREADS as f64;
+                    let points = size(count).unwrap_or(threads);
+                    scaled(points, 1.0, (points / threads).ceil())
+                }
+                _ => weight,
+            };
+            instr.blocks().into_iter().for_each(|nested| descend(|| self.add(nested, inside, plan, size)));
+        }
+    }
+
+    /// The nanoseconds for some points, if they keep the whole card busy.
+    pub fn throughput(self, points: f64, machine: &MachineProfile) -> f64 {
+        points * (self.bytes + self.instructions / INSTRUCTIONS_PER_BYTE) / machine.on_device
+    }
+
+    /// The nanoseconds for some points, however few.
+    pub fn time(self, points: f64, machine: &MachineProfile) -> f64 {
+        self.throughput(points, machine).max(DEPENDENT * self.in_sequence * machine.statement())
+    }
+}

@@ -1,0 +1,72 @@
+//! Predicts how long a GPU would take. The host and the device each have a clock, and meet at every wait.
+
+use std::time::Duration;
+
+use syncut_codegen::plan::{Atom, Form, Kernel, Plan, Schedule};
+
+use crate::MachineProfile;
+use crate::device::Registers;
+use crate::forecast;
+use crate::machine::Work;
+
+/// In nanoseconds.
+pub(super) struct Clock {
+    machine: MachineProfile,
+    host: f64,
+    device: f64,
+    /// When the last transfer will have started, and what waiting for it adds.
+    transfer: Option<(f64, f64)>,
+}
+
+impl Clock {
+    pub fn new(machine: MachineProfile) -> Self {
+        Self { machine, host: 0.0, device: 0.0, transfer: None }
+    }
+
+    pub fn now(&self) -> Duration {
+        Duration::try_from_secs_f64(self.host * 1e-9).unwrap_or(Duration::MAX)
+    }
+
+    /// A small kernel is done well before the host has launched the next.
+    fn small_kernel(&self) -> f64 {
+        self.machine.launch / 2.0
+    }
+
+    pub fn launch(&mut self) {
+        self.host += self.machine.launch;
+        self.device = self.device.max(self.host);
+    }
+
+    /// A kernel runs: by itself, or in a region of this form.
+    pub fn kernel<B>(&mut self, kernel: &Kernel, plan: &Plan, registers: &Registers<B>, form: Option<Form>) {
+        let size = |atom: Atom| {
+            atom.reg().is_none_or(|reg| kernel.params.contains(&reg)).then(|| registers.size(atom) as f64)
+        };
+        let work =
+            Work::of(kernel, plan, &size).time(Work::points(kernel, &size).unwrap_or(0.0), &self.machine);
+        let combines = matches!(kernel.schedule, Schedule::Reduce(_) | Schedule::Scan(_));
+        self.device += match form {
+            Some(Form::Persistent) => work * (1.0 + forecast::loss(kernel, Form::Persistent)),
+            _ if combines => work + self.machine.reduction,
+            Some(form) => work * (1.0 + forecast::loss(kernel, form)) + self.machine.graph_node(),
+            None => work + self.small_kernel(),
+        };
+    }
+
+    pub fn barrier(&mut self, form: Form) {
+        self.device += if form == Form::Persistent { self.machine.barrier } else { 0.0 };
+    }
+
+    pub fn fetch(&mut self, elements: usize) {
+        self.device = self.device.max(self.host);
+        self.transfer =
+            Some((self.device, if elements > 1 { self.machine.batched_read } else { self.machine.read }));
+    }
+
+    /// The price of a read was measured after a small kernel, whose time it includes.
+    pub fn wait(&mut self, everything: bool) {
+        let (started, price) = self.transfer.take().unwrap_or((self.device, self.machine.read));
+        let ready = if everything { self.device } else { started };
+        self.host = self.host.max(ready + (price - self.small_kernel()).max(0.0));
+    }
+}
