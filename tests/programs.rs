@@ -62,7 +62,7 @@ fn traps_give_their_results_and_are_not_made_worse() {
 
 #[test]
 fn every_kind_of_kernel_gives_its_results() {
-    check_folder("kernels", |_, _| {});
+    ["kernels", "regions"].into_iter().for_each(|folder| check_folder(folder, |_, _| {}));
 }
 
 #[test]

@@ -39,7 +39,7 @@ impl<'a> Machine<'a> {
 
     /// `lent` are the buffers among the memories.
     pub fn run(&mut self, watch: Option<&mut Watch>, lent: &[Identity]) -> Result<(), Stop> {
-        let Some(watch) = watch.filter(|watch| watch.is_on()) else {
+        let Some(watch) = watch else {
             return self.run_with(|_, _, _, _| Ok(()));
         };
         let Bytecode { reservations, point, .. } = *self.code;

@@ -1,13 +1,15 @@
 //! The simulated device.
 //!
-//! It runs each kernel at once, one point after another, but behaves like a GPU towards the host: a
+//! It runs each kernel at once, as if one point after another, but behaves like a GPU towards the host: a
 //! failure is only reported by the next wait, and later kernels do nothing until then. Unlike a GPU, it
 //! notices every access outside a buffer and every read of memory that nothing has written, and in a region
 //! a barrier that is missing.
 
+mod batched;
 mod bytecode;
 mod clock;
 mod fuse;
+mod lanes;
 mod machine;
 mod memory;
 mod races;
@@ -23,6 +25,7 @@ use syncut_ir::{PrimType, Scalar};
 use crate::RunOptions;
 use crate::device::{Device, Ending, Entry, Place, Registers, Report};
 use crate::error::{Ran, RunError};
+use batched::Batched;
 use bytecode::Bytecode;
 use clock::Clock;
 use machine::{Machine, Stop};
@@ -37,7 +40,7 @@ const GRID_BLOCKS: u64 = 2;
 pub(crate) struct Simulator {
     plan: Rc<Plan>,
     /// Each kernel, compiled when it is first launched.
-    compiled: Vec<Option<Bytecode>>,
+    compiled: Vec<Option<(Bytecode, Batched)>>,
     /// One for each region.
     watches: Vec<Watch>,
     budget: Budget,
@@ -82,7 +85,8 @@ impl Simulator {
         self.clock
             .iter_mut()
             .for_each(|clock| clock.kernel(kernel, &self.plan, registers, region.map(|(_, form)| form)));
-        let code = self.compiled[slot(id)].get_or_insert_with(|| Bytecode::of(kernel));
+        let (code, batched) = self.compiled[slot(id)]
+            .get_or_insert_with(|| (Bytecode::of(kernel), Batched::of(kernel, &self.plan)));
         let mut machine = Machine::new(code, &mut self.report);
         let mut lent: Vec<&Buffer> = Vec::new();
         for (place, &param) in kernel.params.iter().enumerate() {
@@ -100,7 +104,12 @@ impl Simulator {
             };
         }
         let identities: Vec<_> = lent.iter().map(|buffer| buffer.identity()).collect();
-        let outcome = machine.run(region.map(|(region, _)| &mut self.watches[slot(region)]), &identities);
+        let watch = region.map(|(region, _)| &mut self.watches[slot(region)]).filter(|watch| watch.is_on());
+        let batched = Some(batched).filter(|_| watch.is_none());
+        let outcome = match batched.and_then(|batched| batched.run(kernel, registers, &mut machine)) {
+            Some(()) => Ok(()),
+            None => machine.run(watch, &identities),
+        };
         lent.iter()
             .zip(machine.memories.drain(code.reservations..))
             .for_each(|(buffer, memory)| *buffer.memory() = memory);

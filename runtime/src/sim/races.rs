@@ -8,7 +8,7 @@ use syncut_codegen::plan::Sharing;
 use super::memory::{BadAccess, Identity};
 
 /// How many of a region's accesses are watched. Loops repeat themselves, and watching is slow.
-const BUDGET: u64 = 1 << 20;
+const BUDGET: u64 = 1 << 18;
 
 #[derive(Clone, Copy, PartialEq)]
 struct Actor {
