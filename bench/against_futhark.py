@@ -21,6 +21,7 @@ import statistics
 import struct
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -225,6 +226,8 @@ def measure(folder: Path, suite: str, syncut: Path) -> None:
         }
         rows[program.name] = {name: side for name, side in sides.items() if side}
     print_table(rows, runs)
+    if suite == "workloads":
+        print_start_up(folder, syncut)
     wrong = [
         f"{program}: the results of `{name}` differ from syncut's"
         for program, row in rows.items()
@@ -251,6 +254,15 @@ def print_table(rows: dict[str, dict[str, Measurement]], runs: int) -> None:
     ]
     print("| against Futhark (geometric mean) | " + " | ".join(f"{mean:.2f}" for mean in means) + " | | |")
     print(f"\n{complete[0]['syncut'].stats['device']}, median of {runs} warm runs.", flush=True)
+
+
+def print_start_up(folder: Path, syncut: Path) -> None:
+    print("\n| ms to start | compiling | from the cache |\n|---|--:|--:|")
+    for source in sorted(folder.glob("*.fut")):
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["SYNCUT_CACHE"] = cache
+            runs = [time_syncut(syncut, source.with_suffix(""), arguments(source) or b"", 0, []) for _ in range(2)]
+        print(f"| {source.stem} | " + " | ".join(f"{each.stats['start_up_us'] / 1e3:,.0f}" for each in runs) + " |")
 
 
 def main() -> None:

@@ -75,7 +75,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
 #[test]
 #[ignore = "needs a GPU or the emulator"]
-fn the_last_read_is_the_only_sync() {
+fn on_a_card_or_the_emulator_the_last_read_is_the_only_sync() {
     let (sum, counts) = chain().unwrap();
     assert_eq!((&*sum.to_string(), counts.syncs, counts.launches), ("[357389824i64]", 1, 3));
 }

@@ -102,7 +102,7 @@ fn predictions_follow_the_profile_and_the_sizes() {
 
 #[test]
 #[ignore = "needs a GPU or the emulator"]
-fn calibration_gives_a_profile_that_can_be_read_back() {
+fn on_a_card_or_the_emulator_calibration_gives_a_profile_that_can_be_read_back() {
     let measured = MachineProfile::calibrate(&RunOptions::default()).unwrap();
     assert_eq!(MachineProfile::parse(&measured.to_string()).unwrap(), measured);
     let default = MachineProfile::default();

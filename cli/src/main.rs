@@ -4,12 +4,14 @@
 mod commands;
 mod files;
 mod futhark;
+mod machine;
 mod profile;
 mod server;
 mod terminal;
 mod transfers;
 mod tuning;
 
+use std::error::Error;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -51,6 +53,8 @@ enum Command {
     Build(build::Args),
     /// Answer Futhark's server protocol on standard input and output, with syncut's runtime
     Server(commands::server::Args),
+    /// Measure what syncs, launches and transfers cost on this machine, and write a profile for `--machine`
+    Calibrate(commands::calibrate::Args),
     /// Time transfers between the host's and the cards' memories, from a config file of TransferBench's
     Transfers(commands::transfers::Args),
     /// Print a script that completes these commands in a shell
@@ -58,7 +62,18 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let Some(machine::BadProfile(cause)) = error.source().and_then(|cause| cause.downcast_ref())
+            else {
+                error.exit()
+            };
+            terminal::report(cause);
+            return ExitCode::FAILURE;
+        }
+    };
+    let outcome = match cli.command {
         Command::Opt(args) => opt::run(&args),
         Command::Table(args) => table::run(&args),
         Command::Explain(args) => explain::run(&args),
@@ -68,6 +83,7 @@ fn main() -> ExitCode {
         Command::Tune(args) => commands::tune::run(&args),
         Command::Build(args) => build::run(&args),
         Command::Server(args) => commands::server::run(&args),
+        Command::Calibrate(args) => commands::calibrate::run(&args),
         Command::Transfers(args) => commands::transfers::run(&args),
         Command::Completions(args) => completions::run(&args, Cli::command()),
     };

@@ -262,6 +262,9 @@ int cuCtxEnablePeerAccess() { return SUCCESS; }
 int cuDeviceGetName(char* name) { return strcpy(name, "an emulated card"), SUCCESS; }
 int cuDevicePrimaryCtxRetain(void** context) { return *context = &handle, SUCCESS; }
 int cuDevicePrimaryCtxRelease_v2() { return SUCCESS; }
+int cuCtxGetCurrent(void** context) { return *context = &handle, SUCCESS; }
+int cuCtxSynchronize() { return SUCCESS; }
+int cuStreamWaitEvent() { return SUCCESS; }
 int cuCtxSetCurrent() { return SUCCESS; }
 int cuStreamCreate(void** stream) { return *stream = &handle, SUCCESS; }
 int cuStreamDestroy_v2() { return SUCCESS; }
@@ -273,9 +276,10 @@ int cuEventElapsedTime(float* time, Event* start, Event* end) { return *time = s
 int cuEventSynchronize() { return SUCCESS; }
 
 int cuDeviceGetAttribute(int* value, int attribute) {
-  constexpr int MULTIPROCESSORS = 16, MAJOR = 75, MINOR = 76, COOPERATIVE_LAUNCH = 95;
+  constexpr int MULTIPROCESSORS = 16, MEMORY_POOLS = 115, MAJOR = 75, MINOR = 76, COOPERATIVE_LAUNCH = 95;
   switch (attribute) {
     case MULTIPROCESSORS: return *value = PROCESSORS, SUCCESS;
+    case MEMORY_POOLS: return *value = 0, SUCCESS;
     case MAJOR: return *value = 9, SUCCESS;
     case MINOR: return *value = 0, SUCCESS;
     case COOPERATIVE_LAUNCH: return *value = !getenv("EMULATOR_IS_OLD"), SUCCESS;

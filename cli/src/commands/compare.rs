@@ -51,10 +51,14 @@ pub fn run(args: &Args) -> Result<()> {
     }
     files::print(|out| {
         after.values.iter().try_for_each(|value| writeln!(out, "{value}"))?;
-        let heading = if is_simulated { "simulator ms" } else { "time ms" };
+        let heading = match (after.predicted_time, is_simulated) {
+            (Some(_), _) => "predicted ms",
+            (None, true) => "simulator ms",
+            (None, false) => "time ms",
+        };
         writeln!(out, "\n{:6} {:>9} {:>9} {heading:>13}", "", "syncs", "launches")?;
         for (name, outcome) in [("before", &before), ("after", &after)] {
-            let milliseconds = outcome.median_time().as_secs_f64() * 1e3;
+            let milliseconds = outcome.predicted_time.unwrap_or(outcome.median_time()).as_secs_f64() * 1e3;
             writeln!(
                 out,
                 "{name:6} {:9} {:9} {milliseconds:13.3}",

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Consumer, FILE_HELP, Pass, Sizes, located};
+use super::{Consumer, ControlFlow, FILE_HELP, Pass, Sizes, located};
 use crate::files;
 
 const EXAMPLES: &str = "Examples:
@@ -19,6 +19,8 @@ pub struct Args {
     #[arg(long)]
     no_opt: bool,
     #[command(flatten)]
+    control: ControlFlow,
+    #[command(flatten)]
     pass: Pass,
     #[command(flatten)]
     sizes: Sizes,
@@ -26,7 +28,11 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let program = files::read_program(&args.file)?;
-    let options = args.sizes.read(&program)?.options("main");
+    let mut options = args.sizes.read(&program)?.options("main");
+    match args.no_opt {
+        true => options.control = syncut::Control::AsWritten,
+        false => args.control.configure(&mut options),
+    }
     let program = if args.no_opt { program } else { args.pass.apply(&program, Consumer::Syncut) };
     let source = syncut::cuda_source(&program, &options).map_err(|error| located(error, &args.file))?;
     files::print(|out| out.write_all(source.as_bytes()))

@@ -1,6 +1,7 @@
 //! One module for each command, and the options that several share.
 
 pub mod build;
+pub mod calibrate;
 pub mod compare;
 pub mod completions;
 mod control;
@@ -17,11 +18,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use syncut::{
     BackEnd, Control, CostModel, DeviceChoice, Executable, Options, Program, RunError, RunOptions, Value,
     ValueType,
 };
 
+use crate::machine::{self, ProfileFile};
 use crate::tuning::{self, Tuning};
 use crate::{files, terminal};
 use control::ControlFlow;
@@ -60,6 +63,9 @@ struct Pass {
     /// What the pass minimises
     #[arg(long, value_enum, default_value = "cost")]
     model: Model,
+    /// Take what things cost from a profile that `syncut calibrate` wrote
+    #[arg(long = "machine", id = "machine", value_name = "FILE", value_parser = PathBufValueParser::new().try_map(machine::read))]
+    costs: Option<ProfileFile>,
 }
 
 impl Pass {
@@ -69,6 +75,7 @@ impl Pass {
             Model::Cost => CostModel::Time,
             Model::FewestReads => CostModel::FewestReads,
         };
+        options.prices = self.costs.as_ref().map_or(options.prices, |file| file.profile.prices());
         options.back_end = match consumer {
             Consumer::Any => BackEnd::Any,
             Consumer::Syncut => BackEnd::Syncut,
@@ -145,10 +152,8 @@ impl Machine {
             Device::Sim => DeviceChoice::Simulated,
             Device::Cuda => DeviceChoice::Cuda,
         };
-        options.cache = match std::env::var_os("SYNCUT_CACHE") {
-            Some(folder) => (!folder.is_empty()).then(|| folder.into()),
-            None => dirs::cache_dir().map(|folder| folder.join("syncut")),
-        };
+        options.machine = self.pass.costs.as_ref().map(|file| file.profile.clone());
+        options.cache = cache_folder();
         options
     }
 
@@ -205,6 +210,13 @@ impl Target {
             bail!("standard input held the program, so the arguments must come from a file: use `-i FILE`");
         }
         files::read_arguments(&self.input, types)
+    }
+}
+
+fn cache_folder() -> Option<PathBuf> {
+    match std::env::var_os("SYNCUT_CACHE") {
+        Some(folder) => (!folder.is_empty()).then(|| folder.into()),
+        None => dirs::cache_dir().map(|folder| folder.join("syncut")),
     }
 }
 

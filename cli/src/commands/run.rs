@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::json;
@@ -49,8 +50,10 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let program = files::read_program(&args.target.file)?;
+    let began = Instant::now();
     let mut executable =
         args.target.load_with(&program, !args.no_opt, args.profile || args.trace.is_some())?;
+    let start_up = began.elapsed();
     args.target.machine.announce(&executable);
     let arguments = args.target.arguments(&executable)?;
     let outcome = terminal::working("Running", || {
@@ -77,11 +80,12 @@ pub fn run(args: &Args) -> Result<()> {
             .try_for_each(|path| files::save(path, |out| measured.write_trace(out, &ir_name)))?;
     }
     args.stats.iter().try_for_each(|path| {
-        files::save(path, |out| writeln!(out, "{:#}", stats(&executable, &outcome, &ir_name)))
+        files::save(path, |out| writeln!(out, "{:#}", stats(&executable, &outcome, start_up, &ir_name)))
     })
 }
 
-fn stats(executable: &Executable, outcome: &Outcome, ir_name: &str) -> serde_json::Value {
+fn stats(executable: &Executable, outcome: &Outcome, start_up: Duration, ir_name: &str) -> serde_json::Value {
+    let micros = |time: Duration| json!(time.as_nanos() as f64 / 1e3);
     let mut stats = json!({
         "version": STATS_VERSION,
         "device": executable.device(),
@@ -94,7 +98,11 @@ fn stats(executable: &Executable, outcome: &Outcome, ir_name: &str) -> serde_jso
         "runs": outcome.times.len(),
     });
     if !executable.is_simulated() {
-        stats["median_us"] = json!(outcome.median_time().as_nanos() as f64 / 1e3);
+        stats["median_us"] = micros(outcome.median_time());
+        stats["start_up_us"] = micros(start_up + outcome.loading_time);
+    }
+    if let Some(time) = outcome.predicted_time {
+        stats["predicted_us"] = micros(time);
     }
     if let Some(measured) = &outcome.profile {
         stats["sites"] = profile::sites(measured, ir_name);

@@ -64,6 +64,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut flags =
         vec![format!("--entry={}", target.entry), format!("--model={}", flag_value(&machine.pass.model))];
     flags.extend(machine.control.launch_limit.map(|limit| format!("--launch-limit={limit}")));
+    flags.extend(machine.pass.costs.as_ref().map(|file| format!("--machine={}", file.path.display())));
     let tolerance: fn(&Value) -> f64 = if args.exact { |_| 0.0 } else { compare::tolerance };
     let mut trials =
         Trials::new(Subject { program: &program, result_types, flags, tolerance }, &ir, &arguments, began)?;

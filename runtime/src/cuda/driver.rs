@@ -47,11 +47,7 @@ pub(super) struct Gpu {
 }
 
 impl Gpu {
-    pub fn open() -> Ran<Self> {
-        Self::on(None)
-    }
-
-    pub fn on(stream: Option<Arc<CudaStream>>) -> Ran<Self> {
+    pub fn open(stream: Option<Arc<CudaStream>>) -> Ran<Self> {
         // SAFETY: this only tries to load the driver. Without the probe, cudarc would panic on its absence.
         if !unsafe { sys::is_culib_present() } {
             return Err(RunError::NoDevice("NVIDIA's driver library (libcuda) was not found".into()));

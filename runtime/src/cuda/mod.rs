@@ -56,7 +56,7 @@ pub(crate) struct Cuda {
 
 impl Cuda {
     pub fn load(plan: Rc<Plan>, options: &RunOptions, stream: Option<Arc<CudaStream>>) -> Ran<Self> {
-        let (gpu, cache) = (Rc::new(Gpu::on(stream)?), options.cache.as_deref());
+        let (gpu, cache) = (Rc::new(Gpu::open(stream)?), options.cache.as_deref());
         let source = generate(&plan);
         let kernels: Vec<_> = source.kernels.values().cloned().collect();
         let names: Vec<_> = kernels.iter().map(|kernel| kernel.name.as_str()).chain([abi::GATHER]).collect();

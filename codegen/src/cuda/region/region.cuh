@@ -1,8 +1,8 @@
 // What a region needs: a grid barrier, arrays from an arena, and phases that the grid shares.
 // Every thread makes the same calls with the same values, unless a comment says otherwise.
 
-DEVICE void add_and_release(u64* word, u64 value) { asm volatile("fence.acq_rel.gpu; red.relaxed.gpu.add.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory"); }
-DEVICE u64 load_and_acquire(u64* word) { u64 value; asm volatile("ld.acquire.gpu.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory"); return value; }
+DEVICE void add_and_release(u64* word, u64 value) { asm volatile("fence.acq_rel.gpu; red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(__cvta_generic_to_global(word)), "l"(value) : "memory"); }
+DEVICE u64 load_and_acquire(u64* word) { u64 value; asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(__cvta_generic_to_global(word)) : "memory"); return value; }
 DEVICE u64 nanoseconds() { u64 time; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time)); return time; }
 
 // In a persistent kernel, neighbouring warps are in different blocks, so that a small phase still uses every
@@ -135,7 +135,8 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
     for (u32 i = 0; i < sizeof...(rivals) && (... || (slot->address == (char*)rivals)); i++) slot++;
     bytes = sc_umax(bytes, 1ull);
     if (bytes > slot->capacity && !grow(slot, &own.arena, bytes)) return false;
-    array = (T*)slot->address;
+    // Told that this is device memory, the compiler need not wait for an atomic update to say where it went.
+    array = (T*)__cvta_global_to_generic(__cvta_generic_to_global(slot->address));
     return true;
   }
 

@@ -1,0 +1,59 @@
+//! `--machine`, `calibrate`, and cards that can do less.
+
+mod common;
+
+use std::fs;
+
+use common::{emulated, fails, finish, succeeds};
+
+const CG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/workloads/cg.fut_gpu");
+const FAN_IN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/rules/fan_in.fut_gpu");
+
+fn with_profile(text: &str, test: impl FnOnce(&str)) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, text).unwrap();
+    test(file.path().to_str().unwrap());
+}
+
+#[test]
+fn a_profile_changes_what_moves() {
+    assert!(succeeds(&["opt", FAN_IN], "").contains("gpu :"));
+    with_profile("{\r\n\t\"version\": 1,\r\n\t\"read_ns\": 100\r\n}\r\n", |path| {
+        assert!(!succeeds(&["opt", FAN_IN, "--machine", path], "").contains("gpu :"));
+        assert!(!succeeds(&["table", FAN_IN, "--machine", path], "").contains("MoveToDevice"));
+    });
+}
+
+#[test]
+fn the_simulated_device_predicts_only_with_a_profile() {
+    let run = ["run", CG, "--device", "sim", "--stats", "-"];
+    assert!(!succeeds(&run, "200 1 0.5").contains("predicted_us"));
+    with_profile(r#"{"version": 1}"#, |path| {
+        assert!(succeeds(&[&run[..], &["--machine", path]].concat(), "200 1 0.5").contains("predicted_us"));
+        assert!(
+            succeeds(&["compare", CG, "--device", "sim", "--machine", path], "200 1 0.5")
+                .contains("predicted ms")
+        );
+    });
+}
+
+#[test]
+fn a_bad_profile_is_bad_input_and_names_its_line() {
+    with_profile("{\n\"version\": 1,\n\"read_ns\": 0\n}", |path| {
+        fails(1, &["opt", FAN_IN, "--machine", path], "", &format!("{path}:3:1: `read_ns` must be a number"));
+    });
+    fails(1, &["opt", FAN_IN, "--machine", "no-such-file"], "", "cannot read no-such-file");
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn on_the_emulator_an_old_card_runs_loops_on_the_host_and_says_why() {
+    for (form, reason) in [("persistent", "no cooperative launch"), ("graph", "older than CUDA 12.4")] {
+        let mut command = emulated(&["run", CG, "--device", "cuda", "--form", form, "--stats", "-"]);
+        command.env("EMULATOR_IS_OLD", "1");
+        let output = finish(&mut command, "200 1 0.5");
+        let [out, messages] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(out.starts_with("27i32") && out.contains("\"syncs\": 29") && out.contains(reason), "{out}");
+        assert!(messages.contains(reason), "{messages}");
+    }
+}
