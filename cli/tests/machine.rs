@@ -47,10 +47,14 @@ fn a_bad_profile_is_bad_input_and_names_its_line() {
 
 #[test]
 #[ignore = "needs the emulator"]
-fn on_the_emulator_an_old_card_runs_loops_on_the_host_and_says_why() {
-    for (form, reason) in [("persistent", "no cooperative launch"), ("graph", "older than CUDA 12.4")] {
+fn on_the_emulator_an_old_or_shared_card_runs_loops_on_the_host_and_says_why() {
+    for (card, form, reason) in [
+        ("EMULATOR_IS_OLD", "persistent", "no cooperative launch"),
+        ("EMULATOR_IS_OLD", "graph", "older than CUDA 12.4"),
+        ("EMULATOR_IS_SHARED", "persistent", "would not run all its blocks"),
+    ] {
         let mut command = emulated(&["run", CG, "--device", "cuda", "--form", form, "--stats", "-"]);
-        command.env("EMULATOR_IS_OLD", "1");
+        command.env(card, "1");
         let output = finish(&mut command, "200 1 0.5");
         let [out, messages] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert!(out.starts_with("27i32") && out.contains("\"syncs\": 29") && out.contains(reason), "{out}");

@@ -57,7 +57,8 @@ pub(crate) trait Device {
     fn extend(&mut self, visit: &mut Self::Visit, bytes: u64) -> Ran<()>;
 
     /// Starts or resumes a region with one launch, and waits for it. If it is done, its outputs are set.
-    /// Also gives the number of barriers that it passed.
+    /// Also gives the number of barriers that it passed. [`crate::RunError::NoDevice`] means that the driver
+    /// would not launch it, and that nothing has happened.
     fn run_region(
         &mut self,
         visit: &mut Self::Visit,

@@ -136,11 +136,12 @@ impl<D: Device> Meter<D> {
         trace: Tracer<'_>,
     ) -> Ran<Ending> {
         let (may_be_cancelled, start) = (self.backlog.may_fail(), self.now());
-        self.backlog.wait(true);
-        let (report, ending, barriers) = self
-            .device
-            .run_region(visit, registers, may_be_cancelled)
-            .inspect_err(|_| self.has_lost_work = true)?;
+        let outcome = self.device.run_region(visit, registers, may_be_cancelled);
+        if !matches!(outcome, Err(RunError::NoDevice(_))) {
+            self.backlog.wait(true);
+            self.has_lost_work |= outcome.is_err();
+        }
+        let (report, ending, barriers) = outcome?;
         self.count_sync(SyncKind::Region, start);
         self.counts.launches += 1;
         self.counts.regions += 1;

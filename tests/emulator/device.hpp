@@ -68,8 +68,7 @@ EMULATE_ATOMIC(Min, old < value ? old : value) EMULATE_ATOMIC(Max, old < value ?
 EMULATE_ATOMIC(Exch, value) EMULATE_ATOMIC(Inc, old >= value ? 0 : old + 1)
 template <class T, class U> T atomicCAS(T* place, U expected, U value) { return atomically(place, [&](T old) { return old == T(expected) ? T(value) : old; }); }
 
-inline unsigned long __cvta_generic_to_global(const void* address) { return (unsigned long)address; }
-inline void* __cvta_global_to_generic(unsigned long address) { return (void*)address; }
+inline bool __isGlobal(const void*) { return true; }
 inline unsigned min(unsigned a, unsigned b) { return a < b ? a : b; }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __ffsll(long long x) { return __builtin_ffsll(x); }

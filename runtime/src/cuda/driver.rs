@@ -25,6 +25,10 @@ fn describe(error: DriverError) -> String {
 pub(super) fn checked(status: CUresult) -> Ran<()> {
     status.result().map_err(|error| match error.0 {
         CUresult::CUDA_ERROR_OUT_OF_MEMORY => RunError::OutOfMemory(describe(error)),
+        // A card that is shared may have fewer multiprocessors to give than it says.
+        CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE => {
+            RunError::NoDevice(format!("the card would not run all its blocks at once: {}", describe(error)))
+        }
         _ => RunError::Fault(describe(error)),
     })
 }

@@ -57,8 +57,17 @@ impl<D: Device> Executor<D> {
                 return Ok(false);
             }
         };
+        let mut has_begun = false;
         loop {
-            match self.meter.run_region(&mut visit, &mut self.registers, trace)? {
+            let ending = match self.meter.run_region(&mut visit, &mut self.registers, trace) {
+                Err(RunError::NoDevice(reason)) if !has_begun => {
+                    self.regions.declined.insert(id, HostReason::Device(reason));
+                    return Ok(false);
+                }
+                outcome => outcome?,
+            };
+            has_begun = true;
+            match ending {
                 Ending::Done => break,
                 Ending::Paused => {}
                 Ending::NeedsRoom(needed) => {

@@ -135,8 +135,9 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
     for (u32 i = 0; i < sizeof...(rivals) && (... || (slot->address == (char*)rivals)); i++) slot++;
     bytes = sc_umax(bytes, 1ull);
     if (bytes > slot->capacity && !grow(slot, &own.arena, bytes)) return false;
-    // Told that this is device memory, the compiler need not wait for an atomic update to say where it went.
-    array = (T*)__cvta_global_to_generic(__cvta_generic_to_global(slot->address));
+    array = (T*)slot->address;
+    // Or every access would first have to find out whether it is to shared memory.
+    __builtin_assume(__isGlobal(array));
     return true;
   }
 
