@@ -118,6 +118,17 @@ fn auto_chooses_by_the_sizes_at_hand() {
 }
 
 #[test]
+fn auto_leaves_a_loop_to_the_host_if_it_is_too_short_to_pay_for_a_sync() {
+    let mut builder = syncut::ProgramBuilder::new();
+    builder.entry("main", |f| {
+        let (n, start) = (f.param("n", syncut::PrimType::I64), f.iota(4i64.into()));
+        f.for_loop(n, &[start], |f, index, _| vec![f.replicate(&[4i64.into()], index)])
+    });
+    let program = builder.finish().unwrap();
+    assert_eq!(["3", "30"].map(|trips| outcome(&program, trips, Control::Auto, 1).counts.regions), [0, 1]);
+}
+
+#[test]
 fn a_branch_on_a_device_value_needs_no_sync_of_its_own() {
     let mut builder = syncut::ProgramBuilder::new();
     builder.entry("main", |f| {

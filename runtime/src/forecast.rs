@@ -101,8 +101,8 @@ pub(crate) fn of(
         values,
         largest,
         widest: None,
-        // The region is a launch itself. Its sync stands in for the last of those that it saves.
-        gains: [-machine.launch; 2],
+        // The region is a launch and a sync itself.
+        gains: [-machine.launch - machine.read; 2],
         reached: Reached::new(),
         exact_bytes: 0,
         spare_bytes: 0,
