@@ -162,7 +162,9 @@ fn everything_works_at_the_nesting_limit_on_a_small_stack() {
         assert!(Listing::new(&program, &syncut::analyse_prog(&program)).to_json().contains("UsedOnHost"));
         for options in all_options() {
             let optimised = syncut::parse(&syncut::optimise_with(&program, &options).to_string()).unwrap();
-            assert_eq!(run(&optimised, &args, Control::Host).0.text(), expected);
+            for control in [Control::Host, Control::Device] {
+                assert_eq!(run(&optimised, &args, control).0.text(), expected);
+            }
             // Counting time, the innermost loop stays, since it reads nothing. Counting reads, all moves.
             let source = syncut::cuda_source(&optimised, &RunOptions::default()).unwrap();
             assert!(source.contains("gpu_0") || options.model == CostModel::Time);
