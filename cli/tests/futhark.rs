@@ -193,6 +193,18 @@ fn a_failed_build_changes_no_file() {
 
 #[test]
 #[ignore = "needs Futhark, cc and a CUDA toolkit in CUDA_HOME"]
+fn an_argument_whose_name_starts_with_a_star_is_not_taken_as_consumed() {
+    let project = Project::with([]);
+    // Futhark names the product `*_res`.
+    let source = "#[noinline] def half (x: f64) = x / 2
+        entry main (x: f64) (y: f64) = f64.sqrt f64.(x * x) + half f64.(y * y)";
+    fs::write(project.path("star.fut"), source).unwrap();
+    assert_eq!(printed(output(&mut project.syncut(&["opt", "star.fut"]))).matches("(*_res_").count(), 2);
+    printed(output(project.syncut(&["build", "star.fut"]).env_remove("CFLAGS")));
+}
+
+#[test]
+#[ignore = "needs Futhark, cc and a CUDA toolkit in CUDA_HOME"]
 fn an_executable_compiles_links_and_starts() {
     let project = Project::new();
     printed(output(project.syncut(&["build", "cg.fut"]).env_remove("CFLAGS")));

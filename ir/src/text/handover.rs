@@ -1,6 +1,7 @@
 //! Prepares a program for being read by Futhark, which loses a little of what it has written.
 
-use crate::{Dialect, Function, MessagePart, Op, Program};
+use crate::scalar::Syntax;
+use crate::{Dialect, Function, MessagePart, Op, Operand, Program};
 
 /// More variables than the rest of Futhark's pipeline adds to a program.
 const ROOM_FOR_FRESH_NUMBERS: u64 = 100_000_000;
@@ -17,12 +18,30 @@ pub fn for_futhark(program: &Program) -> String {
         for name in function.source.names.values_mut() {
             name.number = Some(name.number.unwrap_or(0) + ROOM_FOR_FRESH_NUMBERS);
         }
+        rename_starred_arguments(&mut function);
         if program.dialect() == Dialect::V0_25_27 {
             locate_checks(&mut function);
         }
         Some(function)
     });
     prepared.to_string()
+}
+
+/// Futhark names a product `*_res`, but in a call it reads that as a consumed `_res`.
+fn rename_starred_arguments(function: &mut Function) {
+    for stm in function.stms.values() {
+        let arguments: Vec<_> = match &stm.op {
+            Op::Call(call) => call.args.iter().map(|arg| arg.value).collect(),
+            Op::Scalar { op, args } if matches!(op.syntax(), Syntax::Builtin(_)) => args.to_vec(),
+            _ => continue,
+        };
+        for var in arguments.into_iter().filter_map(Operand::var) {
+            let name = &mut function.source.names[var];
+            if let Some(rest) = name.base.strip_prefix('*') {
+                name.base = format!("star{rest}").into();
+            }
+        }
+    }
 }
 
 fn locate_checks(function: &mut Function) {
