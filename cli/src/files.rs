@@ -19,7 +19,12 @@ fn is_source(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "fut")
 }
 
-pub fn read(path: &Path) -> Result<Vec<u8>> {
+/// Whether both paths lead to one file that exists.
+pub fn are_same(one: &Path, other: &Path) -> bool {
+    matches!((one.canonicalize(), other.canonicalize()), (Ok(one), Ok(other)) if one == other)
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
     if !is_standard(path) {
         return fs::read(path).with_context(|| format!("cannot read {}", path.display()));
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use syncut::{MeasuredSite, Profile};
 use syncut_ir::location;
 
-fn microseconds(time: Duration) -> f64 {
+pub fn microseconds(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e3
 }
 

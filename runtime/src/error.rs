@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use syncut_codegen::plan::{MessageId, Plan};
 use syncut_ir::Origin;
 
 /// Why a program could not be run to its end.
@@ -36,6 +37,12 @@ pub struct Failure {
     pub message: String,
     /// Where the check is.
     pub origin: Origin,
+}
+
+/// The error for one of the program's own checks.
+pub(crate) fn failure(plan: &Plan, message: MessageId, values: &[u64]) -> RunError {
+    let message = &plan.messages[message];
+    RunError::Failed(Failure { message: message.render(values), origin: message.origin.clone() })
 }
 
 impl fmt::Display for Failure {

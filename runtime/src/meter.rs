@@ -8,7 +8,7 @@ use syncut_ir::{PrimType, Scalar};
 
 use crate::backlog::Backlog;
 use crate::device::{Device, Ending, Entry, MOST_IN_FLIGHT, Place, Registers, Report};
-use crate::error::{Failure, Ran, RunError};
+use crate::error::{Ran, RunError, failure};
 use crate::profile::{Activity, Recorder};
 use crate::sites::{InstrId, SyncKind};
 
@@ -23,7 +23,7 @@ pub struct Counts {
     pub reads: u64,
     /// How many kernels were launched: copies, fills and transfers of several scalars included.
     pub launches: u64,
-    /// How many of those launches were of regions: persistent kernels that run control flow.
+    /// How many of those launches were of regions: persistent kernels or graphs that run control flow.
     pub regions: u64,
     /// How many grid barriers those regions passed between their phases.
     pub barriers: u64,
@@ -260,7 +260,6 @@ impl<D: Device> Meter<D> {
         let Some((message, values)) = report.failure else { return Ok(()) };
         self.backlog.wait(true);
         self.has_lost_work = true;
-        let message = &self.plan.messages[message];
-        Err(RunError::Failed(Failure { message: message.render(&values), origin: message.origin.clone() }))
+        Err(failure(&self.plan, message, &values))
     }
 }

@@ -1,6 +1,5 @@
 //! `syncut build`.
 
-use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -51,9 +50,7 @@ pub fn run(args: &Args) -> Result<()> {
         bail!("`build` writes several files, so they cannot go to standard output");
     }
     let program = files::read_program_with(&args.file, &args.front_end)?;
-    let is_input =
-        |path| fs::canonicalize(path).is_ok_and(|path| fs::canonicalize(&args.file).ok() == Some(path));
-    if product.files(&output).into_iter().any(is_input) {
+    if product.files(&output).iter().any(|file| files::are_same(file, &args.file)) {
         bail!("the output would replace {}; name another with `-o`", args.file.display());
     }
     futhark::build(&args.pass.apply(&program, Consumer::Any), product, &output)

@@ -39,8 +39,13 @@ pub struct ControlFlow {
 }
 
 impl ControlFlow {
-    /// Either of `--control` and `--form` replaces all that a tuning file says about loops.
-    pub fn configure(&self, options: &mut RunOptions) {
+    /// Either of `--control` and `--form` replaces all that a tuning file says about loops. A program that
+    /// is not optimised runs as it is written, whatever they say.
+    pub fn configure(&self, options: &mut RunOptions, optimises: bool) {
+        if !optimises {
+            options.control = Control::AsWritten;
+            return;
+        }
         options.launch_limit = self.launch_limit.map(Duration::from_millis);
         if self.control.is_none() && self.form.is_none() {
             return;

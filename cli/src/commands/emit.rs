@@ -29,10 +29,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let program = files::read_program(&args.file)?;
     let mut options = args.sizes.read(&program)?.options("main");
-    match args.no_opt {
-        true => options.control = syncut::Control::AsWritten,
-        false => args.control.configure(&mut options),
-    }
+    args.control.configure(&mut options, !args.no_opt);
     let program = if args.no_opt { program } else { args.pass.apply(&program, Consumer::Syncut) };
     let source = syncut::cuda_source(&program, &options).map_err(|error| located(error, &args.file))?;
     files::print(|out| out.write_all(source.as_bytes()))

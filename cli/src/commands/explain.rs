@@ -66,7 +66,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let (program, ir) = files::read_program_and_ir(&args.file)?;
     let mut options = args.sizes.read(&program)?.options(&args.entry);
-    args.control.configure(&mut options);
+    args.control.configure(&mut options, true);
     let ir_name = files::shown_ir(&args.file);
     let explanation = terminal::working("Explaining", || {
         syncut::explain(&program, &args.pass.options(Consumer::Syncut), &options)

@@ -20,8 +20,7 @@ use anyhow::{Result, bail};
 use clap::ValueEnum;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use syncut::{
-    BackEnd, Control, CostModel, DeviceChoice, Executable, Options, Program, RunError, RunOptions, Value,
-    ValueType,
+    BackEnd, CostModel, DeviceChoice, Executable, Options, Program, RunError, RunOptions, Value, ValueType,
 };
 
 use crate::machine::{self, ProfileFile};
@@ -143,10 +142,7 @@ impl Machine {
     /// The options for a program after the pass, or else for one as it is written.
     fn options(&self, tuning: &Tuning, entry: &str, optimises: bool) -> RunOptions {
         let mut options = tuning.options(entry);
-        match optimises {
-            true => self.control.configure(&mut options),
-            false => options.control = Control::AsWritten,
-        }
+        self.control.configure(&mut options, optimises);
         options.device = match self.device {
             Device::Auto => DeviceChoice::Auto,
             Device::Sim => DeviceChoice::Simulated,

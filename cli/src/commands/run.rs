@@ -85,7 +85,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn stats(executable: &Executable, outcome: &Outcome, start_up: Duration, ir_name: &str) -> serde_json::Value {
-    let micros = |time: Duration| json!(time.as_nanos() as f64 / 1e3);
+    let micros = |time: Duration| json!(profile::microseconds(time));
     let mut stats = json!({
         "version": STATS_VERSION,
         "device": executable.device(),

@@ -99,10 +99,8 @@ fn output(args: &Args) -> Result<PathBuf> {
         if output.is_dir() || !std::path::absolute(&output)?.parent().is_some_and(|folder| folder.is_dir()) {
             bail!("cannot write {}: it is a folder, or its folder is not there", output.display());
         }
-        let existing = output.canonicalize().ok();
         let mut inputs = args.target.input.iter().chain([program]);
-        if let Some(input) = inputs.find(|input| existing.is_some() && input.canonicalize().ok() == existing)
-        {
+        if let Some(input) = inputs.find(|input| files::are_same(input, &output)) {
             bail!("the output would replace {}", input.display());
         }
     }

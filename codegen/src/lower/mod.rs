@@ -43,7 +43,7 @@ pub enum Control {
     /// at hand.
     #[default]
     Auto,
-    /// Each loop that can runs on the device as one persistent kernel, with no sync inside it.
+    /// Each loop that can runs on the device as a persistent kernel or a graph, with no sync inside it.
     Device,
     /// All control flow is on the host. A read starts as early as it can and is waited for as late as it
     /// can, and reads that are ready together are one transfer.

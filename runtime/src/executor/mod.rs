@@ -10,11 +10,11 @@ use std::rc::Rc;
 
 pub(crate) use entry::{Buffers, Passed, Runner};
 use rustc_hash::FxHashMap;
-use syncut_codegen::plan::{Atom, Instr, MessageId, Plan, Reg, RoutineId, slot};
+use syncut_codegen::plan::{Atom, Instr, Plan, Reg, RoutineId, slot};
 use syncut_ir::{PrimType, ValueType, descend};
 
 use crate::device::{Device, Registers};
-use crate::error::{Failure, Ran, RunError};
+use crate::error::{Ran, RunError, failure};
 use crate::meter::{Meter, Tracer};
 use crate::sim::ScalarLoop;
 use crate::sites::InstrId;
@@ -37,11 +37,6 @@ pub(crate) struct Executor<D: Device> {
 /// What a register holds, on its way to another.
 #[derive(Clone)]
 struct Contents<Buffer>(u64, Option<Buffer>);
-
-fn failure(plan: &Plan, message: MessageId, values: &[u64]) -> RunError {
-    let message = &plan.messages[message];
-    RunError::Failed(Failure { message: message.render(values), origin: message.origin.clone() })
-}
 
 impl<D: Device> Executor<D> {
     pub fn new(device: D, plan: Rc<Plan>, options: &RunOptions) -> Ran<Self> {

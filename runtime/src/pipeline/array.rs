@@ -38,6 +38,13 @@ pub(crate) struct Batch {
     pub has_failed: Cell<bool>,
 }
 
+impl Batch {
+    /// A new batch of the same pipeline.
+    pub fn another(&self) -> Rc<Self> {
+        Rc::new(Self { pipeline: self.pipeline.clone(), has_failed: false.into() })
+    }
+}
+
 impl From<Value> for Array {
     fn from(value: Value) -> Self {
         let (ty, shape) = (value.ty(), value.shape().to_vec());

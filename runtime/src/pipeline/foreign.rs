@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cudarc::driver::{CudaSlice, CudaStream, DevicePtrMut};
 use syncut_ir::{Program, Scalar, ValueType};
 
-use super::{Array, Batch, Pipeline, Resident};
+use super::{Array, Pipeline, Resident};
 use crate::error::RunError;
 use crate::executable::plan_of_all;
 use crate::{RunOptions, cuda, loading};
@@ -51,7 +51,7 @@ impl Pipeline {
         }
         let (bytes, address) = (buffer.num_bytes() as u64, buffer.device_ptr_mut(stream).0);
         let buffer = Rc::new(cuda::Buffer::foreign(address, bytes, buffer));
-        let batch = Rc::new(Batch { pipeline: self.batch.pipeline.clone(), has_failed: false.into() });
+        let batch = self.batch.another();
         Ok(Array::on_device(
             ValueType::new(element, shape.len()),
             shape.into(),

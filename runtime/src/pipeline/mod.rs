@@ -78,7 +78,7 @@ impl Pipeline {
     ) -> Ran<T> {
         let device = &mut *self.loaded.runner;
         if !device.may_fail() {
-            self.batch = Rc::new(Batch { pipeline: self.batch.pipeline.clone(), has_failed: false.into() });
+            self.batch = self.batch.another();
         }
         let outcome = device
             .activate()
@@ -108,7 +108,7 @@ impl Pipeline {
         };
         let buffer = self.with_device(|device, _| device.upload_array(value))?;
         // An upload is not cancelled by a failure before it.
-        let batch = Rc::new(Batch { pipeline: self.batch.pipeline.clone(), has_failed: false.into() });
+        let batch = self.batch.another();
         let resident = Resident { buffer, position: 0, batch };
         // If another pipeline has the array too, this one does not keep its copy.
         _ = array.0.device.set(resident.clone());

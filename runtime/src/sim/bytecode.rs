@@ -145,9 +145,11 @@ impl Bytecode {
                 own.insert(*dst);
             }
         });
-        // Named twice more, so that none is taken for a link between two steps.
-        let shared =
-            regs.difference(&own).map(|&reg| (reg, [compiler.slot(reg), compiler.slot(reg)][0])).collect();
+        let shared: Vec<_> = regs.difference(&own).map(|&reg| (reg, compiler.slot(reg))).collect();
+        // With two mentions from outside the code, none is taken for a link between two steps.
+        for &(_, slot) in &shared {
+            compiler.mentions.insert(slot, 2);
+        }
         code.iter().for_each(|instr| compiler.instr(instr));
         (compiler.finish(), shared)
     }

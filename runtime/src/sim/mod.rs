@@ -75,10 +75,6 @@ impl Simulator {
         })
     }
 
-    fn has_stopped(&self) -> bool {
-        self.report.failure.is_some() || self.fault.is_some()
-    }
-
     /// Runs a kernel, by itself or as a phase of a region.
     fn run_kernel(&mut self, id: KernelId, registers: &Registers<Buffer>, region: Option<(RegionId, Form)>) {
         let kernel = &self.plan.kernels[id];
@@ -250,6 +246,6 @@ impl Device for Simulator {
     }
 
     fn has_failed(&self) -> bool {
-        self.has_stopped()
+        self.report.failure.is_some() || self.fault.is_some()
     }
 }

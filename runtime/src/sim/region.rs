@@ -11,7 +11,7 @@ use syncut_ir::{SideTable, descend};
 
 use super::Simulator;
 use super::memory::Buffer;
-use crate::device::{Ending, Entry, Registers};
+use crate::device::{Device, Ending, Entry, Registers};
 use crate::error::{Ran, RunError};
 
 /// What a register holds that the region has no claim to.
@@ -287,7 +287,7 @@ impl Grid<'_> {
         self.visit.may_have_failed =
             self.plan.kernels[phase.kernel].may_fail && phase.sharing != Sharing::Repeated;
         self.visit.unfinished.extend((phase.sharing == Sharing::Deferred).then_some(id));
-        if self.device.has_stopped() { Err(Break::HandBack(Ending::Failed)) } else { Ok(()) }
+        if self.device.has_failed() { Err(Break::HandBack(Ending::Failed)) } else { Ok(()) }
     }
 }
 

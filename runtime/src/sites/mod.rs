@@ -17,7 +17,7 @@ pub enum SyncKind {
     Read,
     /// A traced array, or kernels that may fail or print before it traces.
     Trace,
-    /// A persistent kernel.
+    /// A persistent kernel or a graph.
     Region,
     /// The work that is left when a run ends.
     End,
