@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Times syncut beside `futhark cuda` on one card, and prints the tables in docs/performance.md.
 
-    against_futhark.py prepare DIR         needs Futhark 0.25.27, but no GPU
-    against_futhark.py measure DIR SUITE   needs a GPU, the CUDA toolkit, cc and NumPy, but no Futhark
+    against_futhark.py prepare DIR [--own P.fut...]   needs Futhark 0.25.27, but no GPU
+    against_futhark.py measure DIR SUITE              needs a GPU, the CUDA toolkit, cc and NumPy, but no Futhark
 
 The suite `hundredfold` is the workloads with the arguments in bench/hundredfold.txt. The suite `predictions`
-compares their times under `--control host` with what the simulated device predicts after `calibrate`.
+compares their times under `--control host` with what the simulated device predicts after `calibrate`. The suite
+`own` is the programs given to `--own`, each with its arguments in DIR/own/NAME.in.
 
 Both sides are timed as Futhark times itself: warm, from the arguments being on the device until the work
 is done. The exit status is 1 unless both give the same results.
@@ -31,7 +32,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 SUITES = {"workloads": "fixtures/workloads", "traps": "fixtures/traps", "kernels": "bench/kernels"}
 # Some traps take seconds a run, by design.
-RUNS = {"workloads": 15, "traps": 5, "kernels": 15, "hundredfold": 3, "predictions": 15}
+RUNS = {"workloads": 15, "traps": 5, "kernels": 15, "hundredfold": 3, "predictions": 15, "own": 7}
 FUTHARK_SIDES = {"Futhark": "", "Futhark, no pass": "-none", "Futhark, our pass": "-ours"}
 SYNCUT_SIDES: dict[str, list[str]] = {
     "syncut, no pass": ["--no-opt"],
@@ -44,6 +45,7 @@ LEFT_OUT = {
     "kernels": [name for name in SYNCUT_SIDES if name != "syncut"],
     "hundredfold": ["Futhark, no pass", "Futhark, our pass", "syncut, no pass"],
     "traps": ["syncut, persistent", "syncut, graph"],
+    "own": ["Futhark, no pass", "Futhark, our pass", "syncut, no pass", "syncut, persistent", "syncut, graph"],
 }
 NUMPY_TYPES = {"i32": "<i4", "u32": "<u4", "i64": "<i8", "f32": "<f4", "f64": "<f8", "bool": "?"}
 
@@ -71,7 +73,7 @@ def run(command: list[str | Path], stdin: bytes = b"", cwd: Path | None = None) 
     return done.stdout
 
 
-def prepare(folder: Path, syncut: Path) -> None:
+def prepare(folder: Path, syncut: Path, own: list[Path]) -> None:
     # With a C compiler that does nothing, Futhark only generates its C.
     os.environ["CC"] = "true"
 
@@ -79,16 +81,19 @@ def prepare(folder: Path, syncut: Path) -> None:
         (folder / suite).mkdir(parents=True, exist_ok=True)
         copy = Path(shutil.copy(source, folder / suite))
         ir = copy.with_suffix(".fut_gpu")
-        ir.write_bytes(run([ROOT / "scripts/to-gpu-ir", copy.name], cwd=copy.parent))
+        ir.write_bytes(run([ROOT / "scripts/to-gpu-ir", source.name], cwd=source.parent))
         # Futhark's pass crashes on one of the traps, which then has no such column.
-        subprocess.run(["futhark", "cuda", "-w", copy.name], cwd=copy.parent, capture_output=True, check=False)
-        if suite != "kernels":
+        command: list[str | Path] = ["futhark", "cuda", "-w", source.name, "-o", copy.with_suffix("")]
+        subprocess.run(command, cwd=source.parent, capture_output=True, check=False)
+        if suite in ("workloads", "traps"):
             for variant, text in [("none", ir.read_bytes()), ("ours", run([syncut, "opt", ir]))]:
                 other = copy.with_name(f"{copy.stem}-{variant}.fut_gpu")
                 other.write_bytes(text)
                 run([ROOT / "scripts/from-gpu-ir", other])
 
     jobs = [(suite, source) for suite, sources in SUITES.items() for source in (ROOT / sources).glob("*.fut")]
+    if own:
+        jobs = [("own", source.resolve()) for source in own]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda job: prepare_one(*job), jobs))
 
@@ -115,6 +120,8 @@ def arguments(source: Path) -> bytes | None:
     """The program's largest test case that succeeds, or small random integers of the types that it lists."""
     import numpy
 
+    if (given := source.with_suffix(".in")).exists():
+        return given.read_bytes()
     text = source.read_text()
     if case := re.search(r"compiled input \{(.*?)\}", text) or re.search(r"input \{(.*?)\} output", text):
         return case[1].encode()
@@ -271,13 +278,14 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("suite", nargs="?", choices=RUNS, default="workloads")
     parser.add_argument("--syncut", type=Path, default=ROOT / "target/release/syncut")
+    parser.add_argument("--own", type=Path, nargs="+", default=[], help="prepare these programs instead")
     args = parser.parse_args()
     if args.step == "prepare":
-        prepare(args.folder.resolve(), args.syncut.resolve())
+        prepare(args.folder.resolve(), args.syncut.resolve(), args.own)
     elif args.suite == "predictions":
         predictions(args.folder.resolve() / "workloads", args.syncut.resolve())
     else:
-        folder = args.folder.resolve() / (args.suite if args.suite in SUITES else "workloads")
+        folder = args.folder.resolve() / ("workloads" if args.suite == "hundredfold" else args.suite)
         measure(folder, args.suite, args.syncut.resolve())
 
 
