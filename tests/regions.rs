@@ -144,3 +144,11 @@ fn a_branch_on_a_device_value_needs_no_sync_of_its_own() {
         assert_eq!((&*behaviour.text(), counts.syncs), (expected, 1));
     }
 }
+
+#[test]
+fn a_matrix_is_transposed_once_if_that_pays_and_maps_join_their_reductions() {
+    let program = fixture("regions", "column_sums");
+    let launches = |input| outcome(&program, input, Control::Host, 1).counts.launches;
+    let [three, four, five] = ["200 170 3", "200 170 4", "200 170 5"].map(launches);
+    assert_eq!((four - three, five - four, four - launches("5 9 4")), (3, 2, 1));
+}

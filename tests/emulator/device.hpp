@@ -69,6 +69,7 @@ EMULATE_ATOMIC(Exch, value) EMULATE_ATOMIC(Inc, old >= value ? 0 : old + 1)
 template <class T, class U> T atomicCAS(T* place, U expected, U value) { return atomically(place, [&](T old) { return old == T(expected) ? T(value) : old; }); }
 
 inline bool __isGlobal(const void*) { return true; }
+inline bool __isShared(const void* place) { return size_t((const char*)place - shared_memory) < sizeof shared_memory; }
 inline unsigned min(unsigned a, unsigned b) { return a < b ? a : b; }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __ffsll(long long x) { return __builtin_ffsll(x); }
@@ -99,7 +100,8 @@ EMULATE_EXACT(add, +) EMULATE_EXACT(sub, -) EMULATE_EXACT(mul, *)
 #define widen(half) float(__builtin_bit_cast(_Float16, (half).bits))
 #define narrow(value) (f16{__builtin_bit_cast(unsigned short, _Float16(value))})
 inline void add_and_release(unsigned long long* word, unsigned long long value) { __atomic_fetch_add(word, value, __ATOMIC_RELEASE); }
-inline unsigned long long load_and_acquire(unsigned long long* word) { return sched_yield(), __atomic_load_n(word, __ATOMIC_ACQUIRE); }
+inline unsigned long long load_relaxed(unsigned long long* word) { return sched_yield(), __atomic_load_n(word, __ATOMIC_RELAXED); }
+inline unsigned long long load_and_acquire(unsigned long long* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 inline unsigned long long nanoseconds() {
   timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);

@@ -107,9 +107,16 @@ struct Launch {
 #define ATOMIC(name, function, Narrow, Wide) \
   DEVICE void atomic_##name(i32* place, i32 value) { function((Narrow*)place, Narrow(value)); } \
   DEVICE void atomic_##name(i64* place, i64 value) { function((Wide*)place, Wide(value)); }
-ATOMIC(add, atomicAdd, u32, u64) ATOMIC(and, atomicAnd, u32, u64) ATOMIC(or, atomicOr, u32, u64)
+ATOMIC(and, atomicAnd, u32, u64) ATOMIC(or, atomicOr, u32, u64)
 ATOMIC(xor, atomicXor, u32, u64) ATOMIC(umin, atomicMin, u32, u64) ATOMIC(umax, atomicMax, u32, u64)
 ATOMIC(smin, atomicMin, i32, i64) ATOMIC(smax, atomicMax, i32, i64)
+DEVICE void atomic_add(i32* place, i32 value) { atomicAdd((u32*)place, u32(value)); }
+// Shared memory adds only 32 bits at a time. Whoever makes the lower half wrap around adds the carry.
+DEVICE void atomic_add(i64* place, i64 value) {
+  if (!__isShared(place)) return (void)atomicAdd((u64*)place, u64(value));
+  const u32 low = value, sum = atomicAdd((u32*)place, low) + low, high = u32(value >> 32) + (sum < low);
+  if (high) atomicAdd((u32*)place + 1, high);
+}
 template <class T> DEVICE void atomic_fadd(T* place, T value) { atomicAdd(place, value); }
 
 template <int BYTES> struct WordFor { typedef u32 Type; };

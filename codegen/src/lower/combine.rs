@@ -10,7 +10,7 @@ use super::{Level, Lowering, Value};
 use crate::plan::{Atom, Code, Combining, Instr, Reg, Schedule};
 
 /// Larger tuples would not fit a scan's tile into shared memory.
-const MOST_SCALARS: usize = 16;
+pub(super) const MOST_SCALARS: usize = 16;
 
 fn arrays(values: &[Value]) -> Vec<View> {
     values
@@ -192,20 +192,22 @@ impl Lowering<'_> {
         if place.dims.is_empty() { self.fetch(place) } else { Value::Array(self.copied(&place)) }
     }
 
-    fn fits_one_pass(&self, seg: &SegOp, reducers: &[Reducer]) -> bool {
+    /// Whether an operator takes scalars, and is the same at every point.
+    pub(super) fn is_on_plain_scalars(&self, seg: &SegOp, reducer: &Reducer) -> bool {
         let function = self.function();
-        let is_plain = |reducer: &Reducer| {
-            let mut uses_index =
-                reducer.neutral.iter().any(|value| seg.indices().any(|index| *value == index.into()));
-            function.for_each_use_in(reducer.body, &mut |var| {
-                uses_index |= seg.indices().any(|index| index == var)
-            });
-            let on_scalars = reducer.neutral.iter().all(|&value| function.type_of(value).scalar().is_some());
-            reducer.shape.is_empty() && on_scalars && !uses_index
-        };
+        let mut uses_index =
+            reducer.neutral.iter().any(|value| seg.indices().any(|index| *value == index.into()));
+        function
+            .for_each_use_in(reducer.body, &mut |var| uses_index |= seg.indices().any(|index| index == var));
+        !uses_index && reducer.neutral.iter().all(|&value| function.type_of(value).scalar().is_some())
+    }
+
+    fn fits_one_pass(&self, seg: &SegOp, reducers: &[Reducer]) -> bool {
         self.level == Level::Host
             && (1..=MOST_SCALARS).contains(&operand_count(reducers))
-            && reducers.iter().all(is_plain)
+            && reducers
+                .iter()
+                .all(|reducer| reducer.shape.is_empty() && self.is_on_plain_scalars(seg, reducer))
     }
 
     fn one_pass(
@@ -220,52 +222,66 @@ impl Lowering<'_> {
         let dims = self.atoms(&seg.dims());
         let (&length, outer) = dims.split_last().expect("a reduction or scan has a dimension");
         let segments = self.volume(outer);
+        let element = |this: &mut Self, [segment, position, flat]: [Atom; 3]| {
+            let indices = [this.unflatten(segment, outer), vec![position]].concat();
+            this.point(seg, mapped, &indices, flat)
+        };
+        let places = |this: &mut Self, [segment, _, flat]: [Atom; 3]| {
+            let place = |view: View| {
+                let at = if view.dims.len() == dims.len() { flat } else { segment };
+                this.dense_view(view.buffer, at, Vec::new(), Atom::ONE)
+            };
+            arrays(combined).into_iter().map(place).collect()
+        };
+        self.launch(purpose, |this| schedule(this.combining([segments, length], reducers, element, places)));
+    }
+
+    /// The code of a kernel that combines what `element` gives, and stores it in what `places` gives. Both get
+    /// the segment, the position in it and the position among all elements.
+    pub(super) fn combining(
+        &mut self,
+        [segments, length]: [Atom; 2],
+        reducers: &[Reducer],
+        element: impl FnOnce(&mut Self, [Atom; 3]) -> Vec<Value>,
+        places: impl FnOnce(&mut Self, [Atom; 3]) -> Vec<View>,
+    ) -> Box<Combining> {
         let neutral: Vec<_> = reducers.iter().flat_map(|reducer| self.atoms(&reducer.neutral)).collect();
         let code = |(body, values): (_, Vec<Value>)| Code {
             body,
             results: values.iter().map(Value::atom).collect(),
         };
-
-        self.launch(purpose, |this| {
-            let [segment, position, flat] = [(); 3].map(|()| this.index_reg());
-            let [left, right]: [Vec<Reg>; 2] = [(); 2].map(|()| {
-                neutral.iter().map(|&atom| this.scalar_reg(this.type_of(atom).element())).collect()
-            });
-            let element = code(this.at_level(Level::Thread, |this| {
-                let indices = [this.unflatten(segment.into(), outer), vec![position.into()]].concat();
-                this.point(seg, mapped, &indices, flat.into())
-            }));
-            let operator = code(this.at_level(Level::Thread, |this| {
-                let mut results = Vec::new();
-                for reducer in reducers {
-                    let own = results.len()..results.len() + reducer.neutral.len();
-                    let operands = left[own.clone()].iter().chain(&right[own]);
-                    results.extend(this.body(reducer.body, operands.map(|&reg| Value::Scalar(reg.into()))));
-                }
-                results
-            }));
-            let (store, ()) = this.at_level(Level::Thread, |this| {
-                for (view, &value) in arrays(combined).iter().zip(&left) {
-                    let at = if view.dims.len() == dims.len() { flat } else { segment };
-                    let place = this.dense_view(view.buffer, at.into(), Vec::new(), Atom::ONE);
-                    this.write(&place, &Value::Scalar(value.into()));
-                }
-            });
-            let commutative = reducers.iter().all(|reducer| reducer.commutative);
-            schedule(Box::new(Combining {
-                segments,
-                length,
-                commutative,
-                segment,
-                position,
-                flat,
-                element,
-                neutral,
-                left,
-                right,
-                operator,
-                store,
-            }))
+        let point @ [segment, position, flat] = [(); 3].map(|()| self.index_reg());
+        let [left, right]: [Vec<Reg>; 2] = [(); 2]
+            .map(|()| neutral.iter().map(|&atom| self.scalar_reg(self.type_of(atom).element())).collect());
+        let element = code(self.at_level(Level::Thread, |this| element(this, point.map(Atom::Reg))));
+        let operator = code(self.at_level(Level::Thread, |this| {
+            let mut results = Vec::new();
+            for reducer in reducers {
+                let own = results.len()..results.len() + reducer.neutral.len();
+                let operands = left[own.clone()].iter().chain(&right[own]);
+                results.extend(this.body(reducer.body, operands.map(|&reg| Value::Scalar(reg.into()))));
+            }
+            results
+        }));
+        let (store, ()) = self.at_level(Level::Thread, |this| {
+            for (place, &value) in places(this, point.map(Atom::Reg)).iter().zip(&left) {
+                this.write(place, &Value::Scalar(value.into()));
+            }
         });
+        let commutative = reducers.iter().all(|reducer| reducer.commutative);
+        Box::new(Combining {
+            segments,
+            length,
+            commutative,
+            segment,
+            position,
+            flat,
+            element,
+            neutral,
+            left,
+            right,
+            operator,
+            store,
+        })
     }
 }

@@ -74,7 +74,7 @@ impl Lowering<'_> {
 
     /// Copies through tiles in shared memory, so that neighbouring threads touch neighbouring elements
     /// both along the axis that is `read` fastest and along the one that is `written` fastest.
-    fn transpose(&mut self, dst: &View, src: &View, written: usize, read: usize) {
+    pub(super) fn transpose(&mut self, dst: &View, src: &View, written: usize, read: usize) {
         let others = (0..dst.dims.len()).filter(|&axis| axis != written && axis != read);
         let order: Vec<_> = others.chain([written, read]).collect();
         let (dst, src) = (dst.permuted(&order), src.permuted(&order));

@@ -121,6 +121,15 @@ impl Lowering<'_> {
         self.binary(Operator::LogAnd, a, b)
     }
 
+    pub(super) fn select(&mut self, condition: Atom, then: Atom, otherwise: Atom) -> Atom {
+        match (condition.known(), ScalarOp::new(Operator::Select, self.type_of(then).element())) {
+            (Some(0), _) => otherwise,
+            (None, Some(op)) => self.compute(op, &[condition, then, otherwise]),
+            // All certificates are the same.
+            _ => then,
+        }
+    }
+
     pub(super) fn product(&mut self, factors: &[Atom]) -> Atom {
         factors.iter().fold(Atom::ONE, |product, &factor| self.mul(product, factor))
     }

@@ -83,7 +83,7 @@ impl Lowering<'_> {
         params.extend([open.thread_bytes, open.block_bytes].into_iter().filter_map(Atom::reg));
         let mut seen = FxHashSet::default();
         params.retain(|&reg| open.is_on_host(reg) && seen.insert(reg));
-        let kernel = self.plan.kernels.alloc(Kernel {
+        let kernel = Kernel {
             purpose,
             origin,
             params,
@@ -96,8 +96,11 @@ impl Lowering<'_> {
             traces: schedule.any(|instr| matches!(instr, Instr::Trace { .. })),
             uses_heap: schedule.any(|instr| matches!(instr, Instr::Reserve { space: Space::Heap, .. })),
             schedule,
-        });
-        self.emit(Instr::Launch(kernel));
+        };
+        if !self.append_to_reduction(&kernel) {
+            let id = self.plan.kernels.alloc(kernel);
+            self.emit(Instr::Launch(id));
+        }
     }
 
     /// Launches a block for each point of a space. `point` gets the indices and their row-major position.

@@ -11,7 +11,10 @@ mod control;
 mod copy;
 mod emit;
 mod entry;
+mod epilogue;
+mod histogram;
 mod kernel;
+mod layout;
 mod looping;
 mod overlap;
 mod parallel;
@@ -65,6 +68,7 @@ pub fn lower(
     let mut lowering = Lowering {
         program,
         tuning,
+        control,
         plan: Plan::default(),
         blocks: Vec::new(),
         level: Level::Host,
@@ -126,11 +130,14 @@ impl Value {
 struct Frame {
     function: FunctionId,
     values: SideTable<VarId, Value>,
+    /// The copies of matrices that the loops around the current statement have made.
+    layouts: FxHashMap<layout::Wish, View>,
 }
 
 struct Lowering<'a> {
     program: &'a Program,
     tuning: &'a Tuning,
+    control: Control,
     plan: Plan,
     /// The blocks that are being emitted, innermost last.
     blocks: Vec<Block>,
@@ -174,7 +181,7 @@ impl<'a> Lowering<'a> {
     fn in_frame<R>(&mut self, function: FunctionId, lower: impl FnOnce(&mut Self) -> R) -> R {
         let imports = self.program[function].imports().iter();
         let values = imports.map(|import| (import.var, self.constants[import.slot].clone())).collect();
-        self.frames.push(Frame { function, values });
+        self.frames.push(Frame { function, values, layouts: FxHashMap::default() });
         let outer = std::mem::replace(&mut self.frame, self.frames.len() - 1);
         let result = lower(self);
         self.frames.pop();
@@ -246,10 +253,12 @@ impl<'a> Lowering<'a> {
             Op::Match { scrutinees, cases, default, .. } => {
                 return self.branch(&stm.pattern, scrutinees, cases, *default);
             }
-            Op::Loop { inits, form, body } => self.looping(inits, *form, *body),
+            Op::Loop { inits, form, body } => {
+                self.with_layouts(*form, *body, |this| this.looping(inits, *form, *body))
+            }
             Op::Call(call) => return self.call(&stm.pattern, call),
             Op::WithAcc { inputs, body } => self.with_acc(inputs, *body),
-            Op::Seg(seg) => self.seg_op(&stm.pattern, seg),
+            Op::Seg(seg) => self.with_copies(id, |this| this.seg_op(&stm.pattern, seg)),
             Op::Gpu(body) => self.gpu_body(&stm.pattern, *body),
             op => vec![self.basic(op, stm.pattern[0])],
         };

@@ -2,6 +2,7 @@
 // Every thread makes the same calls with the same values, unless a comment says otherwise.
 
 DEVICE void add_and_release(u64* word, u64 value) { asm volatile("fence.acq_rel.gpu; red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(__cvta_generic_to_global(word)), "l"(value) : "memory"); }
+DEVICE u64 load_relaxed(u64* word) { u64 value; asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(__cvta_generic_to_global(word)) : "memory"); return value; }
 DEVICE u64 load_and_acquire(u64* word) { u64 value; asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(__cvta_generic_to_global(word)) : "memory"); return value; }
 DEVICE u64 nanoseconds() { u64 time; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time)); return time; }
 
@@ -102,8 +103,10 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
     if (threadIdx.x == 0) {
       u64* word = &visit.launch.context->barrier;
       add_and_release(word, 1);
-      do seen = load_and_acquire(word);
+      do seen = load_relaxed(word);
       while (seen % (1ull << 62) < expected);
+      // This empties the cache, which is too slow to do in every turn.
+      load_and_acquire(word);
     }
     return !__syncthreads_or((seen & stop) != 0);
   }
@@ -215,9 +218,24 @@ template <class K> DEVICE void begin_reduce(const K& k, typename K::Tuple* parti
   if (threadIdx.x == 0) partials[blockIdx.x] = total;
 }
 
+// One warp is quicker than a whole block, which would have to meet twice more.
 template <class K> DEVICE void finish_reduce(const K& k, const typename K::Tuple* partials) {
-  const auto total = fold_group<REGION_THREADS>(k, threadIdx.x < gridDim.x ? partials[threadIdx.x] : k.neutral(), REGION_THREADS);
-  if (threadIdx.x == 0) k.store(0, 0, total);
+  typedef typename K::Tuple T;
+  constexpr u32 BATCH = sizeof(T) <= 32 ? 5 : 1;
+  if (threadIdx.x < WARP) {
+    const u32 run = (gridDim.x + WARP - 1) / WARP, end = min((threadIdx.x + 1) * run, gridDim.x);
+    T total = k.neutral();
+#pragma unroll 1
+    for (u32 first = threadIdx.x * run; first < end; first += BATCH) {
+      T batch[BATCH];
+#pragma unroll
+      for (u32 i = 0; i < BATCH; i++) batch[i] = first + i < end ? partials[first + i] : k.neutral();
+#pragma unroll
+      for (u32 i = 0; i < BATCH; i++) total = combine(k, total, batch[i]);
+    }
+    total = fold_lanes(k, total, WARP);
+    if (threadIdx.x == 0) k.store(0, 0, total);
+  }
   __syncthreads();
 }
 
