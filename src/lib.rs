@@ -56,8 +56,8 @@ pub use syncut_ir::{
 #[cfg(feature = "run")]
 pub use syncut_runtime::{
     Array, Control, Counts, DeviceChoice, DeviceView, Executable, Failure, Form, HostLoop, HostReason,
-    MachineProfile, MeasuredSite, Outcome, Pipeline, Profile, RunError, RunOptions, SyncKind, Value,
-    cuda_source, interpret, read_values,
+    LoopControl, MachineProfile, MeasuredSite, Outcome, Pipeline, Profile, RunError, RunOptions, SyncKind,
+    Value, cuda_source, interpret, read_values,
 };
 #[cfg(feature = "cuda")]
 pub use syncut_runtime::{compile_cuda, cudarc};

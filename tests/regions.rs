@@ -78,7 +78,7 @@ fn barriers_stand_only_where_they_are_needed() {
     // The inputs differ only in how many iterations they take, which is the first result.
     for (name, inputs, each) in [
         ("cg", ["200 1 0.5", "200 1 2.0"], 3),
-        ("jacobi", ["16 1 1.0", "16 1 4.0"], 2),
+        ("jacobi", ["16 1 1.0", "16 1 4.0"], 1),
         ("pagerank", ["100 1 0.85", "100 1 0.5"], 3),
     ] {
         let [long, short] = inputs.map(|input| {
@@ -109,12 +109,29 @@ fn a_loop_that_cannot_move_says_why_and_the_loop_inside_it_moves() {
 
 #[test]
 fn auto_chooses_by_the_sizes_at_hand() {
-    // With so large a shift, the solver is done at once.
     let program = fixture("workloads", "cg");
-    let [small, large] =
-        ["5000 1 1e12", "1500000 1 1e12"].map(|input| outcome(&program, input, Control::Auto, 1));
+    let on_card_with = |gb_per_s: f64, input| {
+        let (mut options, mut machine) = (run_options(Control::Auto), syncut::MachineProfile::default());
+        machine.on_device = gb_per_s;
+        options.machine = Some(machine);
+        Executable::load(&program, &options).unwrap().run(&arguments(&program, input)).unwrap()
+    };
+    // With so large a shift, the solver is done at once.
+    let [small, large] = ["5000 1 1e12", "70000 1 1e12"].map(|input| on_card_with(1.0, input));
     assert_eq!((small.counts.regions, small.host_loops.len()), (1, 0));
     assert_eq!((large.counts.regions, &large.host_loops[0].reason), (0, &HostReason::NoGain));
+    // Here only two blocks on each multiprocessor pay.
+    let wide = on_card_with(100.0, "70000 1 1e12");
+    assert_eq!(wide.counts.regions, 1);
+    assert!(wide.values.iter().zip(&large.values).all(|(ours, hosts)| ours.agrees_with(hosts, 1e-9)));
+}
+
+#[test]
+fn only_a_phase_that_survives_any_data_runs_ahead_of_a_failure() {
+    let program = fixture("regions", "failing_sweep");
+    let barriers = |input| outcome(&program, input, Control::Device, 1).counts.barriers;
+    assert_eq!(barriers("700 4 false") - barriers("700 3 false"), 1);
+    assert_eq!(barriers("700 4 true") - barriers("700 3 true"), 2);
 }
 
 #[test]

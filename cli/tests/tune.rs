@@ -105,6 +105,36 @@ fn each_command_takes_the_form_of_loops_from_the_file_unless_told_otherwise() {
 }
 
 #[test]
+fn a_single_loop_runs_where_the_file_says() {
+    let search = path("fixtures/workloads/linesearch.fut_gpu");
+    let text = fs::read_to_string(&search).unwrap();
+    let lines = (1..).zip(text.lines()).filter(|(_, line)| line.trim_start().starts_with("loop {"));
+    // A statement starts with its pattern.
+    let start = |(at, _): (usize, _)| {
+        text.lines().take(at).enumerate().filter(|(_, line)| line.contains("let {")).last()
+    };
+    let [outer, inner] = lines.filter_map(start).map(|(at, _)| at + 1).collect::<Vec<_>>()[..] else {
+        panic!()
+    };
+    let regions = |settings: &[String], flags: &[&str]| {
+        let file: String = settings.iter().map(|setting| format!("-- syncut 1: {setting}\n")).collect();
+        let printed = with_file(&file, |file| {
+            succeeds(&[&["run", &search, "--stats", "-", "--tuning", file], flags].concat(), "100 1 5.0")
+        });
+        assert!(printed.starts_with("15i32\n28i32\n"), "{printed}");
+        serde_json::from_str::<serde_json::Value>(&printed[printed.find('{').unwrap()..]).unwrap()["regions"]
+            .clone()
+    };
+    let set = |line, form| format!("loop@{line}={form}");
+    // The outer loop takes 15 steps.
+    assert_eq!(regions(&[set(outer, "host")], &[]), 15);
+    assert_eq!(regions(&[set(inner, "graph"), "main.loops=host".into()], &[]), 15);
+    assert_eq!(regions(&[set(inner, "host")], &[]), 0);
+    assert_eq!(regions(&[set(outer, "graph"), set(inner, "host")], &[]), 1);
+    assert_eq!(regions(&[set(inner, "host")], &["--control", "auto"]), 1);
+}
+
+#[test]
 fn a_malformed_file_is_refused_with_its_line() {
     for (line, cause) in [
         ("main.Tk_6761 8", "expected NAME=VALUE"),
@@ -114,6 +144,8 @@ fn a_malformed_file_is_refused_with_its_line() {
         ("default_threshold=-1", "the size `main.suff_outer_par_0` must be from 0"),
         ("-- syncut 1: main.loops=fast", "expected ENTRY.loops="),
         ("-- syncut 1: other.loops=host", "there is no entry point `other`"),
+        ("-- syncut 1: loop@x=host", "expected loop@LINE="),
+        ("-- syncut 1: loop@1=host", "no loop with kernels starts on line 1"),
         ("-- syncut 2: main.loops=host", "this setting is of version 2"),
     ] {
         with_file(&format!("main.Ty_6762=8\n\n{line}\n"), |file| {

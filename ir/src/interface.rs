@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use crate::{EntryType, Function, FunctionId, Op, OpaqueType, Program, SizeClass, SizeOp, ValueType};
+use crate::{EntryType, Function, FunctionId, Op, OpaqueType, Program, SizeClass, ValueType};
 
 /// The named types that the entry points use.
 pub fn opaque_types(program: &Program) -> &[OpaqueType] {
@@ -31,14 +31,12 @@ pub fn tunable_sizes(program: &Program, function: FunctionId) -> BTreeMap<&str, 
         for stm in program[id].statements() {
             match &program[id][stm].op {
                 Op::Call(call) => pending.extend(Some(program.callee(call)).filter(|&id| seen.insert(id))),
-                Op::Size(size) => sizes.extend(match &**size {
-                    SizeOp::Get { name, class } | SizeOp::AtMost { name, class, .. } => {
-                        Some((&**name, class.to_string()))
-                    }
-                    SizeOp::Blocks { name, .. } => Some((&**name, SizeClass::Grid.to_string())),
-                    SizeOp::User { name, .. } => Some((&**name, "user".into())),
-                    SizeOp::Max(_) => None,
-                }),
+                Op::Size(size) => {
+                    sizes.extend(
+                        size.tunable()
+                            .map(|(name, class)| (name, class.map_or("user".into(), SizeClass::to_string))),
+                    );
+                }
                 _ => {}
             }
         }

@@ -133,6 +133,18 @@ pub enum SizeClass {
     Bespoke(Box<str>, i64),
 }
 
+impl SizeOp {
+    /// The name and class of the size that it depends on. One that the program's author declared has no class.
+    pub fn tunable(&self) -> Option<(&str, Option<&SizeClass>)> {
+        match self {
+            Self::Get { name, class } | Self::AtMost { name, class, .. } => Some((name, Some(class))),
+            Self::Blocks { name, .. } => Some((name, Some(&SizeClass::Grid))),
+            Self::User { name, .. } => Some((name, None)),
+            Self::Max(_) => None,
+        }
+    }
+}
+
 impl SegKind {
     /// The operators, in order.
     pub fn reducers(&self) -> SmallVec<[&Reducer; 2]> {

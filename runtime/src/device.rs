@@ -44,8 +44,8 @@ pub(crate) trait Device {
     /// `start` on, unless a kernel has failed. They must be inside the buffer.
     fn download(&mut self, start: Place<'_, Self::Buffer>, into: &mut [u8]) -> Ran<Report>;
 
-    /// The blocks in a region's grid, or why it can run no region in this form.
-    fn grid_blocks(&self, form: Form) -> Result<u64, &str>;
+    /// The blocks in a region's grid, or why it can run no region in this shape.
+    fn grid_blocks(&self, shape: Shape) -> Result<u64, &str>;
 
     /// Gets a region ready, compiling it if need be.
     fn visit(&mut self, entry: Entry) -> Ran<Self::Visit>;
@@ -85,11 +85,39 @@ pub(crate) trait Device {
     fn has_failed(&self) -> bool;
 }
 
+/// A form of region, with its grid.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Shape {
+    /// A persistent kernel with one block on each multiprocessor, which has the quickest barriers.
+    Narrow,
+    /// One with two. They keep more loads in flight, but have half the registers.
+    Wide,
+    Graph,
+}
+
+impl Shape {
+    pub const ALL: [Self; 3] = [Self::Narrow, Self::Wide, Self::Graph];
+
+    pub fn form(self) -> Form {
+        if self == Self::Graph { Form::Graph } else { Form::Persistent }
+    }
+
+    /// The most blocks of a region's size on each multiprocessor.
+    #[cfg(feature = "cuda")]
+    pub fn blocks_per_processor(self) -> u32 {
+        match self {
+            Self::Narrow => 1,
+            Self::Wide => 2,
+            Self::Graph => syncut_codegen::cuda::abi::GRAPH_BLOCKS,
+        }
+    }
+}
+
 /// What a visit to a region starts with.
 pub(crate) struct Entry {
     pub region: RegionId,
     pub reached: Reached,
-    pub form: Form,
+    pub shape: Shape,
     pub arena_bytes: u64,
     /// How long each launch runs before it pauses.
     pub limit: Option<Duration>,

@@ -1,5 +1,6 @@
 //! A program's entry point, loaded onto a device.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use syncut_codegen::cuda::generate_all;
 use syncut_codegen::plan::{Form, HostLoop, Plan};
 use syncut_codegen::{Control, Tuning, lower};
-use syncut_ir::{FunctionId, Op, Program, SizeClass, SizeOp, ValueType};
+use syncut_ir::{FunctionId, Op, Program, SizeClass, ValueType};
 
 use crate::error::{Ran, RunError};
 use crate::loading::{self, Loaded};
@@ -28,6 +29,16 @@ pub enum DeviceChoice {
     Cuda,
 }
 
+/// Where one loop runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LoopControl {
+    /// On the host.
+    Host,
+    /// On the device in this form, if it can.
+    Device(Form),
+}
+
 /// How to load a program.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -40,6 +51,9 @@ pub struct RunOptions {
     pub control: Control,
     /// The form of every loop that the device runs. By default each gets the one that is expected to be faster.
     pub form: Option<Form>,
+    /// Where single loops run, by the line of the IR on which each starts. This goes before `control` and `form`,
+    /// unless the program is run as written. A loop around such a one runs on the host, unless it is named too.
+    pub loops: BTreeMap<u32, LoopControl>,
     /// How long one launch of a region may run, for a card with a display watchdog. After that it pauses at
     /// the start of a loop's next iteration, and is launched again. By default there is no limit.
     pub launch_limit: Option<Duration>,
@@ -60,12 +74,20 @@ impl Default for RunOptions {
             device: DeviceChoice::default(),
             control: Control::default(),
             form: None,
+            loops: BTreeMap::new(),
             launch_limit: None,
             params: Tuning::new(),
             machine: None,
             cache: None,
             profile: false,
         }
+    }
+}
+
+impl RunOptions {
+    /// The control that the plan must allow for.
+    fn planned_control(&self) -> Control {
+        if self.control == Control::Host && !self.loops.is_empty() { Control::Auto } else { self.control }
     }
 }
 
@@ -168,7 +190,12 @@ impl Executable {
 
 fn plan(program: &Program, options: &RunOptions) -> Ran<Plan> {
     check_params(program, &options.params)?;
-    Ok(lower(program, &[find_function(program, &options.entry)?], &options.params, options.control)?)
+    Ok(lower(
+        program,
+        &[find_function(program, &options.entry)?],
+        &options.params,
+        options.planned_control(),
+    )?)
 }
 
 /// The steps at which an entry point, as it is written, can wait; and the loops that no region can hold.
@@ -192,7 +219,7 @@ pub fn cuda_source(program: &Program, options: &RunOptions) -> Result<String, Ru
 pub(crate) fn plan_of_all(program: &Program, options: &RunOptions) -> Ran<Plan> {
     check_params(program, &options.params)?;
     let entries: Vec<_> = entry_points(program).into_iter().map(|(id, _)| id).collect();
-    Ok(lower(program, &entries, &options.params, options.control)?)
+    Ok(lower(program, &entries, &options.params, options.planned_control())?)
 }
 
 fn entry_points(program: &Program) -> Vec<(FunctionId, &str)> {
@@ -233,16 +260,10 @@ fn check_params(program: &Program, params: &Tuning) -> Ran<()> {
     let ops =
         program.functions().flat_map(|(_, function)| function.statements().map(|stm| &function[stm].op));
     let sizes = ops.filter_map(|op| match op {
-        Op::Size(size) => match &**size {
-            SizeOp::Get { name, class } | SizeOp::AtMost { name, class, .. } => Some((&**name, Some(class))),
-            SizeOp::Blocks { name, .. } => Some((&**name, Some(&SizeClass::Grid))),
-            SizeOp::User { name, .. } => Some((&**name, None)),
-            SizeOp::Max(_) => None,
-        },
+        Op::Size(size) => size.tunable(),
         _ => None,
     });
-    let sizes: std::collections::BTreeMap<_, _> =
-        if params.is_empty() { return Ok(()) } else { sizes.collect() };
+    let sizes: BTreeMap<_, _> = if params.is_empty() { return Ok(()) } else { sizes.collect() };
     for (name, value) in params {
         let range = match sizes.get(unqualified(program, name)) {
             Some(None) => i64::MIN..=i64::MAX,

@@ -1,43 +1,53 @@
 //! Looks through a region with the values at hand, to size its arena and to tell whether it will pay.
 //!
-//! A persistent kernel saves launches and syncs, but has a quarter of the threads that a kernel of its own
-//! can have, so it loses on phases that are limited by bandwidth or arithmetic. A graph loses less, and
-//! saves less.
+//! A persistent kernel saves launches and syncs, but has a quarter or half of the threads that a kernel of its
+//! own can have, so it loses on phases that are limited by bandwidth or arithmetic. A graph mostly loses less,
+//! and saves less.
 
 use rustc_hash::FxHashMap;
 use syncut_codegen::cuda::abi;
-use syncut_codegen::plan::{Atom, Form, Instr, Kernel, Plan, Reached, Reg, Region, Schedule, Site, Step};
-use syncut_ir::descend;
+use syncut_codegen::plan::{Atom, Instr, Kernel, Plan, Reached, Reg, Region, Schedule, Site, Step};
+use syncut_ir::{Operator, descend};
 
 use crate::MachineProfile;
+use crate::device::Shape;
 use crate::machine::{TRIPS, Work};
 
-/// The share of a kernel's time that it is expected to lose as a phase. Block-level kernels hide their
-/// barriers behind other blocks, of which a persistent kernel has none.
-const LOSS: f64 = 0.6;
-const BLOCK_LOSS: f64 = 2.0;
-/// The same in a graph, where a kernel has its parameters in registers and a grid that is not fitted to it.
-const GRAPH_LOSS: f64 = 0.25;
-/// A size that depends on data, as a share of the largest around it.
-const KEPT: f64 = 0.25;
+/// The threads of a narrow persistent kernel on a large card. A phase with no more points has one for each.
+const NARROW_THREADS: f64 = 65_536.0;
+/// A size that depends on data, as a share of the largest around it: the iterations of a search or a selection
+/// mostly share the elements among them. Too small a guess also costs far less than too large a one.
+const KEPT: f64 = 1.0 / TRIPS;
 /// The most that is compiled in a few seconds.
 const QUICK_PHASES: usize = 64;
 const QUICK_INSTRUCTIONS: usize = 6_000;
 /// Bounds on the room for arrays whose sizes depend on data.
 const SPARE_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=1 << 30;
 
-/// The share of a kernel's time that it is expected to lose in a region.
-pub(crate) fn loss(kernel: &Kernel, form: Form) -> f64 {
-    match (form, &kernel.schedule) {
-        (Form::Graph, _) => GRAPH_LOSS,
-        (_, Schedule::Blocks { .. }) => BLOCK_LOSS,
-        _ => LOSS,
-    }
+/// The share of a kernel's time that it is expected to lose in a region. The figures are rounded from runs on
+/// an H200 of large inputs in each shape.
+pub(crate) fn loss(kernel: &Kernel, points: f64, shape: Shape) -> f64 {
+    let is_unrolled =
+        || kernel.schedule.any(|instr| matches!(instr, Instr::For { count: Atom::Const(_), .. }));
+    let (losses, threads) = match &kernel.schedule {
+        // A small block leaves threads idle, and has no other blocks to hide its barriers behind.
+        Schedule::Blocks { threads, .. } if threads.known().is_none_or(|own| own < Region::THREADS) => {
+            ([3.0, 2.0, 0.25], Region::THREADS as f64)
+        }
+        Schedule::Blocks { .. } => ([0.45, 0.05, 0.05], Region::THREADS as f64),
+        Schedule::Threads { .. } => ([0.45, 0.05, 0.05], 1.0),
+        // These need their registers, which a wide kernel is short of.
+        Schedule::Scan(_) => ([0.8, 1.2, 0.0], 1.0),
+        Schedule::Reduce(parts) if parts.segments != Atom::ONE => ([0.1, 0.5, 1.0], 1.0),
+        Schedule::Reduce(_) if is_unrolled() => ([0.1, 0.5, 0.1], 1.0),
+        Schedule::Reduce(_) => ([0.3, 0.05, 0.05], 1.0),
+    };
+    if points * threads <= NARROW_THREADS { 0.0 } else { losses[shape as usize] }
 }
 
 pub(crate) struct Forecast {
-    /// The nanoseconds that it is expected to save as a persistent kernel, and as a graph.
-    gains: [f64; 2],
+    /// The nanoseconds that it is expected to save in each shape.
+    gains: [f64; 3],
     pub arena_bytes: u64,
     /// Programs hold several versions of a kernel, and the sizes mostly rule out all but one.
     pub reached: Reached,
@@ -45,8 +55,8 @@ pub(crate) struct Forecast {
 
 impl Forecast {
     /// The nanoseconds that the region is expected to save over the host.
-    pub fn gain(&self, form: Form) -> f64 {
-        self.gains[usize::from(form == Form::Graph)]
+    pub fn gain(&self, shape: Shape) -> f64 {
+        self.gains[shape as usize]
     }
 
     /// The time to compile one function grows faster than its size, up to minutes for the largest regions.
@@ -79,7 +89,7 @@ struct Walk<'a> {
     largest: u64,
     /// The points of the largest phase so far.
     widest: Option<f64>,
-    gains: [f64; 2],
+    gains: [f64; 3],
     reached: Reached,
     exact_bytes: u64,
     spare_bytes: u64,
@@ -102,7 +112,7 @@ pub(crate) fn of(
         largest,
         widest: None,
         // The region is a launch and a sync itself.
-        gains: [-machine.launch - machine.read; 2],
+        gains: [-machine.launch - machine.read; 3],
         reached: Reached::new(),
         exact_bytes: 0,
         spare_bytes: 0,
@@ -140,14 +150,9 @@ impl Walk<'_> {
 
     /// Notes that whatever some steps write may have other values too.
     fn blur(&mut self, steps: &[Step]) {
-        Step::walk(steps, &mut |step| {
-            let Step::Scalar(instr) = step else { return };
-            Instr::walk(std::slice::from_ref(instr), &mut |instr| {
-                for reg in instr.writes() {
-                    self.values.entry(reg).and_modify(|guess| guess.is_exact = false);
-                }
-            });
-        });
+        for reg in self.region.written_by(steps) {
+            self.values.entry(reg).and_modify(|guess| guess.is_exact = false);
+        }
     }
 
     fn scalar(&mut self, instr: &Instr) {
@@ -161,7 +166,13 @@ impl Walk<'_> {
                     }),
                     _ => None,
                 };
-                self.set(*dst, guess);
+                // One operand that is certain to be false settles a conjunction.
+                let settled = args[..2]
+                    .iter()
+                    .filter(|_| op.operator() == Operator::LogAnd)
+                    .filter_map(|&arg| self.get(arg))
+                    .find(|known| known.is_exact && known.bits == 0);
+                self.set(*dst, settled.or(guess));
             }
             Instr::Set { dst, src } => self.set(*dst, self.get(*src)),
             Instr::If { arms, otherwise } if self.choice(arms, otherwise).is_some() => {
@@ -188,12 +199,13 @@ impl Walk<'_> {
     fn steps(&mut self, steps: &[Step], times: f64) {
         // Reads with no phase between them would be one transfer.
         let mut has_read = false;
-        let (&MachineProfile { read, launch, barrier, .. }, node) = (self.machine, self.machine.graph_node());
+        let machine @ &MachineProfile { read, launch, .. } = self.machine;
         for step in steps {
             match step {
                 Step::Scalar(instr) => {
                     if matches!(instr, Instr::Load { .. }) && !std::mem::replace(&mut has_read, true) {
-                        self.save(times, [read, read - node]);
+                        self.save(times, |_| read);
+                        self.decide(times);
                     }
                     self.scalar(instr);
                 }
@@ -202,16 +214,16 @@ impl Walk<'_> {
                     has_read = false;
                     self.reached.insert(*phase);
                     let kernel = &self.plan.kernels[self.region.phases[*phase].kernel];
-                    let work = self.work(kernel);
-                    let [in_kernel, in_graph] =
-                        [Form::Persistent, Form::Graph].map(|form| loss(kernel, form) * work);
-                    self.save(times, [launch - barrier - in_kernel, launch - node - in_graph]);
+                    let (points, work) = self.work(kernel);
+                    self.save(times, |shape| {
+                        launch - machine.phase(shape) - loss(kernel, points, shape) * work
+                    });
                 }
                 Step::Barrier(_) | Step::Pause(_) => {}
                 Step::If { arms, otherwise } => descend(|| match self.choice(arms, otherwise) {
                     Some(taken) => self.steps(taken, times),
                     None => {
-                        self.save(times, [0.0, -2.0 * node]);
+                        self.decide(2.0 * times);
                         step.blocks()
                             .into_iter()
                             .for_each(|arm| self.steps(arm, times / (arms.len() + 1) as f64));
@@ -227,12 +239,17 @@ impl Walk<'_> {
         }
     }
 
-    fn save(&mut self, times: f64, each: [f64; 2]) {
-        self.gains = [0, 1].map(|form| self.gains[form] + times * each[form]);
+    fn save(&mut self, times: f64, each: impl Fn(Shape) -> f64) {
+        self.gains = Shape::ALL.map(|shape| self.gains[shape as usize] + times * each(shape));
+    }
+
+    /// Scalar code between phases, for which only a graph needs a node.
+    fn decide(&mut self, times: f64) {
+        self.gains[Shape::Graph as usize] -= times * self.machine.graph_node();
     }
 
     fn looping(&mut self, body: &[Step], times: f64) {
-        self.save(times, [0.0, -self.machine.graph_node()]);
+        self.decide(times);
         self.blur(body);
         descend(|| self.steps(body, times));
         self.blur(body);
@@ -262,8 +279,8 @@ impl Walk<'_> {
         }
     }
 
-    /// The nanoseconds that a kernel takes with the whole card.
-    fn work(&mut self, kernel: &Kernel) -> f64 {
+    /// A kernel's points, and the nanoseconds that it takes with the whole card.
+    fn work(&mut self, kernel: &Kernel) -> (f64, f64) {
         let size = |atom| self.size(atom);
         let (points, each) = (Work::points(kernel, &size), Work::of(kernel, self.plan, &size));
         let threads =
@@ -272,6 +289,7 @@ impl Walk<'_> {
         if let Some(points) = points.filter(|&points| points > Region::THREADS as f64) {
             self.widest = Some(self.widest.map_or(points, |widest| widest.max(points)));
         }
-        each.throughput(points.unwrap_or(guess), self.machine)
+        let points = points.unwrap_or(guess);
+        (points, each.throughput(points, self.machine))
     }
 }

@@ -30,7 +30,7 @@ pub use cuda::compile_cuda;
 #[cfg(feature = "cuda")]
 pub use cudarc;
 pub use error::{Failure, RunError};
-pub use executable::{DeviceChoice, Executable, Outcome, RunOptions, cuda_source, sync_sites};
+pub use executable::{DeviceChoice, Executable, LoopControl, Outcome, RunOptions, cuda_source, sync_sites};
 pub use interpret::interpret;
 pub use machine::MachineProfile;
 pub use meter::Counts;

@@ -29,7 +29,7 @@ namespace {
 
 constexpr int SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, COMPILATION = 6, NOT_FOUND = 500, TOO_LARGE = 720;
 constexpr int CARDS = 3;
-constexpr unsigned PROCESSORS = 3, WARP = 32, MOST_THREADS = 1024, SHARED_BYTES = 48 * 1024;
+constexpr unsigned PROCESSORS = 3, RESIDENT = 2, WARP = 32, MOST_THREADS = 1024, SHARED_BYTES = 48 * 1024;
 constexpr size_t STACK_BYTES = 256 * 1024, MEMORY_BYTES = size_t(4) << 30;
 
 [[noreturn]] void die(const char* why) {
@@ -110,7 +110,7 @@ class Processor {
 };
 
 // Each thread that calls the driver has a card to itself.
-thread_local std::vector<Processor> card(PROCESSORS);
+thread_local std::vector<Processor> card(RESIDENT * PROCESSORS);
 char handle;
 thread_local Processor* current;
 
@@ -323,7 +323,7 @@ int cuModuleGetFunction(Kernel** kernel, void* module, const char* name) {
 }
 
 int cuFuncSetAttribute() { return SUCCESS; }
-int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) { return *blocks = 2, SUCCESS; }
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) { return *blocks = RESIDENT, SUCCESS; }
 
 int cuLaunchKernel(Kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned shared, void*, void** parameters) {
   if (blocks == 0 || threads == 0 || threads > MOST_THREADS || shared > SHARED_BYTES || kernel->parameter_bytes > 4096) return INVALID_VALUE;
@@ -333,7 +333,7 @@ int cuLaunchKernel(Kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned
 }
 
 int cuLaunchCooperativeKernel(Kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned shared, void*, void** parameters) {
-  if (blocks > PROCESSORS - !!getenv("EMULATOR_IS_SHARED")) return TOO_LARGE;
+  if (blocks > (getenv("EMULATOR_IS_SHARED") ? PROCESSORS - 1 : RESIDENT * PROCESSORS)) return TOO_LARGE;
   if (threads > MOST_THREADS || shared > SHARED_BYTES || kernel->parameter_bytes > 4096) return INVALID_VALUE;
   std::vector<std::thread> running;
   for (unsigned block = 0; block < blocks; block++)

@@ -50,6 +50,7 @@ impl ControlFlow {
         if self.control.is_none() && self.form.is_none() {
             return;
         }
+        options.loops.clear();
         options.control = match self.control {
             None | Some(Place::Auto) => Control::Auto,
             Some(Place::Device) => Control::Device,

@@ -48,7 +48,11 @@ pub fn run(args: &Args) -> Result<()> {
         .with_context(|| format!("there is no entry point `{}`", target.entry))?;
     let mut start = machine.sizes.read(&program)?;
     file::check_values(&program, &start.sizes)?;
-    start.loops.extend(machine.control.loops().map(|loops| (target.entry.clone(), loops)));
+    if let Some(loops) = machine.control.loops() {
+        start.loops.insert(target.entry.clone(), loops);
+        let own = knobs::lines_reached(&program, entry);
+        start.lines.retain(|line, _| !own.contains(line));
+    }
     let output = output(args)?;
     if machine.device == Device::Sim {
         bail!(NEEDS_GPU);
@@ -116,7 +120,9 @@ fn knobs(target: &Target, program: &Program, has_time: &dyn Fn() -> bool) -> Vec
         .entry_named(&target.entry)
         .into_iter()
         .flat_map(|entry| knobs::for_sizes(&optimised, entry, &is_fixed, has_time));
-    loops.into_iter().chain(sizes).collect()
+    let single = optimised.entry_named(&target.entry).filter(|_| loops.is_some());
+    let single = single.into_iter().flat_map(|entry| knobs::for_each_loop(&optimised, entry));
+    loops.into_iter().chain(sizes).chain(single).collect()
 }
 
 /// The settings to keep, and why.

@@ -12,7 +12,7 @@ use syncut::{Control, Program, RunError};
 use syncut_ir::SizeClass;
 
 use super::sizes::{self, Size};
-use super::{Loops, Tuning};
+use super::{Loops, Tuning, knobs};
 use crate::files;
 
 /// The version of the settings in comments.
@@ -30,6 +30,12 @@ enum Mistake {
     Entry(String),
     #[error("expected ENTRY.loops= and auto, host, device, persistent or graph, not `{0}`")]
     Loops(String),
+    #[error("expected loop@LINE= and auto, host, persistent or graph, not `{0}`")]
+    OneLoop(String),
+    #[error(
+        "no loop with kernels starts on line {0} of the IR; lines move when a program changes, so tune it again"
+    )]
+    Line(u32),
     #[error("this setting is of version {0}, and this syncut reads version {VERSION}")]
     Version(String),
 }
@@ -56,6 +62,7 @@ struct Reader<'a> {
     by_class: BTreeMap<String, (i64, usize)>,
     by_name: BTreeMap<String, (i64, usize)>,
     loops: BTreeMap<String, Loops>,
+    lines: BTreeMap<u32, Loops>,
 }
 
 impl Reader<'_> {
@@ -92,11 +99,18 @@ impl Reader<'_> {
     }
 
     fn set_loops(&mut self, setting: &str) -> Result<(), Mistake> {
-        let parsed = setting.split_once('=').and_then(|(name, value)| {
-            let loops =
-                Loops::ALL.into_iter().find(|loops| value.trim().eq_ignore_ascii_case(&loops.to_string()));
-            Some((name.trim().strip_suffix(".loops")?, loops?))
-        });
+        let (name, value) = setting.split_once('=').unwrap_or((setting, ""));
+        let loops =
+            Loops::ALL.into_iter().find(|loops| value.trim().eq_ignore_ascii_case(&loops.to_string()));
+        if let Some(line) = name.trim().strip_prefix("loop@") {
+            let parsed = line.parse().ok().zip(loops.filter(|&one| one != Loops::Device));
+            let (line, one) = parsed.ok_or_else(|| Mistake::OneLoop(setting.into()))?;
+            let mut lines = self.program.functions().flat_map(|(_, function)| knobs::loop_lines(function));
+            lines.find(|&other| other == line).ok_or(Mistake::Line(line))?;
+            self.lines.insert(line, one);
+            return Ok(());
+        }
+        let parsed = name.trim().strip_suffix(".loops").zip(loops);
         let (entry, loops) = parsed.ok_or_else(|| Mistake::Loops(setting.into()))?;
         self.program.entry_named(entry).ok_or_else(|| Mistake::Entry(entry.into()))?;
         self.loops.insert(entry.into(), loops);
@@ -121,8 +135,8 @@ fn uncommented(line: &str) -> &str {
 }
 
 pub fn read(path: &Path, program: &Program) -> Result<Tuning> {
-    let (by_class, by_name, loops) = Default::default();
-    let mut reader = Reader { program, sizes: sizes::all(program), by_class, by_name, loops };
+    let (by_class, by_name, loops, lines) = Default::default();
+    let mut reader = Reader { program, sizes: sizes::all(program), by_class, by_name, loops, lines };
     for (number, text) in (1..).zip(files::read_lines(path)?) {
         reader.line(&text, number).with_context(|| files::place(path, number))?;
     }
@@ -135,7 +149,7 @@ pub fn read(path: &Path, program: &Program) -> Result<Tuning> {
             check_values(program, &[(name, value)].into()).with_context(|| files::place(path, number))?;
         }
     }
-    Ok(Tuning { sizes, loops: reader.loops })
+    Ok(Tuning { sizes, loops: reader.loops, lines: reader.lines })
 }
 
 /// Lowering is what checks names and values, and needs no device.
@@ -150,8 +164,8 @@ pub fn check_values(program: &Program, sizes: &BTreeMap<String, i64>) -> Result<
 
 pub fn text(tuning: &Tuning, program: &Program) -> String {
     let mut text = String::new();
-    for (entry, loops) in &tuning.loops {
-        _ = writeln!(text, "-- syncut {VERSION}: {entry}.loops={loops}");
+    for setting in tuning.own_settings() {
+        _ = writeln!(text, "-- syncut {VERSION}: {setting}");
     }
     let lines = sizes::all(program).into_iter().filter_map(|size| {
         let value = *tuning.sizes.get(&size.key).or(tuning.sizes.get(size.name))?;

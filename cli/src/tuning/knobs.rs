@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use syncut::{Control, FunctionId, Program};
-use syncut_ir::{SizeClass, interface};
+use syncut_ir::{Function, Op, SizeClass, interface};
 
 use super::{Loops, Tuning, sizes};
 
@@ -17,6 +17,33 @@ pub type Knob = Vec<Tuning>;
 pub fn for_loops(entry: &str) -> Knob {
     let forms = [Loops::Host, Loops::Persistent, Loops::Graph, Loops::Auto];
     forms.map(|loops| Tuning { loops: [(entry.into(), loops)].into(), ..Tuning::default() }).into()
+}
+
+/// A knob for each loop, outermost first, unless there is only one and [`for_loops`] has tried all that it can do.
+pub fn for_each_loop(program: &Program, entry: FunctionId) -> Vec<Knob> {
+    let lines = lines_reached(program, entry);
+    let knob = |&line: &u32| {
+        let forms = [Loops::Host, Loops::Persistent, Loops::Graph, Loops::Auto];
+        forms.map(|one| Tuning { lines: [(line, one)].into(), ..Tuning::default() }).into()
+    };
+    lines.iter().filter(|_| lines.len() > 1).map(knob).collect()
+}
+
+/// [`loop_lines`] of an entry point and of all that it calls.
+pub fn lines_reached(program: &Program, entry: FunctionId) -> Vec<u32> {
+    sizes::called(program, entry).into_iter().flat_map(|id| loop_lines(&program[id])).collect()
+}
+
+/// The lines of the host's loops that may launch or read.
+pub fn loop_lines(function: &Function) -> impl Iterator<Item = u32> {
+    let is_busy = |stm: syncut_ir::StmId| {
+        let op = &function[stm].op;
+        op.is_kernel() || matches!(op, Op::Call(_) | Op::Index { .. } | Op::Update { .. } | Op::Replicate(_))
+    };
+    let loops = function.host_statements().filter(|&stm| matches!(function[stm].op, Op::Loop { .. }));
+    loops
+        .filter(move |&stm| function.statement_tree(stm).any(is_busy))
+        .filter_map(|stm| Some(function.origin(stm).position?.line))
 }
 
 /// The thresholds, outermost first, since they decide which of the other sizes are used; then those, less any
@@ -91,6 +118,15 @@ mod tests {
             ["main.suff_outer_par_0=1", "main.Ry_6763=2", "main.Tk_6761=8"]
         );
         assert_eq!(first_choices(&fixture("workloads/cg"), &|_| false), [""; 0]);
+    }
+
+    #[test]
+    fn single_loops_are_tried_where_there_are_several() {
+        let count = |name| {
+            let program = syncut::parse(&fixture(name)).unwrap();
+            for_each_loop(&program, program.entry_named("main").unwrap()).len()
+        };
+        assert_eq!(["workloads/cg", "workloads/linesearch"].map(count), [0, 2]);
     }
 
     #[test]

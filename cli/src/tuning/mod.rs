@@ -9,7 +9,7 @@ pub mod trial;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use syncut::{Control, Form, RunOptions};
+use syncut::{Control, Form, LoopControl, RunOptions};
 
 /// Where and how an entry point's loops run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +24,16 @@ pub enum Loops {
 
 impl Loops {
     pub const ALL: [Self; 5] = [Self::Auto, Self::Host, Self::Device, Self::Persistent, Self::Graph];
+
+    /// What it means for one loop. `None` leaves that to its entry point.
+    pub fn of_one(self) -> Option<LoopControl> {
+        match self {
+            Self::Auto | Self::Device => None,
+            Self::Host => Some(LoopControl::Host),
+            Self::Persistent => Some(LoopControl::Device(Form::Persistent)),
+            Self::Graph => Some(LoopControl::Device(Form::Graph)),
+        }
+    }
 
     pub fn configure(self, options: &mut RunOptions) {
         (options.control, options.form) = match self {
@@ -55,6 +65,8 @@ pub struct Tuning {
     pub sizes: BTreeMap<String, i64>,
     /// By entry point.
     pub loops: BTreeMap<String, Loops>,
+    /// Single loops, by their line in the IR.
+    pub lines: BTreeMap<u32, Loops>,
 }
 
 /// Sets sizes over those that are there. A plain name stands for the size of that name in every function.
@@ -73,6 +85,8 @@ impl Tuning {
         changed.sizes.extend(changes.sizes.clone());
         changed.loops.extend(changes.loops.clone());
         changed.loops.retain(|_, loops| *loops != Loops::Auto);
+        changed.lines.extend(changes.lines.clone());
+        changed.lines.retain(|_, one| *one != Loops::Auto);
         changed
     }
 
@@ -82,15 +96,23 @@ impl Tuning {
         options.entry = entry.into();
         options.params.clone_from(&self.sizes);
         self.loops.get(entry).into_iter().for_each(|loops| loops.configure(&mut options));
+        options.loops = self.lines.iter().filter_map(|(&line, one)| Some((line, one.of_one()?))).collect();
         options
+    }
+
+    /// The settings that Futhark does not have, as a file spells them.
+    pub fn own_settings(&self) -> impl Iterator<Item = String> {
+        let entries = self.loops.iter().map(|(entry, loops)| format!("{entry}.loops={loops}"));
+        entries.chain(self.lines.iter().map(|(line, one)| format!("loop@{line}={one}")))
     }
 }
 
 impl fmt::Display for Tuning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let loops = self.loops.iter().map(|(entry, loops)| format!("{entry}.loops={loops}"));
-        let all: Vec<_> =
-            loops.chain(self.sizes.iter().map(|(name, value)| format!("{name}={value}"))).collect();
+        let all: Vec<_> = self
+            .own_settings()
+            .chain(self.sizes.iter().map(|(name, value)| format!("{name}={value}")))
+            .collect();
         if all.is_empty() { f.write_str("the defaults") } else { f.write_str(&all.join(" ")) }
     }
 }

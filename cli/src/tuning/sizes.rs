@@ -1,7 +1,7 @@
 //! A program's tunable sizes, by the runtime's names and by Futhark's.
 
 use syncut::{FunctionId, Program};
-use syncut_ir::{Op, SizeClass, SizeOp, interface};
+use syncut_ir::{Op, SizeClass, interface};
 
 pub struct Size<'a> {
     pub function: FunctionId,
@@ -27,6 +27,11 @@ pub fn all(program: &Program) -> Vec<Size<'_>> {
 
 /// Those that are met in a timed run of an entry point, which the constants are no part of.
 pub fn reached(program: &Program, entry: FunctionId) -> Vec<Size<'_>> {
+    called(program, entry).into_iter().flat_map(|id| of(program, id)).collect()
+}
+
+/// A function, and all that it calls.
+pub fn called(program: &Program, entry: FunctionId) -> Vec<FunctionId> {
     let (mut functions, mut next) = (vec![entry], 0);
     while let Some(&id) = functions.get(next) {
         for stm in program[id].statements() {
@@ -38,19 +43,14 @@ pub fn reached(program: &Program, entry: FunctionId) -> Vec<Size<'_>> {
         }
         next += 1;
     }
-    functions.into_iter().flat_map(|id| of(program, id)).collect()
+    functions
 }
 
 fn of(program: &Program, id: FunctionId) -> impl Iterator<Item = Size<'_>> {
     let function = &program[id];
     function.statements().filter_map(move |stm| {
         let Op::Size(size) = &function[stm].op else { return None };
-        let (name, class) = match &**size {
-            SizeOp::Get { name, class } | SizeOp::AtMost { name, class, .. } => (name, Some(class)),
-            SizeOp::Blocks { name, .. } => (name, Some(&SizeClass::Grid)),
-            SizeOp::User { name, .. } => (name, None),
-            SizeOp::Max(_) => return None,
-        };
+        let (name, class) = size.tunable()?;
         Some(Size { function: id, name, key: interface::qualified_size(function, name), class })
     })
 }

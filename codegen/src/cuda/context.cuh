@@ -104,12 +104,19 @@ struct Launch {
   }
 };
 
-#define ATOMIC(name, function, Narrow, Wide) \
-  DEVICE void atomic_##name(i32* place, i32 value) { function((Narrow*)place, Narrow(value)); } \
-  DEVICE void atomic_##name(i64* place, i64 value) { function((Wide*)place, Wide(value)); }
-ATOMIC(and, atomicAnd, u32, u64) ATOMIC(or, atomicOr, u32, u64)
-ATOMIC(xor, atomicXor, u32, u64) ATOMIC(umin, atomicMin, u32, u64) ATOMIC(umax, atomicMax, u32, u64)
-ATOMIC(smin, atomicMin, i32, i64) ATOMIC(smax, atomicMax, i32, i64)
+#define ATOMIC(name, function, Narrow, Wide, wanted) \
+  DEVICE void atomic_##name(i32* place, i32 value) { if (wanted) function((Narrow*)place, Narrow(value)); } \
+  DEVICE void atomic_##name(i64* place, i64 value) { if (wanted) function((Wide*)place, Wide(value)); }
+// Most values improve on nothing, and a load is far cheaper than an update of device memory. A stale element
+// only makes for an update that was not needed.
+#define EXTREME(name, function, Narrow, Wide) ATOMIC(name, function, Narrow, Wide, __isShared(place) || improves(place, [&](auto old) { return sc_##name(old, value); }))
+template <class T, class Update> DEVICE bool improves(const T* place, Update update) {
+  const T old = *place;
+  return update(old) != old;
+}
+ATOMIC(and, atomicAnd, u32, u64, true) ATOMIC(or, atomicOr, u32, u64, true) ATOMIC(xor, atomicXor, u32, u64, true)
+EXTREME(umin, atomicMin, u32, u64) EXTREME(umax, atomicMax, u32, u64)
+EXTREME(smin, atomicMin, i32, i64) EXTREME(smax, atomicMax, i32, i64)
 DEVICE void atomic_add(i32* place, i32 value) { atomicAdd((u32*)place, u32(value)); }
 // Shared memory adds only 32 bits at a time. Whoever makes the lower half wrap around adds the carry.
 DEVICE void atomic_add(i64* place, i64 value) {

@@ -63,7 +63,11 @@ pub fn generate_all(plan: &Plan, form: Form, resumes: bool) -> String {
         let Instr::Region { region, .. } = *instr else { return };
         let reached = plan.regions[region].phases.iter().map(|(id, _)| id).collect();
         if plan.regions[region].can_have(form, &reached, plan) {
-            region::write(plan, &Variant { region, reached, form, resumes }, &mut structs);
+            region::write(
+                plan,
+                &Variant { region, reached, form, blocks_per_processor: 1, resumes },
+                &mut structs,
+            );
         }
     };
     // Those in another region's host code would only repeat a part of it.

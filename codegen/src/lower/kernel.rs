@@ -93,6 +93,7 @@ impl Lowering<'_> {
                 && open.block_bytes.known().is_none_or(|bytes| bytes > Kernel::SHARED_BYTES),
             exact: open.exact,
             may_fail: schedule.any(Instr::may_fail),
+            certifies: self.certifies,
             traces: schedule.any(|instr| matches!(instr, Instr::Trace { .. })),
             uses_heap: schedule.any(|instr| matches!(instr, Instr::Reserve { space: Space::Heap, .. })),
             schedule,

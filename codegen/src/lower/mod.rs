@@ -76,6 +76,7 @@ pub fn lower(
         frames: Vec::new(),
         frame: 0,
         origin: Origin::default(),
+        certifies: false,
         constants: Vec::new(),
         routines: FxHashMap::default(),
         unlowered: Vec::new(),
@@ -147,6 +148,8 @@ struct Lowering<'a> {
     frame: usize,
     /// The statement that is being lowered.
     origin: Origin,
+    /// Whether the host's statement that is being lowered gives certificates, or is host code that has moved.
+    certifies: bool,
     /// The top-level constants, by slot.
     constants: Vec<Value>,
     routines: FxHashMap<FunctionId, RoutineId>,
@@ -249,6 +252,10 @@ impl<'a> Lowering<'a> {
         let function = self.function();
         let stm = &function[id];
         self.origin = function.origin(id).clone();
+        if self.level == Level::Host {
+            let is_certificate = |&var: &VarId| function.ty(var).element() == syncut_ir::PrimType::Unit;
+            self.certifies = matches!(stm.op, Op::Gpu(_)) || stm.pattern.iter().any(is_certificate);
+        }
         let values = match &stm.op {
             Op::Match { scrutinees, cases, default, .. } => {
                 return self.branch(&stm.pattern, scrutinees, cases, *default);

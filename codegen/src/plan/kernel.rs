@@ -1,5 +1,6 @@
 //! Kernels: pieces of code, and the schedule that runs them in parallel.
 
+use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 use syncut_ir::Origin;
 
@@ -26,6 +27,8 @@ pub struct Kernel {
     pub exact: bool,
     /// Whether it has checks.
     pub may_fail: bool,
+    /// Whether later kernels may rely on those checks for something other than what it stores.
+    pub certifies: bool,
     /// Whether it has traces.
     pub traces: bool,
     /// Whether it reserves memory on the heap.
@@ -88,6 +91,42 @@ pub struct Combining {
 impl Kernel {
     /// The shared memory that every CUDA device gives a block without being asked.
     pub const SHARED_BYTES: i64 = 48 * 1024;
+
+    /// Whether it does no harm, and ends, whatever its arrays hold: no value that it loads decides a branch or
+    /// a position, and it has no loops or checks. It need then not wait to learn that an earlier map failed.
+    pub fn survives_any_data(&self) -> bool {
+        let (code, others) = match &self.schedule {
+            Schedule::Threads { body, .. } => (body, vec![]),
+            Schedule::Reduce(parts) => (&parts.element.body, vec![&parts.operator.body, &parts.store]),
+            _ => return false,
+        };
+        let mut loaded: FxHashSet<_> = match &self.schedule {
+            Schedule::Reduce(parts) => parts.left.iter().chain(&parts.right).copied().collect(),
+            _ => FxHashSet::default(),
+        };
+        let only_computes =
+            |instr: &Instr| matches!(instr, Instr::Compute { .. } | Instr::Set { .. } | Instr::If { .. });
+        let mut is_safe = true;
+        for block in others.into_iter().chain([code]) {
+            Instr::walk(block, &mut |instr| {
+                let depends = instr.reads().any(|reg| loaded.contains(&reg));
+                match instr {
+                    Instr::Compute { .. } | Instr::Set { .. } if depends => loaded.extend(instr.writes()),
+                    Instr::If { .. } if depends => Instr::walk(std::slice::from_ref(instr), &mut |inner| {
+                        is_safe &= only_computes(inner);
+                        loaded.extend(inner.writes());
+                    }),
+                    Instr::Load { buffer, position, .. } | Instr::Store { buffer, position, .. } => {
+                        is_safe &=
+                            !position.reg().into_iter().chain([*buffer]).any(|reg| loaded.contains(&reg));
+                        loaded.extend(instr.writes());
+                    }
+                    _ => is_safe &= only_computes(instr),
+                }
+            });
+        }
+        is_safe
+    }
 
     /// The host's registers that a launch depends on, whether the device or the launcher reads them.
     pub fn inputs(&self) -> impl Iterator<Item = Reg> + '_ {

@@ -12,7 +12,8 @@ pub use instr::{Atom, Block, Instr, Read, Space};
 pub use kernel::{Code, Combining, Kernel, Schedule};
 use la_arena::{Arena, Idx};
 pub use region::{
-    Exit, ExitId, Form, HostLoop, HostReason, Phase, PhaseId, Reached, Region, Sharing, Site, SiteId, Step,
+    Doubt, Exit, ExitId, Form, HostLoop, HostReason, Phase, PhaseId, Reached, Region, Sharing, Site, SiteId,
+    Step,
 };
 use syncut_ir::{Origin, PrimType, Scalar, ValueType};
 

@@ -26,6 +26,8 @@ pub struct Region {
     pub origin: Origin,
     /// Whether that loop stays on the host if the region does, since no smaller region has it.
     pub is_one_loop: bool,
+    /// All its loops that launch or read.
+    pub loops: Vec<Origin>,
     /// The code.
     pub steps: Vec<Step>,
     /// The host's registers that it may read.
@@ -45,7 +47,7 @@ pub struct Region {
 }
 
 impl Region {
-    /// The threads in each block. A multiprocessor holds one block, at 128 registers a thread.
+    /// The threads in each block. A multiprocessor holds one block at 128 registers a thread, or two at 64.
     pub const THREADS: i64 = 512;
 
     /// Whether it can run in a form, if it reaches only these phases. A scan's blocks wait for each other.
@@ -143,6 +145,37 @@ pub struct Phase {
     pub spill: Option<Reg>,
 }
 
+/// What may have failed since the last barrier, with some threads not knowing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubt {
+    /// Nothing.
+    #[default]
+    None,
+    /// A phase that then has not written all its elements.
+    Elements,
+    /// A check that any later work may rely on, since certificates are gone by now.
+    Everything,
+}
+
+impl Phase {
+    /// What is in doubt after it.
+    pub fn doubt(&self, plan: &Plan) -> Doubt {
+        let kernel = &plan.kernels[self.kernel];
+        match (kernel.may_fail, kernel.certifies) {
+            // When all blocks fail alike, each stops by itself.
+            _ if self.sharing == Sharing::Repeated => Doubt::None,
+            (false, _) => Doubt::None,
+            (true, false) => Doubt::Elements,
+            (true, true) => Doubt::Everything,
+        }
+    }
+
+    /// Whether it can run before a barrier has settled this.
+    pub fn can_run_in(&self, doubt: Doubt, plan: &Plan) -> bool {
+        doubt == Doubt::None || (doubt == Doubt::Elements && plan.kernels[self.kernel].survives_any_data())
+    }
+}
+
 /// How a phase's points are shared among the blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sharing {
@@ -195,6 +228,8 @@ pub enum HostReason {
     Scan,
     /// With the sizes and trip counts at hand, separate launches are expected to be faster.
     NoGain,
+    /// The options for single loops say so, of it or of a loop inside it.
+    Asked,
     /// The card or its driver cannot run it, for this reason.
     Device(String),
 }
@@ -208,6 +243,7 @@ impl fmt::Display for HostReason {
             Self::TooLarge => "it has too much code, or too many inputs, for one kernel",
             Self::Scan => "it has a scan, which a graph cannot hold",
             Self::NoGain => "at these sizes, separate launches are expected to be faster",
+            Self::Asked => "the settings for single loops leave it there",
             Self::Device(reason) => reason,
         })
     }

@@ -10,7 +10,7 @@ use syncut_ir::descend;
 
 use super::access::{self, Access};
 use super::memory::{Memory, Object, is_replicated};
-use crate::plan::{Atom, ExitId, Instr, PhaseId, Plan, Reg, Region, Schedule, Sharing, Step};
+use crate::plan::{Atom, Doubt, ExitId, Instr, PhaseId, Plan, Reg, Region, Schedule, Sharing, Step};
 
 pub(super) fn place(region: &mut Region, plan: &Plan, memory: &Memory) {
     let mut steps = std::mem::take(&mut region.steps);
@@ -35,28 +35,30 @@ struct Touch {
 #[derive(Clone, Default)]
 struct Pending {
     touches: Vec<Touch>,
-    /// A failure is a dependency of all later work, since certificates are gone by now.
-    may_have_failed: bool,
+    doubt: Doubt,
     unfinished: Vec<PhaseId>,
     /// The replicated arrays that have been touched. Only a graph, which has one copy of each, must mind them.
     replicas: BTreeSet<Object>,
     /// Pairs of registers, in both orders, that are certain to hold different buffers.
     apart: BTreeSet<(Reg, Reg)>,
+    /// Registers that are certain to hold zero, as the offset of a fresh array does after a branch or a call.
+    zeros: BTreeSet<Reg>,
 }
 
 impl Pending {
     fn is_empty(&self) -> bool {
-        self.touches.is_empty() && !self.may_have_failed && self.unfinished.is_empty()
+        self.touches.is_empty() && self.doubt == Doubt::None && self.unfinished.is_empty()
     }
 
     /// Makes this true of either of two paths, and says whether that added any work.
     fn merge(&mut self, other: &Self) -> bool {
-        let before = (self.touches.len(), self.may_have_failed);
+        let before = (self.touches.len(), self.doubt);
         other.touches.iter().for_each(|touch| self.note(touch.clone()));
         self.replicas.extend(&other.replicas);
-        self.may_have_failed |= other.may_have_failed;
+        self.doubt = self.doubt.max(other.doubt);
         self.apart.retain(|pair| other.apart.contains(pair));
-        before != (self.touches.len(), self.may_have_failed)
+        self.zeros.retain(|reg| other.zeros.contains(reg));
+        before != (self.touches.len(), self.doubt)
     }
 
     fn note(&mut self, touch: Touch) {
@@ -78,7 +80,12 @@ impl Pending {
     }
 
     /// Notes that a register changes, to what `src` holds if that is known.
-    fn assign(&mut self, dst: Reg, src: Option<Reg>) {
+    fn assign(&mut self, dst: Reg, src: Option<Atom>) {
+        match src.map(|src| self.resolved(src)) {
+            Some(Atom::ZERO) => self.zeros.insert(dst),
+            _ => self.zeros.remove(&dst),
+        };
+        let src = src.and_then(Atom::reg);
         for touch in &mut self.touches {
             match src.is_some_and(|src| touch.holders.contains(&src)) {
                 true => touch.holders.insert(dst),
@@ -90,6 +97,10 @@ impl Pending {
         let inherited: Vec<_> =
             self.apart.iter().filter(|pair| Some(pair.0) == src).map(|pair| pair.1).collect();
         self.set_apart(dst, &inherited);
+    }
+
+    fn resolved(&self, atom: Atom) -> Atom {
+        if atom.reg().is_some_and(|reg| self.zeros.contains(&reg)) { Atom::ZERO } else { atom }
     }
 
     fn set_apart(&mut self, reg: Reg, others: &[Reg]) {
@@ -109,7 +120,8 @@ struct Placer<'a> {
 
 fn barrier(steps: &mut Vec<Step>, pending: &mut Pending) {
     steps.push(Step::Barrier(std::mem::take(&mut pending.unfinished)));
-    *pending = Pending { apart: std::mem::take(&mut pending.apart), ..Pending::default() };
+    let Pending { apart, zeros, .. } = std::mem::take(pending);
+    *pending = Pending { apart, zeros, ..Pending::default() };
 }
 
 fn is_loop(instr: &Instr) -> bool {
@@ -120,7 +132,10 @@ impl Placer<'_> {
     /// Barriers that are already there stay, so this can be done again when more turns out to be pending.
     fn block(&mut self, steps: &mut Vec<Step>, pending: &mut Pending) {
         for mut step in std::mem::take(steps) {
-            let touches = self.touches(&step);
+            let mut touches = self.touches(&step);
+            touches
+                .iter_mut()
+                .for_each(|touch| touch.offset = touch.offset.map(|offset| pending.resolved(offset)));
             if self.must_wait(&step, pending) || touches.iter().any(|touch| pending.conflicts_with(touch)) {
                 barrier(steps, pending);
             }
@@ -159,17 +174,18 @@ impl Placer<'_> {
         };
         match step {
             Step::Scalar(instr) => Instr::any(std::slice::from_ref(instr), |inner| {
-                (pending.may_have_failed && (is_loop(inner) || matches!(inner, Instr::Load { .. })))
+                (pending.doubt != Doubt::None && (is_loop(inner) || matches!(inner, Instr::Load { .. })))
                     || inner.writes().into_iter().any(is_in_use)
             }),
             Step::Claim(_, sites) => sites.iter().any(|&site| is_in_use(self.region.sites[site].dst)),
             // A scan may have barriers of its own, which would not finish anything.
             Step::Run(phase) => {
-                let kernel = &self.plan.kernels[self.region.phases[*phase].kernel];
-                pending.may_have_failed || (is_unfinished && matches!(kernel.schedule, Schedule::Scan(_)))
+                let phase = &self.region.phases[*phase];
+                let is_scan = matches!(self.plan.kernels[phase.kernel].schedule, Schedule::Scan(_));
+                !phase.can_run_in(pending.doubt, self.plan) || (is_unfinished && is_scan)
             }
             Step::Barrier(_) => false,
-            Step::Pause(_) => pending.may_have_failed,
+            Step::Pause(_) => pending.doubt != Doubt::None,
             Step::If { .. } => is_unfinished,
             Step::For { .. } | Step::While { .. } => !pending.is_empty(),
         }
@@ -208,7 +224,7 @@ impl Placer<'_> {
     /// Notes what a step does, apart from the buffers that it touches at once.
     fn pass(&mut self, step: &mut Step, pending: &mut Pending) {
         match step {
-            Step::Scalar(Instr::Set { dst, src }) => pending.assign(*dst, src.reg()),
+            Step::Scalar(Instr::Set { dst, src }) => pending.assign(*dst, Some(*src)),
             Step::Scalar(instr) => Instr::walk(std::slice::from_ref(instr), &mut |inner| {
                 inner.writes().into_iter().for_each(|reg| pending.assign(reg, None));
             }),
@@ -221,8 +237,7 @@ impl Placer<'_> {
             Step::Run(id) => {
                 let phase = &self.region.phases[*id];
                 let kernel = &self.plan.kernels[phase.kernel];
-                // When all blocks fail alike, each stops by itself.
-                pending.may_have_failed |= kernel.may_fail && phase.sharing != Sharing::Repeated;
+                pending.doubt = pending.doubt.max(phase.doubt(self.plan));
                 if let (Schedule::Reduce(parts), Sharing::Deferred) = (&kernel.schedule, phase.sharing) {
                     access::of(kernel, &parts.store)
                         .into_iter()

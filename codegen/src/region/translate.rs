@@ -13,6 +13,7 @@ pub(super) fn region(plan: &mut Plan, host: &[Instr], origin: Origin) -> (Block,
     let region = Region {
         origin,
         is_one_loop: false,
+        loops: Vec::new(),
         steps: Vec::new(),
         inputs: Vec::new(),
         outputs: Vec::new(),
@@ -59,7 +60,8 @@ impl Translator<'_> {
         descend(|| code.iter().for_each(|instr| self.instr(instr, steps)));
     }
 
-    fn loop_body(&mut self, code: &[Instr]) -> Vec<Step> {
+    fn loop_body(&mut self, code: &[Instr], origin: &Origin) -> Vec<Step> {
+        self.region.loops.push(origin.clone());
         let mut steps = vec![Step::Pause(self.region.exits.alloc(Exit::default()))];
         self.append(code, &mut steps);
         steps
@@ -75,11 +77,11 @@ impl Translator<'_> {
                 let arms = arms.iter().map(|(condition, arm)| (*condition, self.block(arm))).collect();
                 steps.push(Step::If { arms, otherwise: self.block(otherwise) });
             }
-            &Instr::For { index, count, ref body, .. } => {
-                steps.push(Step::For { index, count, body: self.loop_body(body) });
+            &Instr::For { index, count, ref body, ref origin } => {
+                steps.push(Step::For { index, count, body: self.loop_body(body, origin) });
             }
-            &Instr::While { condition, ref body, .. } => {
-                steps.push(Step::While { condition, body: self.loop_body(body) });
+            &Instr::While { condition, ref body, ref origin } => {
+                steps.push(Step::While { condition, body: self.loop_body(body, origin) });
             }
             &Instr::Alloc { dst, ref shape, unspecified } => {
                 self.claim(dst, shape.clone(), unspecified, steps)

@@ -1,5 +1,6 @@
 //! The CUDA device. The driver and NVRTC are loaded when it is first used, and all `unsafe` is in here.
 
+mod bare_graph;
 mod cache;
 mod driver;
 mod geometry;
@@ -16,12 +17,13 @@ use std::time::Duration;
 use cudarc::driver::CudaStream;
 use syncut_codegen::cuda::abi::{self, context, report};
 use syncut_codegen::cuda::{Compiled, generate};
-use syncut_codegen::plan::{Form, Instr, KernelId, MessageId, Plan, Read, RegType, slot};
+use syncut_codegen::plan::{Instr, KernelId, MessageId, Plan, Read, RegType, slot};
 use syncut_ir::PrimType;
 
 use crate::RunOptions;
-use crate::device::{Device, Ending, Entry, MOST_IN_FLIGHT, Place, Registers, Report};
+use crate::device::{Device, Ending, Entry, MOST_IN_FLIGHT, Place, Registers, Report, Shape};
 use crate::error::{Ran, RunError};
+pub(crate) use bare_graph::BareGraph;
 use driver::{Gpu, HostWords, Module};
 use geometry::Geometry;
 pub use nvrtc::compile_cuda;
@@ -254,8 +256,8 @@ impl Device for Cuda {
         self.gpu.download(address(&start), into).and_then(|()| self.take_report())
     }
 
-    fn grid_blocks(&self, form: Form) -> Result<u64, &str> {
-        region::grid_blocks(&self.gpu, form)
+    fn grid_blocks(&self, shape: Shape) -> Result<u64, &str> {
+        region::grid_blocks(&self.gpu, shape)
     }
 
     fn visit(&mut self, entry: Entry) -> Ran<Visit> {

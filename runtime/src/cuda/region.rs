@@ -17,26 +17,24 @@ use super::driver::{Gpu, HostWords, Module};
 use super::geometry::Geometry;
 use super::graph::Graph;
 use super::pool::{Buffer, Pool};
-use crate::device::{Ending, Entry, Registers};
-use crate::error::Ran;
+use crate::device::{Ending, Entry, Registers, Shape};
+use crate::error::{Ran, RunError};
 
 /// The first CUDA version whose graphs can loop.
 const CONDITIONAL_NODES: i32 = 12040;
 
 /// The most blocks of a region's size in a grid.
-fn blocks(gpu: &Gpu, form: Form) -> u64 {
-    match form {
-        Form::Graph => gpu.processors * u64::from(abi::GRAPH_BLOCKS),
-        // All must be running at once, and one block must be able to combine them.
-        _ => gpu.processors.min(Region::THREADS as u64),
-    }
+fn blocks(gpu: &Gpu, shape: Shape) -> u64 {
+    let resident = gpu.processors * u64::from(shape.blocks_per_processor());
+    // In a persistent kernel, one block must be able to combine them.
+    if shape == Shape::Graph { resident } else { resident.min(Region::THREADS as u64) }
 }
 
-pub(super) fn grid_blocks(gpu: &Gpu, form: Form) -> Result<u64, &'static str> {
-    match form {
+pub(super) fn grid_blocks(gpu: &Gpu, shape: Shape) -> Result<u64, &'static str> {
+    match shape.form() {
         Form::Persistent if !gpu.cooperates => Err("the card has no cooperative launch"),
         Form::Graph if gpu.version < CONDITIONAL_NODES => Err("the driver is older than CUDA 12.4"),
-        _ => Ok(blocks(gpu, form)),
+        _ => Ok(blocks(gpu, shape)),
     }
 }
 
@@ -93,8 +91,15 @@ impl Regions {
     }
 
     fn load(&mut self, entry: &Entry, is_resuming: bool, pool: &Pool) -> Ran<Rc<Loaded>> {
-        let resumes = is_resuming || entry.limit.is_some() || entry.form == Form::Graph;
-        let key = Variant { region: entry.region, reached: entry.reached.clone(), form: entry.form, resumes };
+        let (form, blocks_per_processor) = (entry.shape.form(), entry.shape.blocks_per_processor());
+        let resumes = is_resuming || entry.limit.is_some() || form == Form::Graph;
+        let key = Variant {
+            region: entry.region,
+            reached: entry.reached.clone(),
+            form,
+            blocks_per_processor,
+            resumes,
+        };
         let load = |variant: &Variant| {
             let (source, facts) = generate_region(&self.plan, variant);
             let image = super::cache::compiled(&source, self.gpu.architecture, self.cache.as_deref())?;
@@ -103,11 +108,13 @@ impl Regions {
             let graph = if variant.form == Form::Graph {
                 let state = pool.allocate(8 * facts.state_words)?;
                 self.gpu.zero(state.address(), state.bytes())?;
-                let (entry, blocks) = (self.entry.device_address(), blocks(&self.gpu, Form::Graph));
+                let (entry, blocks) = (self.entry.device_address(), blocks(&self.gpu, Shape::Graph));
                 let shared = abi::GraphNode { state: state.address(), entry, blocks };
                 Some((Graph::new(&self.gpu, &module, &facts, shared)?, state))
+            } else if module.resident_blocks(0, first.threads, first.shared_bytes)? < blocks_per_processor {
+                return Err(RunError::Fault("its blocks do not all fit the card at once".into()));
             } else {
-                module.resident_blocks(0, first.threads, first.shared_bytes).map(|_| None)?
+                None
             };
             Ok(Rc::new(Loaded { graph, module, facts }))
         };
@@ -120,15 +127,15 @@ impl Regions {
     }
 
     /// Where the saved registers and the blocks' copy start in a visit's state, and its size.
-    fn layout(&self, facts: &CompiledRegion, form: Form) -> [u64; 3] {
-        let saved = facts.workspace_bytes * blocks(&self.gpu, form);
+    fn layout(&self, facts: &CompiledRegion, shape: Shape) -> [u64; 3] {
+        let saved = facts.workspace_bytes * blocks(&self.gpu, shape);
         let home = (saved + 8 * facts.saved_words).next_multiple_of(abi::ARENA_ALIGNMENT);
         [saved, home, home + facts.home_bytes]
     }
 
     pub fn visit(&mut self, entry: Entry, pool: &Pool) -> Ran<Visit> {
         let facts = &self.load(&entry, false, pool)?.facts;
-        let [partial_bytes, _, bytes] = self.layout(facts, entry.form);
+        let [partial_bytes, _, bytes] = self.layout(facts, entry.shape);
         let (state, first) = (pool.allocate(bytes)?, pool.allocate(entry.arena_bytes)?);
         if facts.counts_parts {
             self.gpu.zero(state.address(), partial_bytes)?;
@@ -145,7 +152,8 @@ impl Regions {
         pool: &Pool,
     ) -> Ran<()> {
         let loaded = self.load(&visit.entry, visit.resume != 0, pool)?;
-        let ([saved, home, _], state) = (self.layout(&loaded.facts, visit.entry.form), visit.state.address());
+        let ([saved, home, _], state) =
+            (self.layout(&loaded.facts, visit.entry.shape), visit.state.address());
         let last = &visit.parts[visit.parts.len() - 1];
         let start = abi::Visit {
             launch: abi::Launch { workspace: state, ..launch },
@@ -174,7 +182,7 @@ impl Regions {
             words.into_iter().enumerate().for_each(|(position, word)| self.entry.set(position, word));
             return graph.launch();
         }
-        let (blocks, kernel) = (blocks(&self.gpu, Form::Persistent), &loaded.facts.kernels[0]);
+        let (blocks, kernel) = (blocks(&self.gpu, visit.entry.shape), &loaded.facts.kernels[0]);
         let (threads, shared_bytes) = (kernel.threads.into(), kernel.shared_bytes.into());
         let shape = Geometry { blocks, threads, shared_bytes, ..Geometry::default() };
         loaded.module.launch_together(0, &shape, &mut words)

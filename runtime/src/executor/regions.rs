@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use syncut_codegen::Control;
-use syncut_codegen::plan::{Form, HostLoop, HostReason, Plan, RegType, RegionId, slot};
+use syncut_codegen::plan::{Form, HostLoop, HostReason, Plan, RegType, Region, RegionId, slot};
 use syncut_ir::SideTable;
 
 use super::Executor;
-use crate::device::{Device, Ending, Entry};
+use crate::device::{Device, Ending, Entry, Shape};
 use crate::error::{Ran, RunError};
 use crate::forecast::{self, Forecast};
 use crate::meter::Tracer;
-use crate::{MachineProfile, RunOptions};
+use crate::{LoopControl, MachineProfile, RunOptions};
 
 pub(super) struct Regions {
     control: Control,
     form: Option<Form>,
+    loops: BTreeMap<u32, LoopControl>,
     machine: MachineProfile,
     limit: Option<Duration>,
     /// What earlier visits have needed beyond the forecast.
@@ -31,10 +32,24 @@ impl Regions {
         Self {
             control: options.control,
             form: options.form,
+            loops: options.loops.clone(),
             machine: options.machine.clone().unwrap_or_default(),
             limit: options.launch_limit,
             shortfall,
             declined,
+        }
+    }
+
+    /// How a region is to run, or `None` if on the host. One that holds a loop with a setting of its own gives
+    /// way to that loop's region.
+    fn wish(&self, region: &Region) -> Option<(Control, Option<Form>)> {
+        let setting = |origin: &syncut_ir::Origin| self.loops.get(&origin.position?.line);
+        match setting(&region.origin).filter(|_| region.is_one_loop) {
+            Some(&LoopControl::Device(form)) => Some((Control::Device, Some(form))),
+            _ if self.control == Control::Host || region.loops.iter().any(|own| setting(own).is_some()) => {
+                None
+            }
+            _ => Some((self.control, self.form)),
         }
     }
 
@@ -87,14 +102,14 @@ impl<D: Device> Executor<D> {
         Ok(true)
     }
 
-    /// The visit and the size of its arena, in the best form that works.
+    /// The visit and the size of its arena, in the best shape that works.
     fn enter(&mut self, plan: &Plan, id: RegionId) -> Result<(D::Visit, u64), HostReason> {
-        let mut forms = [Form::Persistent, Form::Graph];
-        let forecast = self.forecast(plan, id, self.meter.device().grid_blocks(forms[0]).unwrap_or(1));
-        forms.sort_by(|&a, &b| forecast.gain(b).total_cmp(&forecast.gain(a)));
-        let (wanted, mut first_reason) = (self.regions.form, None);
-        for form in forms.into_iter().filter(|&form| wanted.is_none_or(|wanted| wanted == form)) {
-            match self.enter_as(form, plan, id, &forecast) {
+        let (control, wanted) = self.regions.wish(&plan.regions[id]).ok_or(HostReason::Asked)?;
+        let forecast = self.forecast(plan, id, self.meter.device().grid_blocks(Shape::Narrow).unwrap_or(1));
+        let (mut shapes, mut first_reason) = (Shape::ALL, None);
+        shapes.sort_by(|&a, &b| forecast.gain(b).total_cmp(&forecast.gain(a)));
+        for shape in shapes.into_iter().filter(|shape| wanted.is_none_or(|wanted| wanted == shape.form())) {
+            match self.enter_as(shape, control, plan, id, &forecast) {
                 Ok(entered) => return Ok(entered),
                 Err(reason) => _ = first_reason.get_or_insert(reason),
             }
@@ -116,13 +131,14 @@ impl<D: Device> Executor<D> {
 
     fn enter_as(
         &mut self,
-        form: Form,
+        shape: Shape,
+        control: Control,
         plan: &Plan,
         id: RegionId,
         forecast: &Forecast,
     ) -> Result<(D::Visit, u64), HostReason> {
-        let (region, chooses) = (&plan.regions[id], self.regions.control == Control::Auto);
-        if chooses && forecast.gain(form) <= 0.0 {
+        let (region, chooses, form) = (&plan.regions[id], control == Control::Auto, shape.form());
+        if chooses && forecast.gain(shape) <= 0.0 {
             return Err(HostReason::NoGain);
         }
         if chooses && form == Form::Persistent && !forecast.compiles_quickly(plan, region) {
@@ -132,14 +148,14 @@ impl<D: Device> Executor<D> {
             return Err(HostReason::Scan);
         }
         let blocks =
-            self.meter.device().grid_blocks(form).map_err(|reason| HostReason::Device(reason.into()))?;
+            self.meter.device().grid_blocks(shape).map_err(|reason| HostReason::Device(reason.into()))?;
         // Scratch memory depends on the size of the grid.
         let is_current = self.registers.scalars[slot(region.blocks)] == blocks;
         let expected =
             if is_current { forecast.arena_bytes } else { self.forecast(plan, id, blocks).arena_bytes };
         let arena_bytes = expected.saturating_add(self.regions.shortfall.get(id).copied().unwrap_or(0));
         let (reached, limit) = (forecast.reached.clone(), self.regions.limit);
-        match self.meter.visit(Entry { region: id, reached, form, arena_bytes, limit }) {
+        match self.meter.visit(Entry { region: id, reached, shape, arena_bytes, limit }) {
             Ok(visit) => Ok((visit, arena_bytes)),
             Err(RunError::OutOfMemory(_)) => {
                 self.regions.shortfall.remove(id);

@@ -1,11 +1,12 @@
 //! Measures a machine, with small programs that go through the same runtime as any other.
 
 use std::num::NonZeroUsize;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use syncut_ir::{FunctionBuilder, Operand, Operator, PrimType, Program, ProgramBuilder};
 
 use super::{MachineProfile, PLAUSIBLE};
+use crate::cuda::BareGraph;
 use crate::error::{Ran, RunError};
 use crate::{Array, Control, Executable, Form, Pipeline, RunOptions, Value};
 
@@ -14,9 +15,11 @@ const SMALL: i64 = 32 * 1024;
 const KERNELS: usize = 4;
 /// The elements of an array that is larger than any card's cache.
 const LARGE: i64 = 16 << 20;
-/// A loop is made longer until it takes this many nanoseconds, which drowns what it costs to start.
-const LONG_ENOUGH: f64 = 10e6;
-const RUNS: NonZeroUsize = NonZeroUsize::new(5).unwrap();
+/// A loop is made longer until it takes this long, which drowns what it costs to start.
+const LONG_ENOUGH: Duration = Duration::from_millis(4);
+const ROUNDS: usize = 25;
+/// No further round starts after this.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 /// What an iteration does, beside its kernels.
 #[derive(Clone, Copy)]
@@ -85,29 +88,44 @@ struct Bench<'a> {
     device: String,
 }
 
+/// A loop that can be timed. It gives `None` if the card cannot run it in the form that was asked for.
+type Timer<'a> = Box<dyn FnMut(i64) -> Ran<Option<Duration>> + 'a>;
+
+fn median(mut figures: Vec<f64>) -> Option<f64> {
+    figures.sort_by(f64::total_cmp);
+    figures.get(figures.len() / 2).copied()
+}
+
+/// The nanoseconds for an iteration of each loop, in each round. They take turns, since a host's speed drifts.
+fn rounds<const N: usize>(mut timers: [Timer<'_>; N]) -> Ran<[Vec<f64>; N]> {
+    let mut trips = [1; N];
+    for (timer, trips) in timers.iter_mut().zip(&mut trips) {
+        // The first run also allocates.
+        timer(1)?;
+        while timer(*trips)?.is_some_and(|time| time < LONG_ENOUGH) {
+            *trips *= 2;
+        }
+    }
+    let mut times = [const { Vec::new() }; N];
+    let start = Instant::now();
+    for turn in (0..ROUNDS).take_while(|_| start.elapsed() < PATIENCE).flat_map(|_| 0..N) {
+        times[turn]
+            .extend(timers[turn](trips[turn])?.map(|time| time.as_nanos() as f64 / trips[turn] as f64));
+    }
+    Ok(times)
+}
+
 impl Bench<'_> {
-    /// The nanoseconds for an iteration, or `None` if the card cannot run a loop in this form.
-    fn iteration(&mut self, program: &Program, size: i64, form: Option<Form>) -> Ran<Option<f64>> {
+    fn timer(&mut self, program: &Program, size: i64, form: Option<Form>) -> Ran<Timer<'static>> {
         let control = if form.is_some() { Control::Device } else { Control::Host };
         let mut executable =
             Executable::load(program, &RunOptions { control, form, ..self.options.clone() })?;
         self.device = executable.device().into();
-        let mut time = |trips: i64, runs| {
-            let outcome = executable.run_with(&[trips.into(), size.into()], runs, &mut |_| {})?;
-            Ran::Ok(outcome.host_loops.is_empty().then(|| outcome.median_time().as_nanos() as f64))
-        };
-        let mut trips = 1;
-        // The first run also allocates.
-        time(trips, NonZeroUsize::MIN)?;
-        while time(trips, NonZeroUsize::MIN)?.is_some_and(|time| time < LONG_ENOUGH) {
-            trips *= 4;
-        }
-        Ok(time(trips, RUNS)?.map(|time| time / trips as f64))
-    }
-
-    fn on_host(&mut self, program: &Program, size: i64) -> Ran<f64> {
-        self.iteration(program, size, None)?
-            .ok_or_else(|| RunError::Fault("a loop could not be timed".into()))
+        Ok(Box::new(move |trips| {
+            let outcome =
+                executable.run_with(&[trips.into(), size.into()], NonZeroUsize::MIN, &mut |_| {})?;
+            Ok(outcome.host_loops.is_empty().then(|| outcome.median_time()))
+        }))
     }
 
     /// In GB/s: to the device, and back.
@@ -148,18 +166,37 @@ impl MachineProfile {
         };
         let mut bench = Bench { options: &options, device: String::new() };
         let (mut profile, plain) = (Self::default(), kernels(Extra::Nothing)?);
-        let launches = bench.on_host(&plain, SMALL)?;
-        profile.launch = launches / KERNELS as f64;
-        profile.read = bench.on_host(&kernels(Extra::Reads(1))?, SMALL)? - launches;
-        profile.batched_read = bench.on_host(&kernels(Extra::Reads(4))?, SMALL)? - launches;
-        profile.write = bench.on_host(&kernels(Extra::Write)?, SMALL)? - launches;
-        profile.reduction = bench.on_host(&reductions()?, SMALL)?;
-        profile.step = bench.on_host(&steps()?, 1)?;
-        let persistent = bench.iteration(&plain, SMALL, Some(Form::Persistent))?;
-        profile.barrier = persistent.map_or(profile.barrier, |time| time / KERNELS as f64);
-        profile.graph_iteration =
-            bench.iteration(&plain, SMALL, Some(Form::Graph))?.unwrap_or(profile.graph_iteration);
-        profile.on_device = (KERNELS * 16) as f64 * LARGE as f64 / bench.on_host(&plain, LARGE)?;
+        let bare = BareGraph::load(KERNELS, options.cache.as_deref())?;
+        let [launches, read, batched, write, reduction, step, persistent, graph, bare, large] = rounds([
+            bench.timer(&plain, SMALL, None)?,
+            bench.timer(&kernels(Extra::Reads(1))?, SMALL, None)?,
+            bench.timer(&kernels(Extra::Reads(4))?, SMALL, None)?,
+            bench.timer(&kernels(Extra::Write)?, SMALL, None)?,
+            bench.timer(&reductions()?, SMALL, None)?,
+            bench.timer(&steps()?, 1, None)?,
+            bench.timer(&plain, SMALL, Some(Form::Persistent))?,
+            bench.timer(&plain, SMALL, Some(Form::Graph))?,
+            Box::new(|trips| bare.as_ref().map(|graph| graph.time(trips.unsigned_abs())).transpose()),
+            bench.timer(&plain, LARGE, None)?,
+        ])?;
+        let added = |times: Vec<f64>| {
+            median(times.iter().zip(&launches).map(|(with, without)| with - without).collect())
+        };
+        let each = |times| median(times).map(|time| time / KERNELS as f64);
+        for (figure, measured) in [
+            (&mut profile.read, added(read)),
+            (&mut profile.batched_read, added(batched)),
+            (&mut profile.write, added(write)),
+            (&mut profile.launch, each(launches)),
+            (&mut profile.reduction, median(reduction)),
+            (&mut profile.step, median(step)),
+            (&mut profile.barrier, each(persistent)),
+            (&mut profile.graph_phase, each(graph)),
+            (&mut profile.graph_iteration, median(bare)),
+            (&mut profile.on_device, each(large).map(|time| 16.0 * LARGE as f64 / time)),
+        ] {
+            *figure = measured.unwrap_or(*figure);
+        }
         [profile.to_device, profile.to_host] = bench.bandwidths(LARGE / 2)?;
         profile.device = bench.device;
         profile.figures().into_iter().for_each(|(_, figure)| *figure = tidy(*figure));

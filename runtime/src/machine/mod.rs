@@ -11,11 +11,15 @@ use syncut_analysis::Prices;
 use syncut_ir::Error;
 pub(crate) use work::{TRIPS, Work};
 
+use crate::device::Shape;
+
 const VERSION: u64 = 1;
 /// No real figure is outside this, and no sum of such figures overflows.
 const PLAUSIBLE: std::ops::RangeInclusive<f64> = 1e-6..=1e9;
 /// The statements in one of the dependent steps that calibration times.
 const STATEMENTS_PER_STEP: f64 = 3.0;
+/// How much longer twice as many blocks take to meet.
+const WIDE_BARRIER: f64 = 1.5;
 
 /// What things cost on a machine. Times are in nanoseconds, and bandwidths in GB/s. It displays as the file
 /// that [`Self::parse`] reads.
@@ -36,8 +40,10 @@ pub struct MachineProfile {
     pub reduction: f64,
     /// A small phase of a persistent kernel, with its grid barrier.
     pub barrier: f64,
-    /// An iteration of a graph that loops over four small kernels.
+    /// An iteration of a graph that loops over four small kernels and one that decides.
     pub graph_iteration: f64,
+    /// A small phase of a region that runs as a graph, where a kernel must first look up its parameters.
+    pub graph_phase: f64,
     /// A multiplication, a shift and an addition on one GPU thread, which depend on the step before.
     pub step: f64,
     /// The bandwidth from ordinary host memory to the device.
@@ -57,19 +63,20 @@ impl Default for MachineProfile {
             batched_read: 15_000.0,
             write: 5_000.0,
             launch: 5_000.0,
-            reduction: 7_000.0,
+            reduction: 6_000.0,
             barrier: 1_200.0,
             graph_iteration: 8_300.0,
+            graph_phase: 3_500.0,
             step: 9.0,
             to_device: 10.0,
             to_host: 10.0,
-            on_device: 2_500.0,
+            on_device: 3_500.0,
         }
     }
 }
 
 impl MachineProfile {
-    fn figures(&mut self) -> [(&'static str, &mut f64); 11] {
+    fn figures(&mut self) -> [(&'static str, &mut f64); 12] {
         [
             ("read_ns", &mut self.read),
             ("batched_read_ns", &mut self.batched_read),
@@ -78,6 +85,7 @@ impl MachineProfile {
             ("reduction_ns", &mut self.reduction),
             ("barrier_ns", &mut self.barrier),
             ("graph_iteration_ns", &mut self.graph_iteration),
+            ("graph_phase_ns", &mut self.graph_phase),
             ("step_ns", &mut self.step),
             ("to_device_gb_s", &mut self.to_device),
             ("to_host_gb_s", &mut self.to_host),
@@ -144,9 +152,18 @@ impl MachineProfile {
         self.step / STATEMENTS_PER_STEP
     }
 
-    /// A small kernel of a graph.
+    /// A node of a graph that only decides.
     pub(crate) fn graph_node(&self) -> f64 {
-        self.graph_iteration / 4.0
+        self.graph_iteration / 5.0
+    }
+
+    /// A small phase of a region, with the wait for its end.
+    pub(crate) fn phase(&self, shape: Shape) -> f64 {
+        match shape {
+            Shape::Narrow => self.barrier,
+            Shape::Wide => WIDE_BARRIER * self.barrier,
+            Shape::Graph => self.graph_phase,
+        }
     }
 }
 

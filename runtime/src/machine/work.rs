@@ -27,9 +27,15 @@ impl Work {
     /// `size` gives the sizes that are known.
     pub fn of(kernel: &Kernel, plan: &Plan, size: &dyn Fn(Atom) -> Option<f64>) -> Self {
         let mut work = Self::default();
-        kernel.schedule.blocks().into_iter().for_each(|code| {
-            work.add(code, Self { instructions: 1.0, bytes: 1.0, in_sequence: 1.0 }, plan, size)
-        });
+        let each = |share| Self { instructions: share, bytes: share, in_sequence: 1.0 };
+        match &kernel.schedule {
+            Schedule::Reduce(parts) => {
+                work.add(&parts.element.body, each(1.0), plan, size);
+                work.add(&parts.operator.body, each(1.0), plan, size);
+                work.add(&parts.store, each(1.0 / size(parts.length).unwrap_or(TRIPS).max(1.0)), plan, size);
+            }
+            other => other.blocks().into_iter().for_each(|code| work.add(code, each(1.0), plan, size)),
+        }
         work
     }
 

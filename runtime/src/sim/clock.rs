@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use syncut_codegen::plan::{Atom, Form, Kernel, Plan, Schedule};
+use syncut_codegen::plan::{Atom, Kernel, Plan, Schedule};
 
 use crate::MachineProfile;
-use crate::device::Registers;
+use crate::device::{Registers, Shape};
 use crate::forecast;
 use crate::machine::Work;
 
@@ -37,24 +37,31 @@ impl Clock {
         self.device = self.device.max(self.host);
     }
 
-    /// A kernel runs: by itself, or in a region of this form.
-    pub fn kernel<B>(&mut self, kernel: &Kernel, plan: &Plan, registers: &Registers<B>, form: Option<Form>) {
+    /// A kernel runs: by itself, or in a region of this shape.
+    pub fn kernel<B>(
+        &mut self,
+        kernel: &Kernel,
+        plan: &Plan,
+        registers: &Registers<B>,
+        shape: Option<Shape>,
+    ) {
         let size = |atom: Atom| {
             atom.reg().is_none_or(|reg| kernel.params.contains(&reg)).then(|| registers.size(atom) as f64)
         };
-        let work =
-            Work::of(kernel, plan, &size).time(Work::points(kernel, &size).unwrap_or(0.0), &self.machine);
+        let points = Work::points(kernel, &size).unwrap_or(0.0);
+        let work = Work::of(kernel, plan, &size).time(points, &self.machine);
         let combines = matches!(kernel.schedule, Schedule::Reduce(_) | Schedule::Scan(_));
-        self.device += match form {
-            Some(Form::Persistent) => work * (1.0 + forecast::loss(kernel, Form::Persistent)),
-            _ if combines => work + self.machine.reduction,
-            Some(form) => work * (1.0 + forecast::loss(kernel, form)) + self.machine.graph_node(),
-            None => work + self.small_kernel(),
-        };
+        self.device += work * (1.0 + shape.map_or(0.0, |shape| forecast::loss(kernel, points, shape)))
+            + match shape {
+                Some(Shape::Narrow | Shape::Wide) => 0.0,
+                _ if combines => self.machine.reduction,
+                Some(Shape::Graph) => self.machine.graph_phase,
+                None => self.small_kernel(),
+            };
     }
 
-    pub fn barrier(&mut self, form: Form) {
-        self.device += if form == Form::Persistent { self.machine.barrier } else { 0.0 };
+    pub fn barrier(&mut self, shape: Shape) {
+        self.device += if shape == Shape::Graph { 0.0 } else { self.machine.phase(shape) };
     }
 
     pub fn fetch(&mut self, elements: usize) {

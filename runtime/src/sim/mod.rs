@@ -19,11 +19,11 @@ mod scalar_loop;
 use std::rc::Rc;
 use std::time::Duration;
 
-use syncut_codegen::plan::{Form, Kernel, KernelId, Plan, RegType, RegionId, Schedule, slot};
+use syncut_codegen::plan::{Kernel, KernelId, Plan, RegType, RegionId, Schedule, slot};
 use syncut_ir::{PrimType, Scalar};
 
 use crate::RunOptions;
-use crate::device::{Device, Ending, Entry, Place, Registers, Report};
+use crate::device::{Device, Ending, Entry, Place, Registers, Report, Shape};
 use crate::error::{Ran, RunError};
 use batched::Batched;
 use bytecode::Bytecode;
@@ -76,11 +76,11 @@ impl Simulator {
     }
 
     /// Runs a kernel, by itself or as a phase of a region.
-    fn run_kernel(&mut self, id: KernelId, registers: &Registers<Buffer>, region: Option<(RegionId, Form)>) {
+    fn run_kernel(&mut self, id: KernelId, registers: &Registers<Buffer>, region: Option<(RegionId, Shape)>) {
         let kernel = &self.plan.kernels[id];
         self.clock
             .iter_mut()
-            .for_each(|clock| clock.kernel(kernel, &self.plan, registers, region.map(|(_, form)| form)));
+            .for_each(|clock| clock.kernel(kernel, &self.plan, registers, region.map(|(_, shape)| shape)));
         let (code, batched) = self.compiled[slot(id)]
             .get_or_insert_with(|| (Bytecode::of(kernel), Batched::of(kernel, &self.plan)));
         let mut machine = Machine::new(code, &mut self.report);
@@ -194,7 +194,7 @@ impl Device for Simulator {
         self.take_report()
     }
 
-    fn grid_blocks(&self, _: Form) -> Result<u64, &str> {
+    fn grid_blocks(&self, _: Shape) -> Result<u64, &str> {
         Ok(GRID_BLOCKS)
     }
 

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use syncut_codegen::cuda::abi;
 use syncut_codegen::plan::{
-    Atom, ExitId, Form, Instr, PhaseId, Plan, Reached, Reg, Region, RegionId, Sharing, SiteId, Step, slot,
+    Atom, Doubt, ExitId, Instr, PhaseId, Plan, Reached, Reg, Region, RegionId, Sharing, SiteId, Step, slot,
 };
 use syncut_ir::{SideTable, descend};
 
 use super::Simulator;
 use super::memory::Buffer;
-use crate::device::{Device, Ending, Entry, Registers};
+use crate::device::{Device, Ending, Entry, Registers, Shape};
 use crate::error::{Ran, RunError};
 
 /// What a register holds that the region has no claim to.
@@ -20,7 +20,7 @@ const POISON: u64 = 0xdead_dead_dead_dead;
 pub(crate) struct Visit {
     region: RegionId,
     reached: Reached,
-    form: Form,
+    shape: Shape,
     limit: Option<Duration>,
     /// The free bytes of the arena.
     pub(super) room: u64,
@@ -29,7 +29,7 @@ pub(crate) struct Visit {
     saved: Vec<(Reg, u64, Option<Buffer>)>,
     /// Reductions that the next barrier must finish.
     unfinished: Vec<PhaseId>,
-    may_have_failed: bool,
+    doubt: Doubt,
 }
 
 #[derive(Clone, Default)]
@@ -39,19 +39,19 @@ struct Slot {
 }
 
 impl Visit {
-    pub(super) fn new(Entry { region, reached, arena_bytes: room, limit, form }: Entry) -> Self {
+    pub(super) fn new(Entry { region, reached, arena_bytes: room, limit, shape }: Entry) -> Self {
         let (slots, saved, unfinished) = Default::default();
         Self {
             region,
             reached,
-            form,
+            shape,
             limit,
             room,
             slots,
             resume: None,
             saved,
             unfinished,
-            may_have_failed: false,
+            doubt: Doubt::None,
         }
     }
 }
@@ -171,8 +171,8 @@ impl Grid<'_> {
                 if std::mem::take(&mut self.visit.unfinished) != *finished {
                     return Err(missing_barrier("after a reduction").into());
                 }
-                (self.barriers, self.visit.may_have_failed) = (self.barriers + 1, false);
-                self.device.clock.iter_mut().for_each(|clock| clock.barrier(self.visit.form));
+                (self.barriers, self.visit.doubt) = (self.barriers + 1, Doubt::None);
+                self.device.clock.iter_mut().for_each(|clock| clock.barrier(self.visit.shape));
                 self.device.watches[slot(self.visit.region)].barrier();
                 Ok(())
             }
@@ -193,7 +193,11 @@ impl Grid<'_> {
     }
 
     fn expect_no_failure(&self) -> Ran<()> {
-        if self.visit.may_have_failed { Err(missing_barrier("after a phase that may fail")) } else { Ok(()) }
+        if self.visit.doubt != Doubt::None {
+            Err(missing_barrier("after a phase that may fail"))
+        } else {
+            Ok(())
+        }
     }
 
     fn code(&mut self, code: &[Instr]) -> Flow {
@@ -277,15 +281,16 @@ impl Grid<'_> {
     }
 
     fn phase(&mut self, id: PhaseId) -> Flow {
-        self.expect_no_failure()?;
+        if !self.region.phases[id].can_run_in(self.visit.doubt, self.plan) {
+            self.expect_no_failure()?;
+        }
         if !self.visit.reached.contains(&id) {
             return Err(RunError::Fault("a region came to a phase that was ruled out".into()).into());
         }
         let phase = &self.region.phases[id];
         self.device.watches[slot(self.visit.region)].begin_phase(phase.sharing);
-        self.device.run_kernel(phase.kernel, &self.registers, Some((self.visit.region, self.visit.form)));
-        self.visit.may_have_failed =
-            self.plan.kernels[phase.kernel].may_fail && phase.sharing != Sharing::Repeated;
+        self.device.run_kernel(phase.kernel, &self.registers, Some((self.visit.region, self.visit.shape)));
+        self.visit.doubt = self.visit.doubt.max(phase.doubt(self.plan));
         self.visit.unfinished.extend((phase.sharing == Sharing::Deferred).then_some(id));
         if self.device.has_failed() { Err(Break::HandBack(Ending::Failed)) } else { Ok(()) }
     }

@@ -21,6 +21,8 @@ pub struct Variant {
     pub reached: Reached,
     /// Its form.
     pub form: Form,
+    /// How many of a persistent kernel's blocks must fit one multiprocessor.
+    pub blocks_per_processor: u32,
     /// Whether it can pause and resume. Few runs need that, and it costs a persistent kernel registers.
     pub resumes: bool,
 }
@@ -93,7 +95,7 @@ pub(super) fn write(plan: &Plan, variant: &Variant, structs: &mut Structs) -> Co
     let place = region.origin.position.map_or(String::new(), |at| format!("// From line {}.\n", at.line));
     structs.text += &format!("\n{place}");
     structs.text += &match variant.form {
-        Form::Persistent => persistent::write(writer, &mut facts),
+        Form::Persistent => persistent::write(writer, variant.blocks_per_processor, &mut facts),
         Form::Graph => graph::write(writer, &mut facts),
     };
     facts

@@ -4,7 +4,7 @@ use super::steps::RegionWriter;
 use super::{CompiledRegion, GraphKernel};
 use crate::plan::Region;
 
-pub(super) fn write(mut writer: RegionWriter<'_>, facts: &mut CompiledRegion) -> String {
+pub(super) fn write(mut writer: RegionWriter<'_>, resident: u32, facts: &mut CompiledRegion) -> String {
     let (region, name, sizes) = (writer.region, writer.name.clone(), writer.sizes.clone());
     writer.out.open(&format!("struct {name}_code {{"));
     writer.parameters();
@@ -29,13 +29,13 @@ pub(super) fn write(mut writer: RegionWriter<'_>, facts: &mut CompiledRegion) ->
     writer.out.close("};");
     let threads = Region::THREADS as u32;
     writer.out.open(&format!(
-        "extern \"C\" __global__ void __launch_bounds__({threads}, 1) {name}(const {name}_code k) {{"
+        "extern \"C\" __global__ void __launch_bounds__({threads}, {resident}) {name}(const {name}_code k) {{"
     ));
     writer.out.line("if (!k.visit.launch.is_cancelled()) k.run();");
     writer.out.close("}");
 
     let shared_bytes = writer.phases.values().map(|phase| phase.shared_bytes).max().unwrap_or(0);
-    facts.kernels.push(GraphKernel { name, threads, shared_bytes, most_blocks: Some(1) });
+    facts.kernels.push(GraphKernel { name, threads, shared_bytes, most_blocks: Some(resident) });
     facts.saved_words = region.exits.values().map(|exit| exit.saved.len() as u64).max().unwrap_or(0);
     writer.out.finish()
 }
