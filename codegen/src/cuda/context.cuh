@@ -109,11 +109,8 @@ struct Launch {
   DEVICE void atomic_##name(i64* place, i64 value) { if (wanted) function((Wide*)place, Wide(value)); }
 // Most values improve on nothing, and a load is far cheaper than an update of device memory. A stale element
 // only makes for an update that was not needed.
-#define EXTREME(name, function, Narrow, Wide) ATOMIC(name, function, Narrow, Wide, __isShared(place) || improves(place, [&](auto old) { return sc_##name(old, value); }))
-template <class T, class Update> DEVICE bool improves(const T* place, Update update) {
-  const T old = *place;
-  return update(old) != old;
-}
+#define EXTREME(name, function, Narrow, Wide) ATOMIC(name, function, Narrow, Wide, __isShared(place) || changes(*place, value, sc_##name))
+template <class T> DEVICE bool changes(T old, T value, T update(T, T)) { return update(old, value) != old; }
 ATOMIC(and, atomicAnd, u32, u64, true) ATOMIC(or, atomicOr, u32, u64, true) ATOMIC(xor, atomicXor, u32, u64, true)
 EXTREME(umin, atomicMin, u32, u64) EXTREME(umax, atomicMax, u32, u64)
 EXTREME(smin, atomicMin, i32, i64) EXTREME(smax, atomicMax, i32, i64)

@@ -65,3 +65,9 @@ impl BareGraph {
         run().map(|()| start.elapsed())
     }
 }
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_the_bare_graph() {
+    assert!(!super::compile_cuda(SOURCE, 90).unwrap().is_empty());
+}
