@@ -32,22 +32,22 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 SUITES = {"workloads": "fixtures/workloads", "traps": "fixtures/traps", "kernels": "bench/kernels"}
 # Some traps take seconds a run, by design.
-RUNS = {"workloads": 15, "traps": 5, "kernels": 15, "hundredfold": 3, "predictions": 15, "own": 7}
+RUNS = {"workloads": 15, "traps": 3, "kernels": 15, "hundredfold": 3, "predictions": 15, "own": 7}
 FUTHARK_SIDES = {"Futhark": "", "Futhark, no pass": "-none", "Futhark, our pass": "-ours"}
 SYNCUT_SIDES: dict[str, list[str]] = {
     "syncut, no pass": ["--no-opt"],
     "syncut, host": ["--control=host"],
-    "syncut, persistent": ["--control=device", "--form=persistent"],
     "syncut, graph": ["--control=device", "--form=graph"],
     "syncut": [],
 }
+OTHER_SIDES = ["Futhark, no pass", "Futhark, our pass", "syncut, no pass", "syncut, graph"]
 LEFT_OUT = {
     "kernels": [name for name in SYNCUT_SIDES if name != "syncut"],
-    "hundredfold": ["Futhark, no pass", "Futhark, our pass", "syncut, no pass"],
-    "traps": ["syncut, persistent", "syncut, graph"],
-    "own": ["Futhark, no pass", "Futhark, our pass", "syncut, no pass", "syncut, persistent", "syncut, graph"],
+    "hundredfold": OTHER_SIDES,
+    "traps": ["syncut, graph"],
+    "own": OTHER_SIDES,
 }
-NUMPY_TYPES = {"i32": "<i4", "u32": "<u4", "i64": "<i8", "f32": "<f4", "f64": "<f8", "bool": "?"}
+NUMPY_TYPES = {f"{kind}{8 * size}": f"<{kind}{size}" for kind in "iuf" for size in (1, 2, 4, 8)} | {"bool": "?"}
 
 # CUDA 13 gave cuCtxCreate a fourth parameter, which Futhark 0.25 does not pass.
 CUDA_13_SHIM = """#define _GNU_SOURCE
@@ -80,6 +80,8 @@ def prepare(folder: Path, syncut: Path, own: list[Path]) -> None:
     def prepare_one(suite: str, source: Path) -> None:
         (folder / suite).mkdir(parents=True, exist_ok=True)
         copy = Path(shutil.copy(source, folder / suite))
+        for variant in FUTHARK_SIDES.values():
+            copy.with_name(copy.stem + variant).unlink(missing_ok=True)
         ir = copy.with_suffix(".fut_gpu")
         ir.write_bytes(run([ROOT / "scripts/to-gpu-ir", source.name], cwd=source.parent))
         # Futhark's pass crashes on one of the traps, which then has no such column.
@@ -113,7 +115,7 @@ def build(folder: Path) -> None:
         subprocess.run(warm, input=b"", capture_output=True, check=False)
 
     with ThreadPoolExecutor() as pool:
-        list(pool.map(compile_one, folder.glob("*.c")))
+        list(pool.map(compile_one, (source for source in folder.glob("*.c") if not source.with_suffix("").exists())))
 
 
 def arguments(source: Path) -> bytes | None:
@@ -165,7 +167,7 @@ def agree(ours: bytes, theirs: bytes) -> bool:
 
 
 def time_futhark(program: Path, stdin: bytes, runs: int) -> Measurement | None:
-    if not program.with_suffix(".c").exists():
+    if not program.exists():
         return None
     times = program.with_suffix(".times")
     # Its default is managed memory; plain device memory is what syncut uses.
@@ -247,19 +249,20 @@ def measure(folder: Path, suite: str, syncut: Path) -> None:
 
 def print_table(rows: dict[str, dict[str, Measurement]], runs: int) -> None:
     names = max((list(row) for row in rows.values()), key=len)
-    print("| " + " | ".join(["µs", *names, "syncs", "launches"]) + " |")
-    print("|---|" + "--:|" * (len(names) + 2))
+    print("| " + " | ".join(["µs", *names, "times faster", "syncs", "launches"]) + " |")
+    print("|---|" + "--:|" * (len(names) + 3))
     for program, row in rows.items():
         times = [f"{row[name].microseconds:,.0f}" if name in row else "" for name in names]
+        gain = f"{row['Futhark'].microseconds / row['syncut'].microseconds:.2f}" if "Futhark" in row else ""
         counted = [row[name].stats for name in ("syncut, no pass", "syncut, host", "syncut") if name in row]
         counts = [" → ".join(f"{stats[key]:,}" for stats in counted) for key in ("syncs", "launches")]
-        print("| " + " | ".join([program, *times, *counts]) + " |")
+        print("| " + " | ".join([program, *times, gain, *counts]) + " |")
     complete = [row for row in rows.values() if len(row) == len(names)]
     means = [
-        statistics.geometric_mean(row[name].microseconds / row["Futhark"].microseconds for row in complete)
+        statistics.geometric_mean(row["Futhark"].microseconds / row[name].microseconds for row in complete)
         for name in names
     ]
-    print("| against Futhark (geometric mean) | " + " | ".join(f"{mean:.2f}" for mean in means) + " | | |")
+    print("| times faster (geometric mean) | " + " | ".join(f"{mean:.2f}" for mean in means) + " | | | |")
     print(f"\n{complete[0]['syncut'].stats['device']}, median of {runs} warm runs.", flush=True)
 
 

@@ -23,7 +23,7 @@ impl Removal {
         match self {
             Self::StaysOnDevice => "the value stays on the device",
             Self::MovedWithParent => "the branch, loop or call around it moves to the device",
-            Self::InRegion => "a persistent kernel runs the code that needs the value",
+            Self::InRegion => "the device runs the code that needs the value",
             Self::Known => "the element was just written, or read before",
             Self::Unused => "no host code is left that uses the value",
         }
@@ -61,7 +61,7 @@ pub(super) fn reason(kind: SyncKind, paths: &[Path]) -> String {
             "the host prints a trace, which must come after what the device has to report".into()
         }
         SyncKind::Region => {
-            "the host waits for a persistent kernel, which runs this code on the device".into()
+            "the host waits for a persistent kernel or a graph, which runs this code on the device".into()
         }
         _ => "the run ends, and the host waits for the last kernels".into(),
     }
@@ -131,5 +131,5 @@ pub(super) fn host_loop(has_regions: bool) -> String {
     }
 }
 
-pub(super) const FALLBACK: &str = "the host may run a persistent kernel's code itself: under `--control auto` if the \
+pub(super) const FALLBACK: &str = "the host may run a region's code itself: under `--control auto` if the \
                                    sizes make that faster, or on a card that cannot run it";

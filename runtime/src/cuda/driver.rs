@@ -18,7 +18,13 @@ use crate::error::{Ran, RunError};
 /// Locks and scans need threads that are scheduled independently.
 const OLDEST_ARCHITECTURE: u32 = 70;
 
-fn describe(error: DriverError) -> String {
+pub(super) fn probe() -> Result<(), String> {
+    // SAFETY: this only tries to load the driver. Without the probe, cudarc would panic on its absence.
+    let is_present = unsafe { sys::is_culib_present() };
+    is_present.then_some(()).ok_or_else(|| "NVIDIA's driver library (libcuda) was not found".into())
+}
+
+pub(super) fn describe(error: DriverError) -> String {
     error.error_string().map_or_else(|_| format!("{:?}", error.0), |text| text.to_string_lossy().into_owned())
 }
 
@@ -52,10 +58,7 @@ pub(super) struct Gpu {
 
 impl Gpu {
     pub fn open(stream: Option<Arc<CudaStream>>) -> Ran<Self> {
-        // SAFETY: this only tries to load the driver. Without the probe, cudarc would panic on its absence.
-        if !unsafe { sys::is_culib_present() } {
-            return Err(RunError::NoDevice("NVIDIA's driver library (libcuda) was not found".into()));
-        }
+        probe().map_err(RunError::NoDevice)?;
         let gpu = Self::new(stream).map_err(|error| RunError::NoDevice(describe(error)))?;
         if gpu.architecture < OLDEST_ARCHITECTURE {
             return Err(RunError::NoDevice(format!("{} is older than compute capability 7.0", gpu.name)));

@@ -109,6 +109,8 @@ fn rounds<const N: usize>(mut timers: [Timer<'_>; N]) -> Ran<[Vec<f64>; N]> {
     let mut times = [const { Vec::new() }; N];
     let start = Instant::now();
     for turn in (0..ROUNDS).take_while(|_| start.elapsed() < PATIENCE).flat_map(|_| 0..N) {
+        // What this loop needs may have gone idle during the others.
+        timers[turn](trips[turn] / 4)?;
         times[turn]
             .extend(timers[turn](trips[turn])?.map(|time| time.as_nanos() as f64 / trips[turn] as f64));
     }

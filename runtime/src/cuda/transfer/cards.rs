@@ -8,7 +8,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{DriverError, result};
 
 use crate::cuda::compile_cuda;
-use crate::cuda::driver::checked;
+use crate::cuda::driver::{checked, describe, probe};
 use crate::error::{Ran, RunError};
 use crate::transfers::{Executor, Transfer, pattern};
 
@@ -34,14 +34,7 @@ pub struct Cards {
 
 impl Cards {
     pub fn survey() -> Self {
-        // SAFETY: this only tries to load the driver. Without the probe, cudarc would panic on its absence.
-        let found = match unsafe { sys::is_culib_present() } {
-            true => list().map_err(|error| match error.error_string() {
-                Ok(text) => text.to_string_lossy().into_owned(),
-                Err(_) => format!("{:?}", error.0),
-            }),
-            false => Err("NVIDIA's driver library (libcuda) was not found".into()),
-        };
+        let found = probe().and_then(|()| list().map_err(describe));
         Self { found, contexts: HashMap::new(), images: HashMap::new() }
     }
 
