@@ -6,7 +6,8 @@
 
 The suite `hundredfold` is the workloads with the arguments in bench/hundredfold.txt. The suite `predictions`
 compares their times under `--control host` with what the simulated device predicts after `calibrate`. The suite
-`own` is the programs given to `--own`, each with its arguments in DIR/own/NAME.in.
+`own` is the programs given to `--own`, each with its arguments in DIR/own/NAME.in. The suite `start-up` times
+how long the workloads take to load.
 
 Both sides are timed as Futhark times itself: warm, from the arguments being on the device until the work
 is done. The exit status is 1 unless both give the same results.
@@ -44,7 +45,7 @@ OTHER_SIDES = ["Futhark, no pass", "Futhark, our pass", "syncut, no pass", "sync
 LEFT_OUT = {
     "kernels": [name for name in SYNCUT_SIDES if name != "syncut"],
     "hundredfold": OTHER_SIDES,
-    "traps": ["syncut, graph"],
+    "traps": [name for name in SYNCUT_SIDES if name != "syncut"],
     "own": OTHER_SIDES,
 }
 NUMPY_TYPES = {f"{kind}{8 * size}": f"<{kind}{size}" for kind in "iuf" for size in (1, 2, 4, 8)} | {"bool": "?"}
@@ -235,8 +236,6 @@ def measure(folder: Path, suite: str, syncut: Path) -> None:
         }
         rows[program.name] = {name: side for name, side in sides.items() if side}
     print_table(rows, runs)
-    if suite == "workloads":
-        print_start_up(folder, syncut)
     wrong = [
         f"{program}: the results of `{name}` differ from syncut's"
         for program, row in rows.items()
@@ -267,7 +266,9 @@ def print_table(rows: dict[str, dict[str, Measurement]], runs: int) -> None:
 
 
 def print_start_up(folder: Path, syncut: Path) -> None:
-    print("\n| ms to start | compiling | from the cache |\n|---|--:|--:|")
+    # NVRTC has a cache of its own.
+    os.environ["CUDA_CACHE_DISABLE"] = "1"
+    print("| ms to start | compiling | from the cache |\n|---|--:|--:|")
     for source in sorted(folder.glob("*.fut")):
         with tempfile.TemporaryDirectory() as cache:
             os.environ["SYNCUT_CACHE"] = cache
@@ -279,12 +280,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("step", choices=["prepare", "measure"])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("suite", nargs="?", choices=RUNS, default="workloads")
+    parser.add_argument("suite", nargs="?", choices=[*RUNS, "start-up"], default="workloads")
     parser.add_argument("--syncut", type=Path, default=ROOT / "target/release/syncut")
     parser.add_argument("--own", type=Path, nargs="+", default=[], help="prepare these programs instead")
     args = parser.parse_args()
     if args.step == "prepare":
         prepare(args.folder.resolve(), args.syncut.resolve(), args.own)
+    elif args.suite == "start-up":
+        print_start_up(args.folder.resolve() / "workloads", args.syncut.resolve())
     elif args.suite == "predictions":
         predictions(args.folder.resolve() / "workloads", args.syncut.resolve())
     else:

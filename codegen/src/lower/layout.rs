@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
-use syncut_ir::{BodyId, DimIndex, Function, LoopForm, Op, Operator, SegOp, StmId, VarId};
+use syncut_ir::{BodyId, DimIndex, Function, LoopForm, Op, Operand, Operator, SegOp, StmId, VarId};
 
+use super::emit::TRUE;
 use super::view::View;
 use super::{Level, Lowering, Value};
 use crate::plan::Atom;
@@ -27,7 +28,7 @@ fn wishes(function: &Function, kernel: StmId) -> Vec<Wish> {
     let mut fastest = FxHashSet::default();
     let mut axes: BTreeMap<VarId, Option<usize>> = BTreeMap::new();
     for stm in function.statement_tree(kernel) {
-        let is_fastest = |operand: &syncut_ir::Operand| operand.var().is_some_and(|v| fastest.contains(&v));
+        let is_fastest = |operand: &Operand| operand.var().is_some_and(|v| fastest.contains(&v));
         let mut axis = None;
         match &function[stm].op {
             Op::Seg(seg) if seg.level != syncut_ir::Level::Block => fastest.extend(last_index(seg)),
@@ -87,7 +88,7 @@ impl Lowering<'_> {
         for wish @ (matrix, axis) in wanted.into_iter().filter(|(matrix, _)| !own.contains(matrix)) {
             let Value::Array(view) = self.value(matrix) else { continue };
             if view.strides[axis] != Atom::ONE && !self.frames[self.frame].layouts.contains_key(&wish) {
-                let laid_out = self.laid_along(&view, axis, form);
+                let laid_out = self.laid_along(wish, &view, form);
                 self.frames[self.frame].layouts.insert(wish, laid_out);
                 added.push(wish);
             }
@@ -113,8 +114,47 @@ impl Lowering<'_> {
         result
     }
 
+    /// Whether all of an array is inside its buffer. A view costs nothing, so it may have been made ahead of the
+    /// check or branch that guards its use.
+    fn is_readable(&mut self, mut array: VarId) -> Atom {
+        let (function, mut all) = (self.function(), TRUE);
+        loop {
+            let Some(&stm) = self.frames[self.frame].definitions.get(array) else { return all };
+            let (source, holds) = match function[stm].op {
+                Op::Index { array, ref slice } => (array, self.slice_in_bounds(&self.view(array), slice)),
+                Op::Reshape { array: source, ref kind } => {
+                    let [old, new] = [source, array].map(|var| self.view(var).dims);
+                    let same = match kind.is_coercion() {
+                        true => old.into_iter().zip(new).collect(),
+                        false => vec![(self.volume(&old), self.volume(&new))],
+                    };
+                    (source, self.all_hold(Operator::Eq, same))
+                }
+                Op::Rearrange { array, .. }
+                | Op::Trace { value: Operand::Var(array), .. }
+                | Op::Atom(Operand::Var(array))
+                | Op::Opaque(Operand::Var(array))
+                | Op::Replicate(Operand::Var(array))
+                    if function.ty(array).is_array() =>
+                {
+                    (array, TRUE)
+                }
+                Op::FlatIndex { .. } => return Atom::Const(false.into()),
+                _ => return all,
+            };
+            (array, all) = (source, self.and(all, holds));
+        }
+    }
+
+    fn all_hold(&mut self, comparison: Operator, pairs: Vec<(Atom, Atom)>) -> Atom {
+        pairs.into_iter().fold(TRUE, |all, (left, right)| {
+            let holds = self.binary(comparison, left, right);
+            self.and(all, holds)
+        })
+    }
+
     /// The matrix with its elements side by side along an axis, or as it is if the sizes speak against that.
-    fn laid_along(&mut self, view: &View, axis: usize, form: LoopForm) -> View {
+    fn laid_along(&mut self, (matrix, axis): Wish, view: &View, form: LoopForm) -> View {
         let (count, side) =
             (self.volume(&view.dims), self.binary(Operator::SMin, view.dims[0], view.dims[1]));
         let mut bounds = vec![
@@ -128,10 +168,8 @@ impl Lowering<'_> {
             let fewest = syncut_ir::Scalar::from_bits(self.type_of(trips).element(), FEWEST_TRIPS as u64);
             bounds.push((Atom::Const(fewest), trips));
         }
-        let pays = bounds.into_iter().fold(super::emit::TRUE, |all, (low, high)| {
-            let holds = self.binary(Operator::SLe, low, high);
-            self.and(all, holds)
-        });
+        let (is_large, is_readable) = (self.all_hold(Operator::SLe, bounds), self.is_readable(matrix));
+        let pays = self.and(is_large, is_readable);
         if pays.known() == Some(0) {
             return view.clone();
         }

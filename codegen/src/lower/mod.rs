@@ -131,6 +131,8 @@ impl Value {
 struct Frame {
     function: FunctionId,
     values: SideTable<VarId, Value>,
+    /// The host's statements that have given one array each.
+    definitions: SideTable<VarId, StmId>,
     /// The copies of matrices that the loops around the current statement have made.
     layouts: FxHashMap<layout::Wish, View>,
 }
@@ -184,7 +186,12 @@ impl<'a> Lowering<'a> {
     fn in_frame<R>(&mut self, function: FunctionId, lower: impl FnOnce(&mut Self) -> R) -> R {
         let imports = self.program[function].imports().iter();
         let values = imports.map(|import| (import.var, self.constants[import.slot].clone())).collect();
-        self.frames.push(Frame { function, values, layouts: FxHashMap::default() });
+        self.frames.push(Frame {
+            function,
+            values,
+            definitions: SideTable::default(),
+            layouts: FxHashMap::default(),
+        });
         let outer = std::mem::replace(&mut self.frame, self.frames.len() - 1);
         let result = lower(self);
         self.frames.pop();
@@ -255,6 +262,11 @@ impl<'a> Lowering<'a> {
         if self.level == Level::Host {
             let is_certificate = |&var: &VarId| function.ty(var).element() == syncut_ir::PrimType::Unit;
             self.certifies = matches!(stm.op, Op::Gpu(_)) || stm.pattern.iter().any(is_certificate);
+            if let [array] = stm.pattern[..]
+                && function.ty(array).is_array()
+            {
+                self.frames[self.frame].definitions.insert(array, id);
+            }
         }
         let values = match &stm.op {
             Op::Match { scrutinees, cases, default, .. } => {

@@ -13,6 +13,8 @@ use crate::{Array, Control, Executable, Form, Pipeline, RunOptions, Value};
 /// The points of a small kernel, and the kernels in each iteration.
 const SMALL: i64 = 32 * 1024;
 const KERNELS: usize = 4;
+/// The scalars in a batched read.
+const BATCH: i64 = 4;
 /// The elements of an array that is larger than any card's cache.
 const LARGE: i64 = 16 << 20;
 /// A loop is made longer until it takes this long, which drowns what it costs to start.
@@ -21,11 +23,13 @@ const ROUNDS: usize = 25;
 /// No further round starts after this.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// What an iteration does, beside its kernels.
-#[derive(Clone, Copy)]
+/// What an iteration does after its kernels.
+#[derive(Clone, Copy, PartialEq)]
 enum Extra {
     Nothing,
+    /// A step of a few counters on the device, and then a read of so many of them.
     Reads(i64),
+    /// That step, and a write.
     Write,
 }
 
@@ -42,7 +46,8 @@ fn program(entry: impl FnOnce(&mut FunctionBuilder<'_>, Operand, Operand) -> Vec
 fn kernels(extra: Extra) -> Ran<Program> {
     program(|f, trips, size| {
         let (start, last) = (f.iota(size), f.scalar(Operator::Sub, &[size, 1i64.into()]));
-        f.for_loop(trips, &[start, 0i64.into()], |f, index, carried| {
+        let counters = f.iota(BATCH.into());
+        f.for_loop(trips, &[start, counters, 0i64.into()], |f, index, carried| {
             let mirror = |xs: Operand, _| {
                 f.map(size, |f, index| {
                     let other = f.scalar(Operator::Sub, &[last, index]);
@@ -50,14 +55,18 @@ fn kernels(extra: Extra) -> Ran<Program> {
                 })[0]
             };
             let xs = (0..KERNELS).fold(carried[0], mirror);
-            match extra {
-                Extra::Nothing => vec![xs, carried[1]],
-                Extra::Write => vec![f.update(xs, &[0i64.into()], index), carried[1]],
-                Extra::Reads(count) => {
-                    let read: Vec<_> = (0..count).map(|position| f.read(xs, &[position.into()])).collect();
-                    vec![xs, read.into_iter().fold(carried[1], |sum, x| f.scalar(Operator::Add, &[sum, x]))]
-                }
+            if extra == Extra::Nothing {
+                return vec![xs, carried[1], carried[2]];
             }
+            let counters = f.map(BATCH.into(), |f, index| {
+                let count = f.read(carried[1], &[index]);
+                vec![f.scalar(Operator::Add, &[count, 1i64.into()])]
+            })[0];
+            let Extra::Reads(count) = extra else {
+                return vec![xs, f.update(counters, &[0i64.into()], index), carried[2]];
+            };
+            let read: Vec<_> = (0..count).map(|position| f.read(counters, &[position.into()])).collect();
+            vec![xs, counters, read.into_iter().fold(carried[2], |sum, x| f.scalar(Operator::Add, &[sum, x]))]
         })
     })
 }
@@ -170,9 +179,9 @@ impl MachineProfile {
         let (mut profile, plain) = (Self::default(), kernels(Extra::Nothing)?);
         let bare = BareGraph::load(KERNELS, options.cache.as_deref())?;
         let [launches, read, batched, write, reduction, step, persistent, graph, bare, large] = rounds([
-            bench.timer(&plain, SMALL, None)?,
+            bench.timer(&kernels(Extra::Reads(0))?, SMALL, None)?,
             bench.timer(&kernels(Extra::Reads(1))?, SMALL, None)?,
-            bench.timer(&kernels(Extra::Reads(4))?, SMALL, None)?,
+            bench.timer(&kernels(Extra::Reads(BATCH))?, SMALL, None)?,
             bench.timer(&kernels(Extra::Write)?, SMALL, None)?,
             bench.timer(&reductions()?, SMALL, None)?,
             bench.timer(&steps()?, 1, None)?,
@@ -189,7 +198,7 @@ impl MachineProfile {
             (&mut profile.read, added(read)),
             (&mut profile.batched_read, added(batched)),
             (&mut profile.write, added(write)),
-            (&mut profile.launch, each(launches)),
+            (&mut profile.launch, median(launches).map(|time| time / (KERNELS + 1) as f64)),
             (&mut profile.reduction, median(reduction)),
             (&mut profile.step, median(step)),
             (&mut profile.barrier, each(persistent)),
