@@ -101,6 +101,27 @@ fn predictions_follow_the_profile_and_the_sizes() {
 }
 
 #[test]
+fn a_batched_read_also_pays_for_the_launch_that_gathers_it() {
+    let mut builder = ProgramBuilder::new();
+    builder.entry("main", |f| {
+        let xs = f.param("xs", Type::array(PrimType::I64, [3i64.into()]));
+        [0i64, 2].map(|position| f.read(xs, &[position.into()])).into()
+    });
+    let program = builder.finish().unwrap();
+    let predicted = |launch: u32, batched: u32| {
+        let mut options = RunOptions::default();
+        options.device = DeviceChoice::Simulated;
+        options.machine = Some(profile(&format!(r#""launch_ns": {launch}, "batched_read_ns": {batched}"#)));
+        let outcome =
+            Executable::load(&program, &options).unwrap().run(&arguments(&program, "[1, 2, 3]")).unwrap();
+        assert_eq!((outcome.counts.syncs, outcome.counts.launches), (1, 1));
+        outcome.predicted_time.unwrap()
+    };
+    assert!(predicted(4_000, 10_000) < predicted(8_000, 10_000));
+    assert!(predicted(4_000, 10_000) < predicted(4_000, 14_000));
+}
+
+#[test]
 #[ignore = "needs a GPU or the emulator"]
 fn on_a_card_or_the_emulator_calibration_gives_a_profile_that_can_be_read_back() {
     let measured = MachineProfile::calibrate(&RunOptions::default()).unwrap();

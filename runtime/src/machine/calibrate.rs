@@ -194,11 +194,12 @@ impl MachineProfile {
             median(times.iter().zip(&launches).map(|(with, without)| with - without).collect())
         };
         let each = |times| median(times).map(|time| time / KERNELS as f64);
+        let launch = median(launches.clone()).map(|time| time / (KERNELS + 1) as f64);
         for (figure, measured) in [
             (&mut profile.read, added(read)),
-            (&mut profile.batched_read, added(batched)),
+            (&mut profile.batched_read, added(batched).zip(launch).map(|(whole, gather)| whole - gather)),
             (&mut profile.write, added(write)),
-            (&mut profile.launch, median(launches).map(|time| time / (KERNELS + 1) as f64)),
+            (&mut profile.launch, launch),
             (&mut profile.reduction, median(reduction)),
             (&mut profile.step, median(step)),
             (&mut profile.barrier, each(persistent)),

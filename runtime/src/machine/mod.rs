@@ -30,7 +30,7 @@ pub struct MachineProfile {
     pub device: String,
     /// What a blocking read of a scalar adds to a stream of launches.
     pub read: f64,
-    /// The same for four scalars in one transfer.
+    /// The same for four scalars in one transfer, apart from the launch that gathers them.
     pub batched_read: f64,
     /// A write of a scalar, which does not block.
     pub write: f64,
@@ -60,7 +60,7 @@ impl Default for MachineProfile {
         Self {
             device: "a large card".into(),
             read: 11_000.0,
-            batched_read: 15_000.0,
+            batched_read: 10_000.0,
             write: 5_000.0,
             launch: 5_000.0,
             reduction: 6_000.0,

@@ -66,8 +66,8 @@ impl Clock {
 
     pub fn fetch(&mut self, elements: usize) {
         self.device = self.device.max(self.host);
-        self.transfer =
-            Some((self.device, if elements > 1 { self.machine.batched_read } else { self.machine.read }));
+        let MachineProfile { read, batched_read, launch, .. } = self.machine;
+        self.transfer = Some((self.device, if elements > 1 { launch + batched_read } else { read }));
     }
 
     /// The price of a read was measured after a small kernel, whose time it includes.
