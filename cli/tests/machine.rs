@@ -4,7 +4,7 @@ mod common;
 
 use std::fs;
 
-use common::{emulated, fails, finish, succeeds};
+use common::{emulated, fails, finish, succeeds, syncut};
 
 const CG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/workloads/cg.fut_gpu");
 const FAN_IN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/rules/fan_in.fut_gpu");
@@ -35,6 +35,17 @@ fn the_simulated_device_predicts_only_with_a_profile() {
                 .contains("predicted ms")
         );
     });
+}
+
+#[test]
+fn compare_says_when_its_times_are_the_simulators_own() {
+    let warns = |options: &[&str]| {
+        let output = syncut(&[&["compare", CG, "--device", "sim"], options].concat(), "200 1 0.5");
+        assert!(output.status.success());
+        String::from_utf8_lossy(&output.stderr).contains("say nothing of a GPU's")
+    };
+    assert!(warns(&[]));
+    with_profile(r#"{"version": 1}"#, |path| assert!(!warns(&["--machine", path])));
 }
 
 #[test]

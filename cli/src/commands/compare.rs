@@ -66,7 +66,11 @@ pub fn run(args: &Args) -> Result<()> {
             )?;
         }
         writeln!(out, "The results agree, on {}.", sides[0].device())
-    })
+    })?;
+    if is_simulated && after.predicted_time.is_none() {
+        terminal::say("note: the simulator's times say nothing of a GPU's; `--machine FILE` predicts those");
+    }
+    Ok(())
 }
 
 /// On a GPU, atomic sums have no fixed order, and library functions differ from the host's in the last bits.
