@@ -22,22 +22,30 @@ pub fn qualified_size(function: &Function, size: &str) -> String {
     format!("{}.{size}", function.entry().map_or(function.name(), |entry| &entry.name))
 }
 
+/// Some functions, and all that they call, nearest first.
+pub fn called(program: &Program, roots: &[FunctionId]) -> Vec<FunctionId> {
+    let (mut functions, mut next) = (roots.to_vec(), 0);
+    let mut seen: FxHashSet<_> = roots.iter().copied().collect();
+    while let Some(&id) = functions.get(next) {
+        for stm in program[id].statements() {
+            if let Op::Call(call) = &program[id][stm].op {
+                functions.extend(Some(program.callee(call)).filter(|&callee| seen.insert(callee)));
+            }
+        }
+        next += 1;
+    }
+    functions
+}
+
 /// The tunable sizes that a call of a function can meet, each with its class as text.
 pub fn tunable_sizes(program: &Program, function: FunctionId) -> BTreeMap<&str, String> {
     let mut sizes = BTreeMap::new();
-    let mut pending = vec![program.constants(), function];
-    let mut seen: FxHashSet<_> = pending.iter().copied().collect();
-    while let Some(id) = pending.pop() {
+    for id in called(program, &[function, program.constants()]) {
         for stm in program[id].statements() {
-            match &program[id][stm].op {
-                Op::Call(call) => pending.extend(Some(program.callee(call)).filter(|&id| seen.insert(id))),
-                Op::Size(size) => {
-                    sizes.extend(
-                        size.tunable()
-                            .map(|(name, class)| (name, class.map_or("user".into(), SizeClass::to_string))),
-                    );
-                }
-                _ => {}
+            if let Op::Size(size) = &program[id][stm].op
+                && let Some((name, class)) = size.tunable()
+            {
+                sizes.insert(name, class.map_or("user".into(), SizeClass::to_string));
             }
         }
     }

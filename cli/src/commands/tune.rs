@@ -116,12 +116,9 @@ fn knobs(target: &Target, program: &Program, has_time: &dyn Fn() -> bool) -> Vec
     let optimised = machine.pass.apply(program, Consumer::Syncut);
     let is_fixed = |name: &str| machine.sizes.params.iter().any(|(fixed, _)| fixed == name);
     let loops = machine.control.loops().is_none().then(|| knobs::for_loops(&target.entry));
-    let sizes = optimised
-        .entry_named(&target.entry)
-        .into_iter()
-        .flat_map(|entry| knobs::for_sizes(&optimised, entry, &is_fixed, has_time));
-    let single = optimised.entry_named(&target.entry).filter(|_| loops.is_some());
-    let single = single.into_iter().flat_map(|entry| knobs::for_each_loop(&optimised, entry));
+    let Some(entry) = optimised.entry_named(&target.entry) else { return Vec::new() };
+    let sizes = knobs::for_sizes(&optimised, entry, &is_fixed, has_time);
+    let single = if loops.is_some() { knobs::for_each_loop(&optimised, entry) } else { Vec::new() };
     loops.into_iter().chain(sizes).chain(single).collect()
 }
 

@@ -31,7 +31,7 @@ pub fn for_each_loop(program: &Program, entry: FunctionId) -> Vec<Knob> {
 
 /// [`loop_lines`] of an entry point and of all that it calls.
 pub fn lines_reached(program: &Program, entry: FunctionId) -> Vec<u32> {
-    sizes::called(program, entry).into_iter().flat_map(|id| loop_lines(&program[id])).collect()
+    interface::called(program, &[entry]).into_iter().flat_map(|id| loop_lines(&program[id])).collect()
 }
 
 /// The lines of the host's loops that may launch or read.

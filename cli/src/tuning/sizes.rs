@@ -27,23 +27,7 @@ pub fn all(program: &Program) -> Vec<Size<'_>> {
 
 /// Those that are met in a timed run of an entry point, which the constants are no part of.
 pub fn reached(program: &Program, entry: FunctionId) -> Vec<Size<'_>> {
-    called(program, entry).into_iter().flat_map(|id| of(program, id)).collect()
-}
-
-/// A function, and all that it calls.
-pub fn called(program: &Program, entry: FunctionId) -> Vec<FunctionId> {
-    let (mut functions, mut next) = (vec![entry], 0);
-    while let Some(&id) = functions.get(next) {
-        for stm in program[id].statements() {
-            if let Op::Call(call) = &program[id][stm].op
-                && !functions.contains(&program.callee(call))
-            {
-                functions.push(program.callee(call));
-            }
-        }
-        next += 1;
-    }
-    functions
+    interface::called(program, &[entry]).into_iter().flat_map(|id| of(program, id)).collect()
 }
 
 fn of(program: &Program, id: FunctionId) -> impl Iterator<Item = Size<'_>> {

@@ -2,7 +2,6 @@
 
 use syncut_ir::{BodyId, Call, Case, FunctionId, Operand, Operator, PrimType, Scalar, Type, VarId};
 
-use super::emit::TRUE;
 use super::view::View;
 use super::{Level, Lowering, Value};
 use crate::plan::{Atom, Instr, Reg, Routine, RoutineId};
@@ -92,14 +91,12 @@ impl Lowering<'_> {
         let mut choices = Vec::new();
         let mut fallback = default;
         for case in cases {
-            let tests = scrutinees
+            let tests: Vec<_> = scrutinees
                 .iter()
                 .zip(&case.patterns)
-                .filter_map(|(&value, &pattern)| Some((value, pattern?)));
-            let matches = tests.fold(TRUE, |all, (value, pattern)| {
-                let same = self.binary(Operator::Eq, self.atom(value), Atom::Const(pattern));
-                self.and(all, same)
-            });
+                .filter_map(|(&value, &pattern)| Some((self.atom(value), Atom::Const(pattern?))))
+                .collect();
+            let matches = self.all_hold(Operator::Eq, tests);
             match matches.known() {
                 None => choices.push((matches, case.body)),
                 Some(0) => {}

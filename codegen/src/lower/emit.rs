@@ -161,9 +161,17 @@ impl Lowering<'_> {
 
     /// Whether each index is within its dimension.
     pub(super) fn in_bounds(&mut self, indices: &[Atom], dims: &[Atom]) -> Atom {
-        indices.iter().zip(dims).fold(TRUE, |all, (&index, &dim)| {
-            let inside = self.binary(Operator::ULt, index, dim);
-            self.and(all, inside)
+        self.all_hold(Operator::ULt, indices.iter().copied().zip(dims.iter().copied()))
+    }
+
+    pub(super) fn all_hold(
+        &mut self,
+        comparison: Operator,
+        pairs: impl IntoIterator<Item = (Atom, Atom)>,
+    ) -> Atom {
+        pairs.into_iter().fold(TRUE, |all, (left, right)| {
+            let holds = self.binary(comparison, left, right);
+            self.and(all, holds)
         })
     }
 

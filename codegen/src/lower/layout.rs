@@ -146,13 +146,6 @@ impl Lowering<'_> {
         }
     }
 
-    fn all_hold(&mut self, comparison: Operator, pairs: Vec<(Atom, Atom)>) -> Atom {
-        pairs.into_iter().fold(TRUE, |all, (left, right)| {
-            let holds = self.binary(comparison, left, right);
-            self.and(all, holds)
-        })
-    }
-
     /// The matrix with its elements side by side along an axis, or as it is if the sizes speak against that.
     fn laid_along(&mut self, (matrix, axis): Wish, view: &View, form: LoopForm) -> View {
         let (count, side) =

@@ -178,10 +178,8 @@ impl Lowering<'_> {
         }
         let (buffer, offset) = (self.buffer_reg(view.element), self.index_reg());
         let result = self.dense_view(buffer, offset.into(), view.dims.clone(), Atom::ONE);
-        let fits = view.strides.iter().zip(&result.strides).fold(TRUE, |all, (&stride, &wanted)| {
-            let same = self.binary(Operator::Eq, stride, wanted);
-            self.and(all, same)
-        });
+        let fits =
+            self.all_hold(Operator::Eq, view.strides.iter().copied().zip(result.strides.iter().copied()));
         let take = |this: &mut Self, from: &View| {
             this.set_all(vec![(buffer, from.buffer.into()), (offset, from.offset)])
         };

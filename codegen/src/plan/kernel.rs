@@ -95,19 +95,18 @@ impl Kernel {
     /// Whether it does no harm, and ends, whatever its arrays hold: no value that it loads decides a branch or
     /// a position, and it has no loops or checks. It need then not wait to learn that an earlier map failed.
     pub fn survives_any_data(&self) -> bool {
-        let (code, others) = match &self.schedule {
-            Schedule::Threads { body, .. } => (body, vec![]),
-            Schedule::Reduce(parts) => (&parts.element.body, vec![&parts.operator.body, &parts.store]),
+        let (blocks, mut loaded) = match &self.schedule {
+            Schedule::Threads { body, .. } => (vec![body], FxHashSet::default()),
+            Schedule::Reduce(parts) => (
+                vec![&parts.operator.body, &parts.store, &parts.element.body],
+                parts.left.iter().chain(&parts.right).copied().collect(),
+            ),
             _ => return false,
-        };
-        let mut loaded: FxHashSet<_> = match &self.schedule {
-            Schedule::Reduce(parts) => parts.left.iter().chain(&parts.right).copied().collect(),
-            _ => FxHashSet::default(),
         };
         let only_computes =
             |instr: &Instr| matches!(instr, Instr::Compute { .. } | Instr::Set { .. } | Instr::If { .. });
         let mut is_safe = true;
-        for block in others.into_iter().chain([code]) {
+        for block in blocks {
             Instr::walk(block, &mut |instr| {
                 let depends = instr.reads().any(|reg| loaded.contains(&reg));
                 match instr {
