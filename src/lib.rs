@@ -66,11 +66,14 @@ pub use syncut_ir::{
 #[cfg(feature = "cuda")]
 #[doc(hidden)]
 pub use syncut_measure as transfers;
+#[cfg(feature = "cuda")]
+#[doc(hidden)]
+pub use syncut_runtime::exit_if_compiling;
 #[cfg(feature = "run")]
 pub use syncut_runtime::{
     Array, CardChoice, Context, Control, Counts, DeviceChoice, DeviceView, Executable, Failure, Form,
     HostLoop, HostReason, LoopControl, MachineProfile, MeasuredSite, MemoryUse, Outcome, Pipeline, Placement,
-    Profile, RunError, RunOptions, SyncKind, Timing, Value, cuda_source, interpret, loop_placements,
+    Profile, RunError, RunOptions, SyncKind, Team, Timing, Value, cuda_source, interpret, loop_placements,
     read_values,
 };
 #[cfg(feature = "cuda")]

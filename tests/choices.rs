@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use common::{arguments, fixtures, load, stem};
-use syncut::{Array, Context, DeviceChoice, Executable, Outcome, Program, RunError, RunOptions};
+use syncut::{Array, Context, DeviceChoice, Executable, HostReason, Outcome, Program, RunError, RunOptions};
 
 const SMALL: &str = "[100, 200] [[1, 2], [3, 4]] 2";
 const LARGER: &str = "[100, 200] [[1, 2, 0, 0], [3, 4, 0, 0]] 2";
@@ -28,7 +28,7 @@ fn options(cache: &Path) -> RunOptions {
 
 fn entries(cache: &Path, extension: &str) -> Vec<PathBuf> {
     let paths = cache.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    paths.filter(|path| path.extension().unwrap() == extension).collect()
+    paths.filter(|path| path.extension().is_some_and(|own| own == extension)).collect()
 }
 
 /// Loads the program anew, as another process would.
@@ -95,11 +95,13 @@ fn on_the_emulator_trials_between_calls_leave_the_state_alone() {
 fn on_the_emulator_positions_past_32_bits_get_the_general_build() {
     let (program, cache) = (program("far_apart"), tempfile::tempdir().unwrap());
     let mut executable = Executable::load(&program, &options(cache.path())).unwrap();
-    for (length, builds) in [("100", 1), ("3000000000", 2), ("100", 2)] {
+    let mut builds = Vec::new();
+    for length in ["100", "3000000000", "100"] {
         let outcome = executable.run(&arguments(&program, length)).unwrap();
         assert_eq!(outcome.values[0].to_string(), "[0i8, 1i8, 2i8, 3i8]");
-        assert_eq!(entries(cache.path(), "cubin").len(), builds);
+        builds.push(entries(cache.path(), "cubin").len());
     }
+    assert!(builds[0] < builds[1] && builds[1] == builds[2], "{builds:?}");
 }
 
 /// The emulator's card is small enough for these to count as many points.
@@ -111,4 +113,73 @@ fn on_the_emulator_threads_with_copies_of_their_own_lose_no_update() {
         Executable::load(&program, &options(cache.path())).unwrap().run(&arguments(&program, "400000 3"));
     let values: Vec<_> = outcome.unwrap().values.iter().map(ToString::to_string).collect();
     assert_eq!(values, ["[191u8, 214u8, 0u8]", "[696325759i32, 1109556093i32, 1i32]"]);
+}
+
+fn workload(name: &str) -> Program {
+    syncut::optimise(&load(fixtures("workloads", "fut_gpu").iter().find(|path| stem(path) == name).unwrap()))
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn on_the_emulator_the_device_takes_over_a_loop_once_its_code_is_there() {
+    // The first has code before its loop, and the second carries small arrays of which each block would have a copy.
+    for (name, arguments_for) in [
+        ("cg", (|size| format!("{size} 1 0.0001")) as fn(i64) -> String),
+        ("summary", |size| format!("100 1 {size}")),
+    ] {
+        let (program, cache) = (workload(name), tempfile::tempdir().unwrap());
+        let mut options = options(cache.path());
+        options.team = Some(syncut::Team::Grid);
+        // Each process leaves its compilation to the next, so in the end a loop only has to last until it looks.
+        let outcome = (4..16).find_map(|doublings| {
+            let args = arguments(&program, &arguments_for(1 << (doublings / 2 + 3)));
+            let outcome = Executable::load(&program, &options).unwrap().run(&args).unwrap();
+            let expected = common::run(&program, &args, syncut::Control::Host).0.outcome.unwrap();
+            // The number of a solver's iterations depends on how sums round.
+            assert!(
+                outcome.values.iter().zip(&expected).skip(1).all(|(a, b)| a.agrees_with(b, 1e-6)),
+                "{name}"
+            );
+            let reasons: Vec<_> = outcome.host_loops.iter().map(|stayed| stayed.reason.clone()).collect();
+            assert_eq!(reasons == [HostReason::Compiling], outcome.counts.regions == 0, "{name}");
+            (outcome.counts.regions > 0).then_some(outcome)
+        });
+        let counts = outcome.unwrap_or_else(|| panic!("{name} was never taken over")).counts;
+        assert!(counts.launches > 5 && counts.barriers > 0, "{name}: {counts:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn on_the_emulator_a_context_has_its_regions_from_the_second_call_on() {
+    let (program, cache) = (workload("jacobi"), tempfile::tempdir().unwrap());
+    let regions_after_calls = |context: Context| {
+        [(); 2].map(|()| {
+            context.call("main", arguments(&program, "2 1 1e9").into_iter().map(Array::from)).unwrap();
+            context.counts().regions
+        })
+    };
+    for expected in [[0, 1], [1, 2]] {
+        assert_eq!(regions_after_calls(Context::new(&program, &options(cache.path())).unwrap()), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn on_the_emulator_a_run_compiles_only_the_kernels_that_it_needs_and_lacks() {
+    let cache = tempfile::tempdir().unwrap();
+    let mut options = options(cache.path());
+    options.control = syncut::Control::Host;
+    let compiled_after = |program: &Program| {
+        Executable::load(program, &options).unwrap().run(&arguments(program, "8 1 0.5")).unwrap();
+        entries(cache.path(), "cubin").len()
+    };
+    let program = workload("sinkhorn");
+    let first = compiled_after(&program);
+    let plan = syncut::plan_text(&program, &options, None, false).unwrap();
+    assert!(first + 2 <= plan.matches("\nkernel").count(), "{first} of\n{plan}");
+
+    // Every line moves too.
+    let edited = format!("\n{}", program.to_string().replacen("1664525i32", "1664527i32", 1));
+    assert_eq!(compiled_after(&syncut::parse(&edited).unwrap()), first + 1);
 }

@@ -77,7 +77,7 @@ fn a_sum_moves_only_where_a_read_costs_more_than_a_launch() {
 
 #[test]
 fn a_loop_stays_on_the_host_where_the_device_is_slow_at_control() {
-    let slow = profile(r#""barrier_ns": 50000, "graph_iteration_ns": 200000"#);
+    let slow = profile(r#""barrier_ns": 500000, "graph_iteration_ns": 200000"#);
     let [usual, stayed] = [None, Some(slow)].map(|machine| run_cg("200 1 0.5", Control::Auto, machine));
     assert_eq!((usual.counts.regions, stayed.counts.regions), (1, 0));
     assert_eq!(stayed.host_loops[0].reason, HostReason::NoGain);

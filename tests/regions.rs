@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use common::case::cases;
 use common::{arguments, fixtures, load, options, run, run_options, run_with, stem};
-use syncut::{BackEnd, Control, CostModel, Counts, Executable, Form, HostReason, Outcome, Program};
+use syncut::{BackEnd, Control, CostModel, Counts, Executable, Form, HostReason, Outcome, Program, Team};
+
+const GRID: (Form, Team) = (Form::Persistent, Team::Grid);
+const GRAPH: (Form, Team) = (Form::Graph, Team::Grid);
 
 fn optimised(program: &Program) -> Program {
     syncut::optimise_with(program, &options(CostModel::Time, BackEnd::Syncut))
@@ -24,7 +27,7 @@ fn outcome(program: &Program, input: &str, control: Control, runs: usize) -> Out
 
 /// Checks every case on the device, and again with a pause in each iteration. Hands on both counts
 /// of each case that ends well.
-fn check_folder(folder: &str, form: Form, mut check_counts: impl FnMut(&str, [Counts; 2])) {
+fn check_folder(folder: &str, (form, team): (Form, Team), mut check_counts: impl FnMut(&str, [Counts; 2])) {
     for path in fixtures(folder, "fut_gpu") {
         let (name, program) = (stem(&path), optimised(&load(&path)));
         for case in cases(&path, &program) {
@@ -33,9 +36,9 @@ fn check_folder(folder: &str, form: Form, mut check_counts: impl FnMut(&str, [Co
             let traces = run_with(&program, &case.args, &on_host).0.traces;
             let counts = [None, Some(Duration::ZERO)].map(|limit| {
                 let mut options = run_options(Control::Device);
-                (options.form, options.launch_limit) = (Some(form), limit);
+                (options.form, options.team, options.launch_limit) = (Some(form), Some(team), limit);
                 let (behaviour, counts) = run_with(&program, &case.args, &options);
-                case.check(&behaviour, &format!("{name} with the limit {limit:?}"));
+                case.check(&behaviour, &format!("{name} in {team:?} with the limit {limit:?}"));
                 assert_eq!(behaviour.traces, traces, "{name}");
                 counts
             });
@@ -48,7 +51,7 @@ fn check_folder(folder: &str, form: Form, mut check_counts: impl FnMut(&str, [Co
 
 #[test]
 fn each_workload_syncs_once_unless_it_is_paused() {
-    check_folder("workloads", Form::Persistent, |name, [whole, paused]| {
+    check_folder("workloads", GRID, |name, [whole, paused]| {
         assert_eq!((whole.syncs, whole.regions), (1, 1), "{name}");
         assert!(paused.regions > 3 && paused.barriers == whole.barriers, "{name}: {paused:?} {whole:?}");
     });
@@ -57,13 +60,22 @@ fn each_workload_syncs_once_unless_it_is_paused() {
 #[test]
 fn traps_and_kernels_give_their_results() {
     for folder in ["traps", "kernels"] {
-        check_folder(folder, Form::Persistent, |_, _| {});
+        check_folder(folder, GRID, |_, _| {});
     }
 }
 
 #[test]
 fn every_kind_of_phase_gives_its_results() {
-    check_folder("regions", Form::Persistent, |name, [whole, _]| assert!(whole.regions > 0, "{name}"));
+    check_folder("regions", GRID, |name, [whole, _]| assert!(whole.regions > 0, "{name}"));
+}
+
+#[test]
+fn small_teams_give_the_same_results() {
+    for team in [Team::Block, Team::Cluster] {
+        check_folder("regions", (Form::Persistent, team), |name, [whole, _]| {
+            assert!(whole.regions > 0, "{name}")
+        });
+    }
 }
 
 /// Some of them always fail, and so have no counts to show it.
@@ -79,13 +91,13 @@ fn each_fixture_for_regions_has_one() {
 
 #[test]
 fn graphs_give_the_same_results() {
-    check_folder("workloads", Form::Graph, |name, [whole, paused]| {
+    check_folder("workloads", GRAPH, |name, [whole, paused]| {
         let has_scan = ["bfs", "quickselect", "summary"].contains(&name);
         assert!(has_scan || (whole.syncs, whole.regions) == (1, 1), "{name}: {whole:?}");
         assert!(has_scan || paused.regions > 3, "{name}: {paused:?}");
     });
     for folder in ["traps", "regions"] {
-        check_folder(folder, Form::Graph, |_, _| {});
+        check_folder(folder, GRAPH, |_, _| {});
     }
 }
 
@@ -115,11 +127,23 @@ fn an_arena_that_runs_out_is_grown_and_stays_grown() {
 }
 
 #[test]
-fn a_loop_stays_on_the_host_if_idle_threads_would_take_most_of_its_memory() {
-    let (program, mut options) = (fixture("choices", "long_rows"), run_options(Control::Auto));
+fn a_region_has_scratch_memory_only_for_the_threads_that_have_a_point() {
+    let program = fixture("choices", "long_rows");
+    let [(on_host, _), (in_region, regions)] = [Control::Host, Control::Device].map(|control| {
+        let mut executable = Executable::load(&program, &run_options(control)).unwrap();
+        let regions = executable.run(&arguments(&program, "3 20000")).unwrap().counts.regions;
+        (executable.memory().peak, regions)
+    });
+    assert!(regions == 1 && in_region <= 2 * on_host, "{in_region} {on_host}");
+}
+
+#[test]
+fn a_loop_that_never_waits_stays_on_the_host_if_its_array_would_outgrow_the_arena() {
+    let (program, mut options) = (fixture("choices", "appending"), run_options(Control::Auto));
     options.device = syncut::DeviceChoice::Simulated;
-    for (input, reasons) in [("3 20", &[][..]), ("3 20000", &[HostReason::Memory])] {
+    for (input, reasons) in [("40 10", &[][..]), ("40 60000", &[HostReason::Memory])] {
         let outcome = Executable::load(&program, &options).unwrap().run(&arguments(&program, input)).unwrap();
+        assert!(outcome.counts.syncs <= 2, "{:?}", outcome.counts);
         assert_eq!(outcome.host_loops.into_iter().map(|stayed| stayed.reason).collect::<Vec<_>>(), reasons);
     }
 }

@@ -147,19 +147,20 @@ fn a_site_in_a_function_is_as_deep_as_its_deepest_call() {
     assert!(explanation.to_string().contains("this loop stays on the host: it traces"), "{explanation}");
 }
 
-/// Loops this deep, around more kernels than compile quickly and a loop that reads in each iteration.
-fn nest(f: &mut syncut::FunctionBuilder, depth: usize, mut xs: Operand) -> Vec<Operand> {
+/// Loops this deep, around so many kernels and a loop that reads in each iteration.
+fn nest(f: &mut syncut::FunctionBuilder, depth: usize, kernels: usize, mut xs: Operand) -> Vec<Operand> {
     let (size, one) = (8i64.into(), 1i64.into());
     let less_one = |f: &mut syncut::FunctionBuilder, xs: Operand| {
         f.map(size, |f, i| {
-            let x = f.read(xs, &[i]);
+            let mirrored = f.scalar(Operator::Sub, &[7i64.into(), i]);
+            let x = f.read(xs, &[mirrored]);
             vec![f.scalar(Operator::Sub, &[x, one])]
         })[0]
     };
     if depth > 0 {
-        return f.for_loop(one, &[xs], |f, _, carried| nest(f, depth - 1, carried[0]));
+        return f.for_loop(one, &[xs], |f, _, carried| nest(f, depth - 1, kernels, carried[0]));
     }
-    for _ in 0..70 {
+    for _ in 0..kernels {
         xs = less_one(f, xs);
     }
     let carried = f.while_loop(&[true.into(), xs], |f, carried| {
@@ -170,14 +171,27 @@ fn nest(f: &mut syncut::FunctionBuilder, depth: usize, mut xs: Operand) -> Vec<O
     vec![carried[1]]
 }
 
-#[test]
-fn loops_with_too_much_code_are_known_to_stay_and_the_innermost_still_moves() {
+fn deep_nest(kernels: usize) -> (Program, [Value; 1]) {
     let mut builder = syncut::ProgramBuilder::new();
     builder.entry("main", |f| {
         let xs = f.param("xs", syncut::Type::array(syncut::PrimType::I64, [8i64.into()]));
-        nest(f, 6, xs)
+        nest(f, 6, kernels, xs)
     });
     let program = syncut::parse(&builder.finish().unwrap().to_string()).unwrap();
+    (program, [Value::array(syncut::PrimType::I64, &[8], [1200i64; 8]).unwrap()])
+}
+
+#[test]
+fn a_deep_nest_of_a_hundred_kernels_moves_whole() {
+    let (program, args) = deep_nest(100);
+    let outcome =
+        Executable::load(&program, &common::run_options(Control::Auto)).unwrap().run(&args).unwrap();
+    assert_eq!((outcome.counts.syncs, outcome.counts.launches, outcome.host_loops.len()), (1, 1, 0));
+}
+
+#[test]
+fn loops_with_too_much_code_are_known_to_stay_and_the_innermost_still_moves() {
+    let (program, args) = deep_nest(1100);
     let mut options = common::run_options(Control::Auto);
     options.form = Some(Form::Persistent);
     let explanation = syncut::explain(&program, &Options::default(), &options).unwrap();
@@ -185,7 +199,6 @@ fn loops_with_too_much_code_are_known_to_stay_and_the_innermost_still_moves() {
     assert_eq!((first.kind, first.loops.len()), (SyncKind::Region, 6), "{explanation}");
     assert_eq!(explanation.to_string().matches("it has too much code").count(), 6, "{explanation}");
 
-    let args = [Value::array(syncut::PrimType::I64, &[8], [200i64; 8]).unwrap()];
     let outcome = Executable::load(&program, &options).unwrap().run(&args).unwrap();
     assert_eq!((outcome.counts.syncs, outcome.host_loops.len()), (1, 6));
 }

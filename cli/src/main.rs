@@ -112,11 +112,7 @@ fn main() -> ExitCode {
         Command::Transfers(args) => commands::transfers::run(&args),
         Command::Completions(args) => completions::run(&args, Cli::command()),
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            terminal::report(&error);
-            ExitCode::FAILURE
-        }
-    }
+    let status = u8::from(outcome.inspect_err(terminal::report).is_err());
+    syncut::exit_if_compiling(status.into());
+    status.into()
 }

@@ -247,17 +247,19 @@ fn viewers_open_the_reports() {
 
 #[test]
 fn a_budget_says_what_depends_on_sizes_and_holds_a_run_to_it() {
-    let file = fixture("choices/long_rows.fut_gpu");
-    let budget = ["explain", &file, "--deny", "in-loop"];
+    // On so slow a card, a region only pays for small arrays.
+    let (file, machine) = (fixture("workloads/cg.fut_gpu"), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&machine, r#"{"version": 1, "on_device_gb_s": 1}"#).unwrap();
+    let budget = ["explain", &file, "--deny", "in-loop", "--machine", machine.path().to_str().unwrap()];
     let before_a_run = finish(&mut command(&budget), "");
     assert!(String::from_utf8_lossy(&before_a_run.stderr).contains("the budget holds if the sizes"));
     printed(before_a_run);
 
     let on = |arguments| finish(command(&budget).args(["-i", "-"]), arguments);
-    assert!(printed(on("3 20")).contains("has 1 sync site, 0 in loops"));
-    let broken = on("3 20000");
+    assert!(printed(on("200 1 0.5")).contains("has 1 sync site, 0 in loops"));
+    let broken = on("70000 1 1e12");
     assert_eq!(broken.status.code(), Some(1));
-    assert!(String::from_utf8_lossy(&broken.stdout).contains("far more memory than separate launches"));
+    assert!(String::from_utf8_lossy(&broken.stdout).contains("separate launches are expected to be faster"));
 }
 
 #[test]

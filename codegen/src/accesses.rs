@@ -1,7 +1,7 @@
 //! Finds the axis of each array along which a kernel's neighbouring threads read it.
 
 use rustc_hash::FxHashSet;
-use syncut_ir::{DimIndex, Function, Level, Op, Operand, Operator, StmId, VarId};
+use syncut_ir::{DimIndex, Function, Level, Op, Operand, Operator, SegOp, StmId, VarId};
 
 /// Each use of an array from outside the kernel, with that axis if it can be told.
 pub(crate) fn of(function: &Function, kernel: StmId) -> Vec<(VarId, Option<usize>)> {
@@ -30,5 +30,22 @@ pub(crate) fn of(function: &Function, kernel: StmId) -> Vec<(VarId, Option<usize
         function.for_each_own_use(stm, &mut |var| uses.push((var, axis)));
     }
     uses.retain(|(var, _)| function.ty(*var).is_array() && !own.contains(var));
+    uses
+}
+
+/// The same for a block-level kernel, which has an axis only where a whole block takes a slice along it.
+pub(crate) fn of_rows(function: &Function, kernel: StmId, seg: &SegOp) -> Vec<(VarId, Option<usize>)> {
+    let mut uses = of(function, kernel);
+    for (_, axis) in &mut uses {
+        *axis = None;
+    }
+    for &stm in &function[seg.body].stms {
+        if let Op::Index { array, slice } = &function[stm].op
+            && let Some(axis) = slice.iter().rposition(|dim| matches!(dim, DimIndex::Range { .. }))
+            && let Some(unknown) = uses.iter_mut().find(|known| **known == (*array, None))
+        {
+            unknown.1 = Some(axis);
+        }
+    }
     uses
 }

@@ -60,14 +60,16 @@ pub fn main(embedded: &Embedded, is_server: bool, arguments: &[OsString]) -> i32
         true => Common::try_parse_from(arguments).map(|common| serve(embedded, &common)),
         false => Run::try_parse_from(arguments).map(|run| run.run(embedded)),
     };
-    match outcome {
+    let status = match outcome {
         Ok(Ok(())) => 0,
         Ok(Err(refusal)) => {
             say(&format!("Error: {refusal}"));
             1
         }
         Err(usage) => i32::from(usage.print().is_err() || usage.use_stderr()),
-    }
+    };
+    syncut::exit_if_compiling(status);
+    status
 }
 
 fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), WriteError> {
@@ -115,7 +117,9 @@ impl Run {
         if let Some(path) = &self.write_runtime_to {
             self.common.check_output(path)?;
         }
-        let Some((program, options)) = self.common.load(embedded)? else { return Ok(()) };
+        let Some((program, mut options)) = self.common.load(embedded)? else { return Ok(()) };
+        let is_timed = self.runs.is_some() || self.write_runtime_to.is_some() || settings.profiles();
+        options.called_once = self.runs.is_none();
         let instance = Instance::new(program, options, settings, Arc::new(say))?;
         announce(&instance.context);
         instance.pause_profiling(true);
@@ -126,7 +130,8 @@ impl Run {
                 names.join(", ")
             ))
         })?;
-        instance.context.prepare(&[&entry.name])?;
+        // Otherwise only the kernels that the arguments need are compiled, during the call.
+        instance.context.prepare(is_timed.then_some(entry.name.as_str()).as_slice())?;
         let (results, times) = self.repeat(&instance, entry, &read_arguments(entry)?)?;
 
         if let Some(path) = &self.write_runtime_to {

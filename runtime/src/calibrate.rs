@@ -8,7 +8,7 @@ use syncut_ir::{FunctionBuilder, Operand, Operator, PrimType, Program, ProgramBu
 use crate::cuda::BareGraph;
 use crate::error::{RunError, RunResult};
 use crate::machine::{MachineProfile, PLAUSIBLE};
-use crate::{Array, Control, Executable, Form, Pipeline, RunOptions, Value};
+use crate::{Array, Control, Executable, Form, Pipeline, RunOptions, Team, Value};
 
 /// The points of a small kernel, and the kernels in each iteration.
 const SMALL: i64 = 32 * 1024;
@@ -131,8 +131,10 @@ fn rounds<const N: usize>(mut timers: [Timer<'_>; N]) -> RunResult<[Vec<f64>; N]
 impl Bench<'_> {
     fn timer(&mut self, program: &Program, size: i64, form: Option<Form>) -> RunResult<Timer<'static>> {
         let control = if form.is_some() { Control::Device } else { Control::Host };
-        let mut executable =
-            Executable::load(program, &RunOptions { control, form, ..self.options.clone() })?;
+        let mut executable = Executable::load(
+            program,
+            &RunOptions { control, form, team: Some(Team::Grid), ..self.options.clone() },
+        )?;
         self.device = executable.device().into();
         Ok(Box::new(move |trips| {
             let outcome =

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use syncut_codegen::plan::{Atom, Form, KernelId, MessageId, Reached, Reg, RegionId, slot};
+use syncut_codegen::plan::{
+    Atom, CheckpointId, KernelId, MessageId, Plan, Reached, Reg, RegionId, Shape, slot,
+};
 use syncut_ir::{PrimType, ScalarOp};
 
 use crate::error::RunResult;
@@ -17,8 +19,11 @@ pub(crate) trait Device: Send {
     /// A point in the device's work, by its own clock.
     type Timestamp: Send;
 
-    /// Gets these kernels ready, compiling them as one unit if need be. No other may be launched.
+    /// Gets these kernels ready, compiling them side by side if need be. No other may be launched.
     fn load_kernels(&mut self, kernels: &[KernelId]) -> RunResult<()>;
+
+    /// Whether a kernel is ready.
+    fn has_kernel(&self, kernel: KernelId) -> bool;
 
     fn allocate(&mut self, element: PrimType, count: u64, unspecified: bool) -> RunResult<Self::Buffer>;
 
@@ -63,10 +68,16 @@ pub(crate) trait Device: Send {
     /// The blocks in a region's grid, or why it can run no region in this shape.
     fn grid_blocks(&self, shape: Shape) -> Result<u64, &str>;
 
-    /// Gets a region ready, compiling it if need be.
-    fn visit(&mut self, entry: Entry) -> RunResult<Self::Visit>;
+    /// Whether a visit could start with no compiling. If not, and if it `compiles`, that starts in the background.
+    fn is_ready(&mut self, entry: &Entry, compiles: bool) -> bool;
 
-    /// How long it has spent so far on compiling and loading what [`Self::load_kernels`] left out.
+    /// Waits for each compilation in the background until it has gone on for this long. True if none is left.
+    fn await_compiling(&mut self, patience: Duration) -> bool;
+
+    /// Gets a region ready, compiling it if need be. The registers matter if it takes over from the host.
+    fn visit(&mut self, entry: Entry, registers: &Registers<Self::Buffer>) -> RunResult<Self::Visit>;
+
+    /// How long the host has spent so far on compiling and loading, or on waiting for that.
     fn loading_time(&self) -> Duration;
 
     /// Gives the arena this many free bytes, in place of those that it has left.
@@ -122,42 +133,26 @@ impl MemoryUse {
     }
 }
 
-/// A form of region, with its grid.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Shape {
-    /// A persistent kernel with one block on each multiprocessor, which has the quickest barriers.
-    Narrow,
-    /// One with two. They keep more loads in flight, but have half the registers.
-    Wide,
-    Graph,
-}
-
-impl Shape {
-    pub const ALL: [Self; 3] = [Self::Narrow, Self::Wide, Self::Graph];
-
-    pub fn form(self) -> Form {
-        if self == Self::Graph { Form::Graph } else { Form::Persistent }
-    }
-
-    /// The most blocks of a region's size on each multiprocessor.
-    #[cfg(feature = "cuda")]
-    pub fn blocks_per_processor(self) -> u32 {
-        match self {
-            Self::Narrow => 1,
-            Self::Wide => 2,
-            Self::Graph => syncut_codegen::cuda::abi::GRAPH_BLOCKS,
-        }
-    }
-}
-
 /// What a visit to a region starts with.
+#[derive(Clone)]
 pub(crate) struct Entry {
     pub region: RegionId,
+    /// Where it takes over, if the host has run it that far.
+    pub start: Option<CheckpointId>,
     pub reached: Reached,
     pub shape: Shape,
     pub arena_bytes: u64,
+    /// The elements in the longest buffer that it is given.
+    pub longest: u64,
     /// How long each launch runs before it pauses.
     pub limit: Option<Duration>,
+}
+
+impl Entry {
+    /// The registers that it takes over, beside its inputs.
+    pub fn saved<'a>(&self, plan: &'a Plan) -> &'a [Reg] {
+        self.start.map_or(&[], |start| &plan.regions[self.region].checkpoints[start].saved)
+    }
 }
 
 /// How a launch of a region ended.

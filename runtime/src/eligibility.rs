@@ -10,9 +10,6 @@ use syncut_ir::{Origin, descend};
 
 use crate::options::{LoopControl, RunOptions};
 
-/// The most that is compiled in a few seconds.
-const QUICK_PHASES: usize = 64;
-const QUICK_INSTRUCTIONS: usize = 6_000;
 /// Code with no loop saves a few waits in each run, so it is only worth what is compiled at once. Flattened programs
 /// have many such stretches.
 const PHASES_WITHOUT_A_LOOP: usize = 8;
@@ -50,13 +47,10 @@ impl Wishes {
         let Some((control, form)) = self.setting(plan, region) else { return Some(HostReason::Asked) };
         let least = |weight: &dyn Fn(&Schedule) -> usize| least_total(plan, region, &region.body, weight);
         let has_scan = least(&|schedule| usize::from(matches!(schedule, Schedule::Scan(_)))) > 0;
-        let is_too_large = control == Control::Auto
-            && !compiles_quickly(region, least(&|_| 1), least(&|schedule| schedule.instrs().count()));
-        match form {
-            Some(Form::Graph) => has_scan.then_some(HostReason::Scan),
-            Some(_) => is_too_large.then_some(HostReason::TooLarge),
-            None => (is_too_large && has_scan).then_some(HostReason::TooLarge),
+        if control == Control::Auto && !is_worth_compiling(region, least(&|_| 1)) {
+            return Some(HostReason::TooLarge);
         }
+        (form == Some(Form::Graph) && has_scan).then_some(HostReason::Scan)
     }
 
     pub fn refusals(&self, plan: &Plan) -> Declined {
@@ -64,11 +58,9 @@ impl Wishes {
     }
 }
 
-/// Whether a persistent kernel with this much of a region in it does. The time to compile one function grows faster
-/// than its size, up to minutes for the largest regions.
-pub(crate) fn compiles_quickly(region: &Region, phases: usize, instructions: usize) -> bool {
-    let most_phases = if region.loops.is_empty() { PHASES_WITHOUT_A_LOOP } else { QUICK_PHASES };
-    phases <= most_phases && instructions <= QUICK_INSTRUCTIONS
+/// Whether a region is, if a run can reach so many of its phases.
+pub(crate) fn is_worth_compiling(region: &Region, phases: usize) -> bool {
+    !region.loops.is_empty() || phases <= PHASES_WITHOUT_A_LOOP
 }
 
 /// The sum of a weight over some code's phases, with the lightest case of each branch.

@@ -23,13 +23,12 @@ impl std::fmt::Debug for Executable {
 }
 
 impl Executable {
-    /// Lowers an entry point and compiles its kernels.
+    /// Lowers an entry point. Its kernels are compiled by the first run that needs them.
     ///
     /// # Errors
     /// An unknown entry point or size, a construct that is not supported, or a device that is not there.
     pub fn load(program: &Program, options: &RunOptions) -> Result<Self, RunError> {
         let context = Context::open(program, options, Scope::Named)?;
-        context.compile_all()?;
         Ok(Self { context, argument_types: program.signature(find_function(program, &options.entry)?).0 })
     }
 

@@ -7,19 +7,26 @@
 use rustc_hash::FxHashMap;
 use syncut_codegen::Target;
 use syncut_codegen::cuda::abi;
-use syncut_codegen::plan::{Allocation, Atom, Instr, Kernel, Plan, Reached, Reg, Region, RegionOp, Schedule};
+use syncut_codegen::plan::{
+    Allocation, Atom, HostReason, Instr, Kernel, Plan, Reached, Reg, Region, RegionOp, Schedule, Shape,
+};
 use syncut_ir::{Operator, descend};
 
 use crate::MachineProfile;
-use crate::device::Shape;
-use crate::eligibility;
 use crate::machine::{TRIPS, Work};
 
 /// A size that depends on data, as a share of the largest around it: the iterations of a search or a selection
 /// mostly share the elements among them. Too small a guess also costs far less than too large a one.
 const KEPT: f64 = 1.0 / TRIPS;
 /// Bounds on the room for arrays whose sizes depend on data.
-const SPARE_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=1 << 30;
+const SPARE_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=32 << 20;
+/// An arena does not reuse what such arrays have outgrown. If they might take more, only a trial runs the region.
+const MOST_SPARE_BYTES: u64 = 256 << 20;
+/// How many times as long as the best a shape may be expected to take, and still turn out to be the best.
+const LARGEST_ERROR: f64 = 1.75;
+
+/// A small team's arrays stay in the cache, so each of its multiprocessors needs this share of the usual time.
+const SMALL_TEAM_TIME: f64 = 0.3;
 
 /// The share of a kernel's time that it is expected to lose in a region. The figures are rounded from runs on
 /// an H200 of large inputs in each shape.
@@ -39,34 +46,47 @@ pub(crate) fn loss(kernel: &Kernel, points: f64, shape: Shape, target: &Target) 
         Schedule::Reduce(_) if is_unrolled() => ([0.1, 0.5, 0.1], 1.0),
         Schedule::Reduce(_) => ([0.3, 0.05, 0.05], 1.0),
     };
-    // With no more points than a narrow kernel has threads, each has its own.
-    if points * threads <= (target.multiprocessors * Region::THREADS) as f64 {
-        0.0
-    } else {
-        losses[shape as usize]
+    let [narrow, wide, graph] = losses;
+    let share =
+        |blocks: u32| (1.0 + narrow) * SMALL_TEAM_TIME * target.multiprocessors as f64 / f64::from(blocks);
+    match shape {
+        Shape::Block => share(1),
+        Shape::Cluster => share(abi::SMALL_TEAM),
+        // With no more points than a narrow kernel has threads, each has its own.
+        _ if points * threads <= (target.multiprocessors * Region::THREADS) as f64 => 0.0,
+        Shape::Narrow => narrow,
+        Shape::Wide => wide,
+        Shape::Graph => graph,
     }
 }
 
 pub(crate) struct Forecast {
-    /// The nanoseconds that it is expected to save in each shape.
-    gains: [f64; 3],
+    /// The nanoseconds that it is expected to take in each shape, and on the host.
+    times: [f64; Shape::ALL.len()],
+    host_time: f64,
+    /// Whether arrays of changing sizes may take far more memory than on the host, or make it wait more.
+    may_overflow: bool,
     pub arena_bytes: u64,
-    /// The scratch memory of the threads that have no point to run, which separate launches would not take.
-    pub idle_bytes: f64,
     /// Programs hold several versions of a kernel, and the sizes mostly rule out all but one.
     pub reached: Reached,
 }
 
 impl Forecast {
-    /// The nanoseconds that the region is expected to save over the host.
-    pub fn gain(&self, shape: Shape) -> f64 {
-        self.gains[shape as usize]
+    pub fn time(&self, shape: Shape) -> f64 {
+        self.times[shape as usize]
     }
 
-    pub fn compiles_quickly(&self, plan: &Plan, region: &Region) -> bool {
-        let kernels = self.reached.iter().map(|&phase| &plan.kernels[region.phases[phase].kernel]);
-        let instructions = kernels.flat_map(|kernel| kernel.schedule.instrs()).count();
-        eligibility::compiles_quickly(region, self.reached.len(), instructions)
+    /// Why the host should run the region, rather than the device in this shape.
+    pub fn objection(&self, shape: Shape) -> Option<HostReason> {
+        if self.time(shape) >= self.host_time {
+            return Some(HostReason::NoGain);
+        }
+        self.may_overflow.then_some(HostReason::Memory)
+    }
+
+    /// Whether a shape is near enough to the best to be measured.
+    pub fn is_plausible(&self, shape: Shape) -> bool {
+        self.time(shape) <= LARGEST_ERROR * self.times.into_iter().fold(self.host_time, f64::min)
     }
 }
 
@@ -86,11 +106,14 @@ struct Walk<'a> {
     largest: u64,
     /// The points of the largest phase so far.
     widest: Option<f64>,
-    gains: [f64; 3],
+    times: [f64; Shape::ALL.len()],
+    host_time: f64,
+    has_reads: bool,
+    /// The bytes that arrays of changing sizes would take if each grew by its first size in every iteration.
+    growth: f64,
     reached: Reached,
     exact_bytes: u64,
     spare_bytes: u64,
-    idle_bytes: f64,
 }
 
 /// `scalars` are the region's scalar inputs, and `largest` is the length of its longest buffer.
@@ -110,11 +133,13 @@ pub(crate) fn of(
         largest,
         widest: None,
         // The region is a launch and a sync itself.
-        gains: [-machine.launch - machine.read; 3],
+        times: [machine.launch + machine.read; Shape::ALL.len()],
+        host_time: 0.0,
+        has_reads: false,
+        growth: 0.0,
         reached: Reached::new(),
         exact_bytes: 0,
         spare_bytes: 0,
-        idle_bytes: 0.0,
     };
     walk.block(&region.body, 1.0);
     let spare = match walk.spare_bytes {
@@ -122,9 +147,11 @@ pub(crate) fn of(
         bytes => bytes.clamp(*SPARE_BYTES.start(), *SPARE_BYTES.end()),
     };
     Forecast {
-        gains: walk.gains,
+        times: walk.times,
+        host_time: walk.host_time,
+        may_overflow: walk.spare_bytes > MOST_SPARE_BYTES
+            || (!walk.has_reads && walk.growth > *SPARE_BYTES.end() as f64),
         reached: walk.reached,
-        idle_bytes: walk.idle_bytes,
         arena_bytes: walk.exact_bytes.saturating_add(spare).min(abi::LARGEST_ARRAY),
     }
 }
@@ -207,14 +234,15 @@ impl Walk<'_> {
             match instr {
                 Instr::Op(RegionOp::Load { .. }) => {
                     if !std::mem::replace(&mut has_read, true) {
-                        self.save(times, |_| read);
+                        (self.host_time, self.has_reads) =
+                            (self.host_time + times * read, self.has_reads || times > 1.0);
                         self.decide(times);
                     }
                     self.scalar(instr);
                 }
                 Instr::Op(RegionOp::Alloc(_, made)) => {
                     for &id in made {
-                        self.allocate(&self.region.allocations[id]);
+                        self.allocate(&self.region.allocations[id], times);
                     }
                 }
                 Instr::Op(RegionOp::Run(phase)) => {
@@ -222,12 +250,13 @@ impl Walk<'_> {
                     self.reached.insert(*phase);
                     let kernel = &self.plan.kernels[self.region.phases[*phase].kernel];
                     let (points, work) = self.work(kernel);
-                    self.idle_bytes += self.idle_scratch(kernel, points);
-                    self.save(times, |shape| {
-                        launch - machine.phase(shape) - loss(kernel, points, shape, target) * work
-                    });
+                    self.host_time += times * (launch + work);
+                    for shape in Shape::ALL {
+                        let work = work * (1.0 + loss(kernel, points, shape, target));
+                        self.times[shape as usize] += times * (machine.phase(shape) + work);
+                    }
                 }
-                Instr::Op(RegionOp::Barrier(_) | RegionOp::Pause(_)) => {}
+                Instr::Op(RegionOp::Barrier(_) | RegionOp::AllReduce(_) | RegionOp::Pause(_)) => {}
                 Instr::If { arms, otherwise } if !instr.is_scalar() => {
                     descend(|| match self.choice(arms, otherwise) {
                         Some(taken) => self.block(taken, times),
@@ -250,19 +279,9 @@ impl Walk<'_> {
         }
     }
 
-    fn idle_scratch(&self, kernel: &Kernel, points: f64) -> f64 {
-        let (blocks, threads) = (self.size(self.region.blocks.into()).unwrap_or(0.0), Region::THREADS as f64);
-        let busy = if let Schedule::Blocks { .. } = kernel.schedule { points * threads } else { points };
-        self.size(kernel.thread_bytes).unwrap_or(0.0) * (blocks * threads - busy).max(0.0)
-    }
-
-    fn save(&mut self, times: f64, each: impl Fn(Shape) -> f64) {
-        self.gains = Shape::ALL.map(|shape| self.gains[shape as usize] + times * each(shape));
-    }
-
     /// Scalar code between phases, for which only a graph needs a node.
     fn decide(&mut self, times: f64) {
-        self.gains[Shape::Graph as usize] -= times * self.machine.graph_node();
+        self.times[Shape::Graph as usize] += times * self.machine.graph_node();
     }
 
     fn looping(&mut self, body: &[Instr<RegionOp>], times: f64) {
@@ -272,7 +291,7 @@ impl Walk<'_> {
         self.widen(body);
     }
 
-    fn allocate(&mut self, array: &Allocation) {
+    fn allocate(&mut self, array: &Allocation, times: f64) {
         if array.is_replicated {
             return;
         }
@@ -290,6 +309,7 @@ impl Walk<'_> {
             self.exact_bytes = self.exact_bytes.saturating_add(room(count));
             self.largest = self.largest.max(count);
         } else {
+            self.growth += times * room(count) as f64;
             // A buffer that doubles as it grows leaves as much again behind it.
             self.spare_bytes =
                 self.spare_bytes.saturating_add(room(count.max(self.largest)).saturating_mul(2));

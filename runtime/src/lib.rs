@@ -49,6 +49,8 @@ pub use array::{Array, DeviceView};
 pub use bundle::KernelBundle;
 pub use context::Context;
 #[cfg(feature = "cuda")]
+pub use cuda::exit_if_compiling;
+#[cfg(feature = "cuda")]
 pub use cudarc;
 pub use device::MemoryUse;
 pub use error::{Failure, RunError};
@@ -66,6 +68,6 @@ pub use planning::{cuda_source, plan_stages, plan_text, sync_sites};
 pub use profile::{MeasuredSite, Profile};
 pub use sites::{Occurrence, Site, SyncKind};
 pub use syncut_codegen::Control;
-pub use syncut_codegen::plan::{Form, HostLoop, HostReason};
+pub use syncut_codegen::plan::{Form, HostLoop, HostReason, Team};
 pub use timing::Timing;
 pub use value::{Value, read_values};

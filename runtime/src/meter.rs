@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use syncut_codegen::plan::{KernelId, Plan, Read, Reg, RegionId, SiteId, slot};
 use syncut_ir::{PrimType, Scalar};
@@ -183,8 +183,16 @@ impl<D: Device> Meter<D> {
         Ok(())
     }
 
-    pub fn visit(&mut self, entry: Entry) -> RunResult<D::Visit> {
-        self.device.visit(entry)
+    pub fn is_ready(&mut self, entry: &Entry, compiles: bool) -> bool {
+        self.device.is_ready(entry, compiles)
+    }
+
+    pub fn await_compiling(&mut self, patience: Duration) -> bool {
+        self.device.await_compiling(patience)
+    }
+
+    pub fn visit(&mut self, entry: Entry, registers: &Registers<D::Buffer>) -> RunResult<D::Visit> {
+        self.device.visit(entry, registers)
     }
 
     pub fn extend(&mut self, visit: &mut D::Visit, bytes: u64) -> RunResult<()> {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use syncut_codegen::plan::Form;
+use syncut_codegen::plan::{Form, Team};
 use syncut_codegen::{Control, Tuning};
 
 use crate::MachineProfile;
@@ -81,6 +81,8 @@ pub struct RunOptions {
     pub control: Control,
     /// The form of every loop that the device runs. By default each gets the one that is expected to be faster.
     pub form: Option<Form>,
+    /// The team of every persistent kernel. By default each gets the one that suits its sizes.
+    pub team: Option<Team>,
     /// `control` and `form` for single entry points of a [`crate::Context`] or a [`crate::Pipeline`], by name.
     /// [`Control::AsWritten`] can only be had for the whole program: here it means [`Control::Host`].
     pub entry_controls: BTreeMap<String, (Control, Option<Form>)>,
@@ -96,8 +98,11 @@ pub struct RunOptions {
     /// Whether every choice keeps its default. Otherwise, on a card, an entry point that is called again and again
     /// tries other versions of its kernels, and its loops on the host, in further runs whose results are dropped. It
     /// then keeps the quickest, in [`Self::cache`] too. That can change how float reductions round from one call to
-    /// the next.
+    /// the next. So can the host's running a loop whose code is still being compiled, which this rules out too.
     pub repeatable: bool,
+    /// Whether a [`crate::Context`] is made for a single call. Otherwise a call in which the host had to run a loop,
+    /// since its code was not ready, ends by waiting a few seconds for that code.
+    pub called_once: bool,
     /// What things cost, for choosing where loops run. With it, the simulated device predicts times.
     pub machine: Option<MachineProfile>,
     /// Where compiled kernels and measured choices are kept between processes. By default they are not.
@@ -117,11 +122,13 @@ impl Default for RunOptions {
             card: CardChoice::default(),
             control: Control::default(),
             form: None,
+            team: None,
             entry_controls: BTreeMap::new(),
             loops: BTreeMap::new(),
             launch_limit: None,
             params: Tuning::new(),
             repeatable: false,
+            called_once: false,
             machine: None,
             cache: None,
             #[cfg(feature = "cuda")]

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use syncut_codegen::cuda::generate_all;
-use syncut_codegen::plan::{Form, HostLoop, Plan};
+use syncut_codegen::cuda::{Build, Style, generate_all};
+use syncut_codegen::plan::{Form, HostLoop, Plan, Shape, Team};
 use syncut_codegen::{CompileError, Control, Options, PASSES, Target, Tuning, compile, compile_with};
 use syncut_ir::{Error, FunctionId, Op, Program, SizeClass, ValueType};
 
@@ -111,12 +111,14 @@ pub fn plan_text(
 /// # Errors
 /// An unknown size, or a construct that is not supported.
 pub fn cuda_source(program: &Program, options: &RunOptions) -> Result<String, RunError> {
-    let form = options.form.unwrap_or(Form::Persistent);
-    Ok(generate_all(
-        &plan(program, options, Scope::All, Target::PORTABLE)?.0,
-        form,
-        options.launch_limit.is_some(),
-    ))
+    let shape = match (options.form, options.team) {
+        (Some(Form::Graph), _) => Shape::Graph,
+        (_, Some(Team::Block)) => Shape::Block,
+        (_, Some(Team::Cluster)) => Shape::Cluster,
+        _ => Shape::Narrow,
+    };
+    let style = Style::new(shape, Build::Compact, options.launch_limit.is_some());
+    Ok(generate_all(&plan(program, options, Scope::All, Target::PORTABLE)?.0, style))
 }
 
 fn entry_points(program: &Program) -> Vec<(FunctionId, &str)> {

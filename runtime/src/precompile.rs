@@ -1,20 +1,17 @@
 //! Compiles a program's kernels and regions ahead of time, with no GPU at hand.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
 use syncut_codegen::Target;
-use syncut_codegen::cuda::{Build, generate, generate_region};
-use syncut_codegen::plan::{Form, Plan};
+use syncut_codegen::cuda::{Build, Variant, generate, generate_gather, generate_region};
+use syncut_codegen::plan::{Plan, Shape};
 use syncut_ir::Program;
 
 use crate::RunOptions;
 use crate::bundle::{Images, KernelBundle};
-use crate::cuda::{cache, whole_variant};
-use crate::device::Shape;
+use crate::cuda::{bundled_styles, cache, on_all_cores};
 use crate::error::{RunError, RunResult};
-use crate::nvrtc::{CONDITIONAL_NODES, Toolchain};
+use crate::nvrtc::{CLUSTERS, CONDITIONAL_NODES, Toolchain};
 use crate::planning::{Scope, plan};
 
 impl KernelBundle {
@@ -30,10 +27,17 @@ impl KernelBundle {
         let toolchains = architectures.iter().map(|&one| Ok((one, Toolchain::choose(one, None)?)));
         let mut all = Vec::new();
         for (architecture, toolchain) in toolchains.collect::<RunResult<Vec<_>>>()? {
-            let sources = Vec::from_iter(sources(&plan, options, toolchain.version() >= CONDITIONAL_NODES));
+            let is_possible = |shape: &Shape| match shape {
+                Shape::Cluster => architecture >= CLUSTERS,
+                Shape::Graph => toolchain.version() >= CONDITIONAL_NODES,
+                _ => true,
+            };
+            let shapes: Vec<_> = Shape::ALL.into_iter().filter(is_possible).collect();
+            let sources = Vec::from_iter(sources(&plan, options, &shapes));
             let mut images = Images::new(architecture, toolchain.version().0);
-            for (source, image) in compile_all(&sources, toolchain, options)? {
-                images.insert(source, image);
+            let compile = |source: &String| cache::compiled(source, toolchain, options.cache.as_deref());
+            for (source, image) in sources.iter().zip(on_all_cores(&sources, compile)) {
+                images.insert(source, image?);
             }
             all.push(images);
         }
@@ -42,53 +46,23 @@ impl KernelBundle {
 }
 
 /// The translation units that the CUDA device asks for.
-fn sources(plan: &Plan, options: &RunOptions, has_graphs: bool) -> BTreeSet<String> {
-    // The unit with no kernels serves an entry point that only gathers scalars.
-    let mut sources = BTreeSet::from([generate(plan, &[], Build::Compact).text]);
-    for unit in plan.entries.iter().map(Some).chain([None]).map(|entry| plan.kernels_of(entry)) {
-        sources.extend([Build::Compact, Build::General].map(|build| generate(plan, &unit, build).text));
+fn sources(plan: &Plan, options: &RunOptions, shapes: &[Shape]) -> BTreeSet<String> {
+    let mut sources = BTreeSet::from([generate_gather()]);
+    for (id, _) in plan.kernels.iter() {
+        sources.extend([Build::Compact, Build::General].map(|build| generate(plan, id, build).0));
     }
     for (id, region) in plan.regions.iter() {
-        for shape in Shape::ALL {
+        for &shape in shapes {
             let is_wanted = !options.loops.is_empty()
                 || !options.entry_controls.is_empty()
                 || options.form.is_none_or(|form| form == shape.form());
-            for resumes in [false, true] {
-                let variant = whole_variant(plan, id, shape, resumes);
-                if is_wanted
-                    && (has_graphs || variant.form != Form::Graph)
-                    && region.can_have(variant.form, &variant.reached, plan)
-                {
+            for style in bundled_styles(shape) {
+                let variant = Variant::whole(plan, id, style);
+                if is_wanted && region.can_have(shape.form(), &variant.reached, plan) {
                     sources.insert(generate_region(plan, &variant).0);
                 }
             }
         }
     }
     sources
-}
-
-fn compile_all<'a>(
-    sources: &'a [String],
-    toolchain: Toolchain,
-    options: &RunOptions,
-) -> RunResult<Vec<(&'a str, Vec<u8>)>> {
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let mut compiled = Vec::new();
-        while let Some(source) = sources.get(next.fetch_add(1, Ordering::Relaxed)) {
-            compiled.push((source.as_str(), cache::compiled(source, toolchain, options.cache.as_deref())?));
-        }
-        RunResult::Ok(compiled)
-    };
-    thread::scope(|scope| {
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        let helpers =
-            (1..cores.min(sources.len())).flat_map(|_| thread::Builder::new().spawn_scoped(scope, work));
-        let helpers: Vec<_> = helpers.collect();
-        let mut compiled = work()?;
-        for helper in helpers {
-            compiled.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
-        }
-        Ok(compiled)
-    })
 }

@@ -90,7 +90,10 @@ pub fn run_options(control: Control) -> RunOptions {
         Ok(other) => panic!("SYNCUT_TEST_DEVICE must be `cuda` or `sim`, not `{other}`"),
     };
     let mut options = RunOptions::default();
-    (options.device, options.control) = (device, control);
+    (options.device, options.control, options.repeatable) = (device, control, true);
+    // Many tests compile the same kernels.
+    options.cache =
+        Some(Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("kernels-{}", std::process::id())));
     options
 }
 

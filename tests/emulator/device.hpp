@@ -114,9 +114,31 @@ inline double emulated_sinpi(double x) {
 #define half_fadd(a, b) narrow(widen(a) + widen(b))
 #define half_fsub(a, b) narrow(widen(a) - widen(b))
 #define half_fmul(a, b) narrow(widen(a) * widen(b))
-inline void add_and_release(unsigned long long* word, unsigned long long value) { __atomic_fetch_add(word, value, __ATOMIC_RELEASE); }
+inline void release_to_grid() { __threadfence(); }
+inline void add_relaxed(unsigned long long* word, unsigned long long value) { __atomic_fetch_add(word, value, __ATOMIC_RELAXED); }
 inline unsigned long long load_relaxed(unsigned long long* word) { return sched_yield(), __atomic_load_n(word, __ATOMIC_RELAXED); }
 inline unsigned long long load_and_acquire(unsigned long long* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
+// A module's `thread_local`s lie alike in each thread, so one address says where all of a block's are.
+static char* memories_of_blocks[16];
+static unsigned long long cluster_arrivals;
+inline void meet_in_cluster() {
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    memories_of_blocks[blockIdx.x] = shared_memory;
+    const unsigned long long round = __atomic_fetch_add(&cluster_arrivals, 1, __ATOMIC_ACQ_REL) / gridDim.x;
+    while (load_and_acquire(&cluster_arrivals) / gridDim.x == round) sched_yield();
+  }
+  __syncthreads();
+}
+inline void release_to_cluster() {}
+inline void arrive_in_cluster() {}
+inline void wait_in_cluster() { meet_in_cluster(); }
+inline void send_word(unsigned long long* place, unsigned long long word) { __atomic_store_n(place, word, __ATOMIC_RELAXED); }
+inline unsigned long long poll_word(const unsigned long long* place) {
+  if (threadIdx.x == 0) sched_yield();
+  return __atomic_load_n(place, __ATOMIC_RELAXED);
+}
+template <class T> T* in_block(T* own, unsigned block) { return (T*)(memories_of_blocks[block] + ((char*)own - shared_memory)); }
 inline unsigned long long nanoseconds() {
   timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);

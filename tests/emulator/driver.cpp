@@ -198,7 +198,7 @@ struct Program {
 std::filesystem::path own_path() {
   Dl_info self;
   if (!dladdr(&handle, &self)) die("this library cannot find itself");
-  return self.dli_fname;
+  return std::filesystem::absolute(self.dli_fname);
 }
 
 }  // namespace
@@ -241,7 +241,8 @@ int nvrtcGetPTX(Program* program, char* image) { return nvrtcGetCUBIN(program, i
 int nvrtcCompileProgram(Program* program) {
   const Folder folder;
   std::istringstream lines(program->source);
-  std::string kept = read_file(own_path().replace_filename("device.hpp")), kernels;
+  const std::string header = own_path().replace_filename("device.hpp");
+  std::string kept, kernels;
   for (std::string line; getline(lines, line);) {
     if (line.find("asm(") != line.npos || line.find("asm volatile(") != line.npos || line.find("extern __shared__") == 0) continue;
     kept += line + "\n";
@@ -253,7 +254,7 @@ int nvrtcCompileProgram(Program* program) {
   const pid_t child = fork();
   if (child == 0) {
     if (chdir(folder.path.c_str()) == 0 && freopen("log", "w", stderr))
-      execlp("g++", "g++", "-std=c++17", "-w", "-O0", "-ffp-contract=off", "-fno-gnu-unique", "-shared", "-fPIC", "kernels.cpp", "-o", "kernels.so", nullptr);
+      execlp("g++", "g++", "-std=c++17", "-w", "-O0", "-ffp-contract=off", "-fno-gnu-unique", "-fPIC", "-include", header.c_str(), "-shared", "kernels.cpp", "-o", "kernels.so", nullptr);
     _exit(127);
   }
   int status = -1;
@@ -370,6 +371,17 @@ int cuLaunchCooperativeKernel(Kernel* kernel, unsigned blocks, unsigned, unsigne
     running.emplace_back([=, own = &card[block]] { (current = own)->run(*kernel, parameters[0], {0, block, threads, blocks}); });
   for (std::thread& thread : running) thread.join();
   return SUCCESS;
+}
+
+int cuOccupancyMaxPotentialClusterSize(int* blocks) { return *blocks = 2, SUCCESS; }
+
+struct LaunchConfig {
+  unsigned grid[3], block[3], shared;
+};
+
+// Only clusters are launched this way.
+int cuLaunchKernelEx(const LaunchConfig* config, Kernel* kernel, void** parameters) {
+  return cuLaunchCooperativeKernel(kernel, config->grid[0], 1, 1, config->block[0], 1, 1, config->shared, nullptr, parameters);
 }
 
 void cudaGraphSetConditional(unsigned* condition, unsigned value) { *condition = value != 0; }

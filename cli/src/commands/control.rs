@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::ValueEnum;
-use syncut::{Control, Form, RunOptions};
+use syncut::{Control, Form, RunOptions, Team};
 use syncut_futhark::tuning::Loops;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -24,6 +24,16 @@ enum Shape {
     Graph,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Blocks {
+    /// One block, which suits a few thousand elements
+    Block,
+    /// One cluster of blocks, on a card that has them
+    Cluster,
+    /// The whole card
+    Grid,
+}
+
 #[derive(clap::Args)]
 pub struct ControlFlow {
     /// Where the optimised program's control flow runs [default: auto]
@@ -32,6 +42,9 @@ pub struct ControlFlow {
     /// How the device runs a loop [default: whichever is expected to be faster]
     #[arg(long, value_enum)]
     form: Option<Shape>,
+    /// The blocks that run a persistent kernel [default: whichever are expected to be faster]
+    #[arg(long, value_enum)]
+    team: Option<Blocks>,
     /// Pause a loop on the device after this many milliseconds and launch it again, for a card with a display watchdog
     #[arg(long, value_name = "MS")]
     pub launch_limit: Option<u64>,
@@ -47,6 +60,11 @@ impl ControlFlow {
             return;
         }
         options.launch_limit = self.launch_limit.map(Duration::from_millis);
+        options.team = self.team.map(|blocks| match blocks {
+            Blocks::Block => Team::Block,
+            Blocks::Cluster => Team::Cluster,
+            Blocks::Grid => Team::Grid,
+        });
         if self.control.is_none() && self.form.is_none() {
             return;
         }

@@ -3,6 +3,8 @@
 //! A kernel takes one struct of 64-bit words: a [`Launch`], its parameters in order, and the [`reciprocal`] of
 //! those that it divides by. A persistent kernel takes a [`Visit`], then its region's inputs.
 
+use crate::plan::{Region, Shape, Team};
+
 /// The threads in a warp.
 pub const WARP: u32 = 32;
 /// The threads in a block, unless the kernel says otherwise.
@@ -24,8 +26,8 @@ pub const TRACES: usize = 4096;
 /// The message of a kernel that found the heap exhausted.
 pub const HEAP_EXHAUSTED: u64 = u32::MAX as u64;
 
-/// The most blocks of a region's size that a graph's kernel has on each multiprocessor.
-pub const GRAPH_BLOCKS: u32 = 4;
+/// The most blocks in a cluster, and the warps in a block of a region.
+pub const SMALL_TEAM: u32 = Region::THREADS as u32 / WARP;
 /// What arrays in a region's arena are aligned and padded to.
 pub const ARENA_ALIGNMENT: u64 = 256;
 /// Sizes in bytes stop growing here, far beyond any memory.
@@ -33,7 +35,7 @@ pub const LARGEST_ARRAY: u64 = 1 << 60;
 /// A [`Visit::limit`] that is never looked at.
 pub const NO_LIMIT: u64 = u64::MAX;
 
-/// The kernel that every module has for transfers of several elements. It takes the address of the words
+/// The kernel for transfers of several elements. It takes the address of the words
 /// to fill, then an address and a size for each of [`crate::plan::Read::MOST_AT_ONCE`] elements.
 pub const GATHER: &str = "gather";
 
@@ -61,13 +63,16 @@ pub struct Launch {
     pub group: u64,
     /// For a reduction, the parts that each segment is split into.
     pub parts: u64,
+    /// The [`super::Compiled::first_message`].
+    pub first_message: u64,
 }
 
 impl Launch {
     /// The words, in the device's order. The last is only ever set by a region, for its phases.
-    pub fn words(self) -> [u64; 9] {
-        let Self { context, id, may_be_cancelled, scratch, workspace, states, group, parts } = self;
-        [context, id, may_be_cancelled.into(), scratch, workspace, states, group, parts, 0]
+    pub fn words(self) -> [u64; 10] {
+        let Self { context, id, may_be_cancelled, scratch, workspace, states, group, parts, first_message } =
+            self;
+        [context, id, may_be_cancelled.into(), scratch, workspace, states, group, parts, first_message, 0]
     }
 }
 
@@ -88,8 +93,10 @@ pub struct Visit {
     pub end: u64,
     /// The mailbox's `EXIT`, or zero at the start.
     pub resume: u64,
-    /// The mailbox's `TURN`.
-    pub turn: u64,
+    /// Whether the host has run the region as far as that, so that only registers have been saved.
+    pub takes_over: bool,
+    /// The mailbox's `MEETINGS`.
+    pub meetings: u64,
     /// The nanoseconds after which it pauses, or [`NO_LIMIT`].
     pub limit: u64,
 }
@@ -97,8 +104,18 @@ pub struct Visit {
 impl Visit {
     /// The words, in the device's order.
     pub fn words(self) -> impl Iterator<Item = u64> {
-        let Self { launch, mailbox, saved, home, next, end, resume, turn, limit } = self;
-        launch.words().into_iter().chain([mailbox, saved, home, next, end, resume, turn, limit])
+        let Self { launch, mailbox, saved, home, next, end, resume, takes_over, meetings, limit } = self;
+        launch.words().into_iter().chain([
+            mailbox,
+            saved,
+            home,
+            next,
+            end,
+            resume,
+            takes_over.into(),
+            meetings,
+            limit,
+        ])
     }
 }
 
@@ -130,8 +147,8 @@ pub mod mailbox {
     pub const NEEDED: usize = 2;
     /// The address of the free part of the arena.
     pub const NEXT: usize = 3;
-    /// Which areas of the workspace were in use.
-    pub const TURN: usize = 4;
+    /// How often its blocks have met, in all launches of the visit.
+    pub const MEETINGS: usize = 4;
     /// How many of its barriers it passed.
     pub const BARRIERS: usize = 5;
     /// The region's outputs, from here on.
@@ -149,16 +166,18 @@ pub mod mailbox {
 pub mod context {
     /// The address of the report.
     pub const REPORT: usize = 0;
-    /// The address of the heap. Its size and the bytes that are in use follow.
+    /// The address of the heap. Its size follows.
     pub const HEAP: usize = 1;
+    /// Two words that say how the heap is being used, and must be zero at each launch that uses it.
+    pub const HEAP_USE: usize = 3;
     /// The number of traces since the host last took them.
-    pub const TRACE_COUNT: usize = 4;
+    pub const TRACE_COUNT: usize = 5;
     /// Two words that record a failure, and cancel later kernels until they are cleared.
-    pub const FAILURE: usize = 5;
+    pub const FAILURE: usize = 6;
     /// A region's barrier, which must be zero at each of its launches.
-    pub const BARRIER: usize = 7;
+    pub const BARRIER: usize = 8;
     /// The size of the whole.
-    pub const WORDS: usize = 9 + (super::SPLIT_SEGMENTS + super::LOCKS) / 2;
+    pub const WORDS: usize = 10 + (super::SPLIT_SEGMENTS + super::LOCKS) / 2;
 }
 
 /// The positions of the report's 64-bit words. It is host memory that kernels write directly, so the host
@@ -184,19 +203,29 @@ pub(super) fn constants() -> String {
          constexpr int THREADS = {THREADS}, SPLIT_SEGMENTS = {SPLIT_SEGMENTS}, LOCKS = {LOCKS};\n\
          constexpr int COMPACT_LIMIT = {COMPACT_LIMIT}, FAILURE_VALUES = {FAILURE_VALUES}, TRACES = {TRACES};\n\
          constexpr unsigned HEAP_EXHAUSTED = {HEAP_EXHAUSTED}u;\n\
-         constexpr int MOST_GATHERED = {}, CONTEXT_WORDS = {}, REPORT_WORDS = {};\n",
-        crate::plan::Read::MOST_AT_ONCE,
+         constexpr int CONTEXT_WORDS = {}, REPORT_WORDS = {};\n",
         context::WORDS,
         report::WORDS,
     )
 }
 
-pub(super) fn region_constants(is_graph: bool, resumes: bool) -> String {
+pub(super) fn region_constants(style: super::Style, calls_phases: bool) -> String {
     use mailbox::{DONE, NEEDS_ROOM, PAUSED};
+    let team = match style.shape.team() {
+        Team::Block => "BLOCK",
+        Team::Cluster => "CLUSTER",
+        Team::Grid => "GRID",
+    };
     format!(
-        "constexpr bool IS_GRAPH = {is_graph}, RESUMES = {resumes};\n\
-         constexpr u32 REGION_THREADS = {}, DONE = {DONE}, NEEDS_ROOM = {NEEDS_ROOM}, PAUSED = {PAUSED};\n\
+        "#define PHASE {}\n\
+         constexpr enum Team {{ BLOCK, CLUSTER, GRID }} TEAM = {team};\n\
+         constexpr bool IS_GRAPH = {}, ALTERNATES = {}, RESUMES = {};\n\
+         constexpr u32 REGION_THREADS = {}, SMALL_TEAM = {SMALL_TEAM}, DONE = {DONE}, NEEDS_ROOM = {NEEDS_ROOM}, PAUSED = {PAUSED};\n\
          constexpr u64 ARENA_ALIGNMENT = {ARENA_ALIGNMENT}, LARGEST_ARRAY = {LARGEST_ARRAY}ull, NO_LIMIT = {NO_LIMIT}ull;\n",
-        crate::plan::Region::THREADS,
+        if calls_phases { "__device__ __noinline__" } else { "DEVICE" },
+        style.shape == Shape::Graph,
+        style.shape == Shape::Wide,
+        style.resumes,
+        Region::THREADS,
     )
 }

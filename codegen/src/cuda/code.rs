@@ -22,6 +22,8 @@ pub(super) struct Writer<'a> {
     pub divisors: &'a [Reg],
     /// The buffers that nothing writes during the launch.
     pub read_only: &'a [Reg],
+    /// What the numbers of messages are counted from.
+    pub first_message: usize,
     /// Whether floats must round as they do on the host.
     exact: bool,
     /// The start of a call that reports a failure.
@@ -49,6 +51,7 @@ impl<'a> Writer<'a> {
             unrolled: FxHashSet::default(),
             divisors: &[],
             read_only: &[],
+            first_message: 0,
             exact: true,
             fail: "grid.fail(",
             numbers: FxHashMap::default(),
@@ -174,7 +177,12 @@ impl<'a> Writer<'a> {
             Instr::Check { condition, message, values } => {
                 let values: String =
                     values.iter().take(abi::FAILURE_VALUES).map(|&v| format!(", {}", self.atom(v))).collect();
-                format!("if (!{}) return {}{}{values});", self.atom(*condition), self.fail, slot(*message))
+                format!(
+                    "if (!{}) return {}{}{values});",
+                    self.atom(*condition),
+                    self.fail,
+                    slot(*message) - self.first_message
+                )
             }
             Instr::Op(op) => return write_op(self, op),
         };

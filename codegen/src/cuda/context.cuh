@@ -10,7 +10,10 @@ struct Report {
 struct Context {
   volatile Report* report;
   char* heap;
-  u64 heap_bytes, heap_used, trace_count;
+  u64 heap_bytes, heap_used;
+  // The blocks that are done with the heap, in a region's phase.
+  u64 heap_leavers;
+  u64 trace_count;
   u64 failed_launch;
   // The complement of the first point that has failed, so that zero means none.
   u64 failed_point;
@@ -24,6 +27,7 @@ static_assert(sizeof(Context) == 8 * CONTEXT_WORDS && sizeof(Report) == 8 * REPO
 extern __shared__ __align__(16) char shared_memory[];
 
 DEVICE i64 all_threads() { return i64(gridDim.x) * blockDim.x; }
+DEVICE i64 own_thread() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 
 // The work is inside the loop, so that the holder never waits for the rest of its warp.
 template <class Work> DEVICE bool holding(u32* lock, Work work) {
@@ -40,10 +44,13 @@ template <class Work> DEVICE bool holding(u32* lock, Work work) {
   return passed;
 }
 
+// Only regions have teams.
+DEVICE void stop_team(Context* context, u64 stop);
+
 // Of all the points that fail in one launch, the first is reported, as if they had run in order.
 __device__ __noinline__ void report_failure(Context* context, u64 launch, u64 stop, i64 point, u32 message, const u64* values, int count) {
   u64 rank = ~u64(point);
-  if ((*(volatile u64*)&context->barrier & stop) != stop) atomicOr(&context->barrier, stop), __threadfence();
+  if (stop) stop_team(context, stop);
   if (*(volatile u64*)&context->failed_point >= rank || atomicMax(&context->failed_point, rank) >= rank) return;
   holding(&context->report_lock, [&] {
     if (*(volatile u64*)&context->failed_point != rank) return true;
@@ -68,7 +75,7 @@ struct Launch {
   char *scratch, *workspace;
   u64* states;
   i64 group, parts;
-  u64 stop;
+  u64 first_message, stop;
 
   // A failure in this launch does not count, so that all its threads agree, and none is left at a barrier.
   DEVICE bool is_cancelled() const {
@@ -77,7 +84,7 @@ struct Launch {
 
   template <class... Values> DEVICE bool fail(i64 point, u32 message, Values... values) const {
     u64 words[] = {to_word(values)..., 0};
-    report_failure(context, id, stop, point, message, words, sizeof...(values));
+    report_failure(context, id, stop, point, message == HEAP_EXHAUSTED ? message : first_message + message, words, sizeof...(values));
     return false;
   }
 
@@ -85,12 +92,13 @@ struct Launch {
     u64 entry = atomicAdd(&context->trace_count, 1);
     if (entry == TRACES) context->report->traces_lost = 1;
     if (entry >= TRACES) return;
-    context->report->traces[entry][0] = message + 1;
+    context->report->traces[entry][0] = first_message + message + 1;
     context->report->traces[entry][1] = to_word(value);
   }
 
-  template <class T> DEVICE T* thread_memory(i64 offset) const {
-    return (T*)(scratch + offset * all_threads()) + i64(blockIdx.x) * blockDim.x + threadIdx.x;
+  // Scratch memory is interleaved among its `holders`. If the launch has none, each block has its own in shared memory.
+  template <class T> DEVICE T* thread_memory(i64 offset, i64 holders, i64 holder) const {
+    return (T*)((scratch ? scratch : shared_memory) + offset * holders) + holder;
   }
 
   DEVICE char* block_memory(i64 bytes) const { return workspace ? workspace + blockIdx.x * bytes : shared_memory; }
@@ -210,16 +218,4 @@ template <class T, class Combine> DEVICE bool exchange(T* place, T value, Combin
     Word assumed = seen, wanted = (seen & ~mask) | (Word(to_word(next)) << shift & mask);
     if (wanted == assumed || (seen = atomicCAS(word, assumed, wanted)) == assumed) return true;
   }
-}
-
-// Copies scattered elements into consecutive words of host memory, so that they take one transfer.
-struct Gather {
-  u64* words;
-  struct { const unsigned char* address; u64 bytes; } elements[MOST_GATHERED];
-};
-
-extern "C" __global__ void gather(const Gather g) {
-  u64 word = 0;
-  for (u32 i = 0; i < g.elements[threadIdx.x].bytes; i++) word |= u64(g.elements[threadIdx.x].address[i]) << 8 * i;
-  g.words[threadIdx.x] = word;
 }

@@ -8,7 +8,8 @@ use super::facts::{Build, Compiled, last_load, tuple_layout};
 use super::widths::Widths;
 use super::{abi, unrolling};
 use crate::plan::{
-    Atom, Block, BlockScan, DeviceOp, Effects, Instr, Kernel, Plan, Reg, Space, ops, slot, walk,
+    Atom, Block, BlockScan, Code, DeviceOp, Effects, Instr, Kernel, Plan, Reg, Schedule, Space, ops, slot,
+    walk,
 };
 
 /// A parallel loop of up to this many rounds is unrolled, so that its loads overlap.
@@ -36,7 +37,8 @@ pub(super) struct DeviceWriter<'a> {
 impl<'a> DeviceWriter<'a> {
     pub fn for_kernel(plan: &'a Plan, kernel: &Kernel, facts: &'a Compiled) -> Self {
         let mut out = Writer::for_threads(plan, kernel.exact, 1);
-        (out.divisors, out.read_only) = (&facts.divisors, &facts.read_only);
+        (out.divisors, out.read_only, out.first_message) =
+            (&facts.divisors, &facts.read_only, facts.first_message);
         if facts.build == Build::Compact {
             out.unrolled = unrolling::loops(kernel);
             out.widths = Widths::of(kernel, plan, &out.unrolled);
@@ -53,6 +55,9 @@ impl<'a> DeviceWriter<'a> {
         if let Some(threads) = facts.threads.filter(|&threads| threads != abi::THREADS) {
             out.line(&format!("// In blocks of {threads}."));
         }
+        if kernel.thread_bytes != Atom::ZERO {
+            scratch_holders(&mut out, kernel, facts.is_phase);
+        }
         let spilled_bytes = facts.may_spill.then_some(kernel.block_bytes);
         let around =
             Surroundings { threads: facts.threads, spilled_bytes, counts: &facts.counts, frames: None };
@@ -65,23 +70,32 @@ impl<'a> DeviceWriter<'a> {
         self.getter("i64", "count", count);
     }
 
-    /// The code for one point. In a `batch`, it calls `next` after its last load, which may run further points.
+    /// The code for one point.
     pub fn thread(&mut self, index: Reg, body: &Block<DeviceOp>, batch: usize) {
-        let (Self { out, around }, pause) = (self, last_load(body).filter(|_| batch > 1));
         let rooms = ops(body).filter(|op| matches!(op, DeviceOp::Reserve { space: Space::Lanes { .. }, .. }));
-        out.line(&format!("static constexpr int BATCH = {batch}, ROOMS = {};", rooms.count()));
-        out.open("template <class Next> DEVICE bool thread(i64 point, Room* rooms, Next next) const {");
-        let line = format!("i64 {} = point;", out.reg(index));
-        out.line(&line);
-        declare(out, body, &[], true);
-        let (before, after) = body.split_at(pause.map_or(0, |pause| pause + 1));
-        around.statements(out, before);
-        if pause.is_some() {
-            out.line("next();");
+        self.out.line(&format!("static constexpr int BATCH = {batch}, ROOMS = {};", rooms.count()));
+        let head = "template <class Next> DEVICE bool thread(i64 point, Room* rooms, Next next)";
+        self.begin(head, &[(index, "point".into())], body, true);
+        self.overlapping(body, batch > 1);
+        self.end(&[]);
+    }
+
+    /// The code for one element of a reduction or scan.
+    pub fn element(&mut self, inputs: &[(Reg, String)], code: &Code, overlaps: bool) {
+        let head = "template <class Next> DEVICE bool element(i64 segment, i64 position, i64 point, Tuple& out, Next next)";
+        self.begin(head, inputs, &code.body, false);
+        self.overlapping(&code.body, overlaps);
+        self.end(&code.results);
+    }
+
+    /// If it `overlaps`, the code calls `next` after its last load, which may run further points.
+    fn overlapping(&mut self, body: &Block<DeviceOp>, overlaps: bool) {
+        let (before, after) = body.split_at(last_load(body).filter(|_| overlaps).map_or(0, |last| last + 1));
+        self.around.statements(&mut self.out, before);
+        if overlaps {
+            self.out.line("next();");
         }
-        around.statements(out, after);
-        out.line("return true;");
-        out.close("}");
+        self.around.statements(&mut self.out, after);
     }
 
     pub fn getter(&mut self, ty: &str, name: &str, value: Atom) {
@@ -97,14 +111,23 @@ impl<'a> DeviceWriter<'a> {
         body: &Block<DeviceOp>,
         results: &[Atom],
     ) {
-        let Self { out, around } = self;
-        out.open(&format!("DEVICE {signature} const {{"));
+        self.begin(&format!("DEVICE {signature}"), inputs, body, false);
+        self.around.statements(&mut self.out, body);
+        self.end(results);
+    }
+
+    fn begin(&mut self, head: &str, inputs: &[(Reg, String)], body: &Block<DeviceOp>, has_rooms: bool) {
+        let out = &mut self.out;
+        out.open(&format!("{head} const {{"));
         for (reg, value) in inputs {
             let line = format!("{} {} = {value};", out.type_name(*reg), out.reg(*reg));
             out.line(&line);
         }
-        declare(out, body, &[], false);
-        around.statements(out, body);
+        declare(out, body, &[], has_rooms);
+    }
+
+    fn end(&mut self, results: &[Atom]) {
+        let out = &mut self.out;
         if !results.is_empty() {
             let results: Vec<_> = results.iter().map(|&result| out.atom(result)).collect();
             out.line(&format!("out = {{{}}};", results.join(", ")));
@@ -112,6 +135,27 @@ impl<'a> DeviceWriter<'a> {
         out.line("return true;");
         out.close("}");
     }
+}
+
+/// Says among how many the scratch memory is shared out, and which of them runs a point. A launch has no more threads
+/// than it needs, and may have shared memory stand in. But a phase may have far fewer points than its team has threads, and then only those have any.
+fn scratch_holders(out: &mut Writer<'_>, kernel: &Kernel, is_phase: bool) {
+    let (holders, holder) = match kernel.scratch_users().filter(|_| is_phase) {
+        None if !is_phase => (
+            "launch.scratch ? all_threads() : blockDim.x".into(),
+            "launch.scratch ? own_thread() : threadIdx.x",
+        ),
+        None => ("all_threads()".into(), "own_thread()"),
+        Some([blocks, _]) if matches!(kernel.schedule, Schedule::Blocks { .. }) => {
+            (format!("sc_smin(i64({}), i64(gridDim.x)) * blockDim.x", out.atom(blocks)), "own_thread()")
+        }
+        Some([a, b]) => (
+            format!("sc_smin(i64({}) * {}, all_threads())", out.atom(a), out.atom(b)),
+            "holders() < all_threads() ? point : own_thread()",
+        ),
+    };
+    out.line(&format!("DEVICE i64 holders() const {{ return {holders}; }}"));
+    out.line(&format!("DEVICE i64 holder(i64 point) const {{ return {holder}; }}"));
 }
 
 /// The members of a struct that holds these registers.
@@ -192,7 +236,7 @@ impl<'a> Surroundings<'a> {
                 "  return true; })) return false;".into()
             }
             DeviceOp::Trace { message, value } => {
-                format!("launch.trace({}, {});", slot(message), out.atom(value))
+                format!("launch.trace({}, {});", slot(message) - out.first_message, out.atom(value))
             }
             DeviceOp::Call(ref call) => return calls::write_call(out, call, self.frames),
             DeviceOp::ParallelFor { index, count, ref body, joins } => {
@@ -211,7 +255,9 @@ impl<'a> Surroundings<'a> {
             Space::Private { stride, .. } => format!("{name} = {name}_room; {} = 0;", out.reg(stride)),
             Space::Thread { offset, stride } => {
                 let (offset, stride) = (out.atom(offset), out.reg(stride));
-                format!("{name} = launch.thread_memory<{element}>({offset}); {stride} = all_threads();")
+                format!(
+                    "{stride} = holders(); {name} = launch.thread_memory<{element}>({offset}, holders(), holder(point));"
+                )
             }
             Space::Block { offset } => {
                 let memory = match self.spilled_bytes {

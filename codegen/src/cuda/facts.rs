@@ -1,11 +1,14 @@
 //! What a kernel's CUDA form is like, apart from its text.
 
 use rustc_hash::FxHashSet;
-use syncut_ir::{PrimType, ScalarOp};
+use syncut_ir::{Operator, PrimType};
 
 use super::abi;
 use super::scalar::Division;
-use crate::plan::{Aliases, Atom, Block, DeviceOp, Instr, Kernel, Plan, Reg, Schedule, ops, walk};
+use crate::plan::{Aliases, Atom, Block, DeviceOp, Instr, Kernel, Plan, Reg, Schedule, ops, slot, walk};
+
+/// The [`weight`] past which points are run one at a time.
+const LONG: usize = 96;
 
 /// What some generated code may assume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,6 +34,8 @@ pub struct Compiled {
     pub items: usize,
     /// How many points or elements a thread starts before it finishes any.
     pub batch: usize,
+    /// Whether a point takes so long that starting a block costs nothing beside it.
+    pub is_long: bool,
     /// The parameters that it divides by. The [`abi::reciprocal`] of each follows the parameters.
     pub divisors: Vec<Reg>,
     /// The numbers of points that it counts up to in 32 bits.
@@ -39,27 +44,35 @@ pub struct Compiled {
     pub read_only: Vec<Reg>,
     /// The buffers that it may write, if there are any of those.
     pub written: Vec<Reg>,
+    /// What it counts the numbers of messages from, so that they do not depend on the code before it.
+    pub first_message: usize,
     pub(super) build: Build,
+    pub(super) is_phase: bool,
+    /// Whether each element of a reduction starts the next of its batch, as a map's points do.
+    pub(super) overlaps: bool,
     pub(super) tuple_alignment: usize,
     /// Whether device memory may stand in for shared memory. Every access must then find out which it is.
     pub(super) may_spill: bool,
 }
 
 impl Compiled {
-    /// For a phase of a region, whose sizes no launcher sees. Barriers bound its time, so it gains nothing from
-    /// batches of points or from a compact build.
-    pub(super) fn for_phase(plan: &Plan, kernel: &Kernel) -> Self {
+    /// With no assumptions, and one point at a time.
+    fn general(plan: &Plan, kernel: &Kernel) -> Self {
         let mut facts = Self {
             name: String::new(),
             threads: Some(abi::THREADS),
             tuple_bytes: 0,
             items: 1,
             batch: 1,
+            is_long: false,
             divisors: Vec::new(),
             counts: Vec::new(),
             read_only: Vec::new(),
             written: Vec::new(),
+            first_message: 0,
             build: Build::General,
+            is_phase: false,
+            overlaps: false,
             tuple_alignment: 4,
             may_spill: kernel.may_spill,
         };
@@ -86,27 +99,63 @@ impl Compiled {
         facts
     }
 
+    /// For a phase of a region, whose sizes no launcher sees. Its compact build only assumes that buffers are short.
+    /// `is_fixed` says which registers keep their values throughout the region, so that their reciprocals do too.
+    pub(super) fn for_phase(
+        plan: &Plan,
+        kernel: &Kernel,
+        build: Build,
+        is_fixed: &dyn Fn(Reg) -> bool,
+    ) -> Self {
+        let mut facts = Self { build, is_phase: true, ..Self::general(plan, kernel) };
+        if build == Build::General {
+            return facts;
+        }
+        facts.divisors = divisors(kernel);
+        facts.divisors.retain(|&divisor| is_fixed(divisor));
+        let (count, points, body) = match &kernel.schedule {
+            Schedule::Threads { index, count, body } => (*count, [*index; 2], body),
+            Schedule::Reduce(parts) if parts.commutative => {
+                (parts.length, [parts.position, parts.flat], &parts.element.body)
+            }
+            _ => return facts,
+        };
+        if has_element_for_each(points, body, kernel) {
+            facts.counts.push(count);
+        }
+        let at_once = points_at_once(count, body);
+        if matches!(kernel.schedule, Schedule::Threads { .. }) {
+            facts.batch = at_once;
+        } else if at_once > 1 || (facts.batch == 1 && !facts.counts.is_empty()) {
+            facts.overlaps = true;
+            if ops(body).any(|op| matches!(op, DeviceOp::Store { .. })) {
+                facts.batch = at_once;
+            }
+        }
+        facts
+    }
+
     /// For a kernel that the host launches.
     pub(super) fn for_launch(plan: &Plan, kernel: &Kernel, build: Build) -> Self {
-        let mut facts = Self { build, ..Self::for_phase(plan, kernel) };
-        let param = |atom: Atom| atom.reg().filter(|reg| kernel.params.contains(reg));
+        let mut facts = Self {
+            build,
+            divisors: divisors(kernel),
+            first_message: first_message(kernel),
+            ..Self::general(plan, kernel)
+        };
         if let Schedule::Threads { count, body, .. } = &kernel.schedule {
-            facts.batch = points_at_once(*count, body);
+            (facts.batch, facts.is_long) = (points_at_once(*count, body), weight(body) > LONG);
         }
         let mut counts = Vec::new();
         if let Schedule::Threads { count, .. } | Schedule::Blocks { count, .. } = kernel.schedule {
             counts.push(count);
         }
-        for instr in kernel.schedule.instrs() {
-            match *instr {
-                Instr::Compute { op, args: [_, divisor, _], .. } if is_wide_division(op) => {
-                    let divisor = param(divisor).filter(|divisor| !facts.divisors.contains(divisor));
-                    facts.divisors.extend(divisor);
-                }
-                Instr::Op(DeviceOp::ParallelFor { count, .. }) => {
-                    counts.extend(param(count).map(Atom::Reg).filter(|count| !counts.contains(count)));
-                }
-                _ => {}
+        for op in kernel.schedule.ops() {
+            if let DeviceOp::ParallelFor { count: count @ Atom::Reg(reg), .. } = *op
+                && kernel.params.contains(&reg)
+                && !counts.contains(&count)
+            {
+                counts.push(count);
             }
         }
         let room = plan.target.parameter_bytes as usize / 8;
@@ -149,8 +198,53 @@ fn written_and_read_only(plan: &Plan, kernel: &Kernel) -> (Vec<Reg>, Vec<Reg>) {
     if overtakes { (written, read_only) } else { Default::default() }
 }
 
-fn is_wide_division(op: ScalarOp) -> bool {
-    Division::of(op).is_some() && matches!(op.ty(), PrimType::I32 | PrimType::I64)
+/// A function counts from zero, whichever kernel calls it.
+fn first_message(kernel: &Kernel) -> usize {
+    let number = |instr: &Instr<DeviceOp>| match *instr {
+        Instr::Check { message, .. } | Instr::Op(DeviceOp::Trace { message, .. }) => Some(slot(message)),
+        Instr::Op(DeviceOp::Call(_)) => Some(0),
+        _ => None,
+    };
+    kernel.schedule.instrs().filter_map(number).min().unwrap_or(0)
+}
+
+/// The parameters that it divides by, in 32 or 64 bits.
+fn divisors(kernel: &Kernel) -> Vec<Reg> {
+    let mut divisors = Vec::new();
+    for instr in kernel.schedule.instrs() {
+        if let Instr::Compute { op, args: [_, Atom::Reg(divisor), _], .. } = *instr
+            && Division::of(op).is_some()
+            && matches!(op.ty(), PrimType::I32 | PrimType::I64)
+            && kernel.params.contains(&divisor)
+            && !divisors.contains(&divisor)
+        {
+            divisors.push(divisor);
+        }
+    }
+    divisors
+}
+
+/// Whether every point touches an element of its own, so that there are no more of them than a buffer has elements.
+/// Either of `points` is the point's number.
+fn has_element_for_each(points: [Reg; 2], body: &Block<DeviceOp>, kernel: &Kernel) -> bool {
+    let mut own = points.map(Atom::Reg).to_vec();
+    let is_uniform = |atom: Atom| atom.reg().is_none_or(|reg| kernel.params.contains(&reg));
+    for instr in body {
+        match *instr {
+            Instr::Compute { dst, op, args: [a, b, _] }
+                if op.operator() == Operator::AddNoWrap && is_uniform(a) && own.contains(&b) =>
+            {
+                own.push(dst.into());
+            }
+            Instr::Op(DeviceOp::Load { position, .. } | DeviceOp::Store { position, .. })
+                if own.contains(&position) =>
+            {
+                return true;
+            }
+            _ => {}
+        }
+    }
+    false
 }
 
 /// The size and the alignment of a struct of these registers. It is a whole number of words, which is how it is moved.
@@ -173,7 +267,7 @@ fn points_at_once(count: Atom, body: &Block<DeviceOp>) -> usize {
     }
     match weight(body) {
         0..=32 => 4,
-        33..=96 => 2,
+        33..=LONG => 2,
         _ => 1,
     }
 }

@@ -17,86 +17,75 @@ mod widths;
 
 use std::fmt::Write;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use syncut_ir::SideTable;
+use rustc_hash::FxHashMap;
+use syncut_ir::Origin;
 
-use crate::plan::{Atom, Combining, Form, Kernel, KernelId, Plan, Schedule};
+use crate::plan::{Atom, Combining, Kernel, KernelId, Plan, Read, Schedule};
 use device::DeviceWriter;
 pub use facts::{Build, Compiled};
 use funcs::DeviceFuncs;
-pub use region::{CompiledRegion, GraphKernel, Node, Variant};
+pub use region::{CompiledRegion, GraphKernel, Node, Style, Variant};
 
-/// The CUDA source of a plan.
-#[derive(Clone, Debug)]
-pub struct Source {
-    /// One translation unit.
-    pub text: String,
-    /// How each of its kernels is launched.
-    pub kernels: SideTable<KernelId, Compiled>,
+/// The source for one kernel that the host launches. It says nothing of the kernel's place in the program, so an edit
+/// elsewhere leaves it as it is.
+pub fn generate(plan: &Plan, kernel: KernelId, build: Build) -> (String, Compiled) {
+    let mut structs = Structs::new(None);
+    let facts = write_kernel(plan, kernel, build, &mut structs);
+    (structs.text, facts)
 }
 
-/// The source for some of the kernels that the host may launch.
-pub fn generate(plan: &Plan, kernels: &[KernelId], build: Build) -> Source {
-    let mut structs = Structs::new(None);
-    let kernels = write_kernels(plan, kernels.iter().copied(), build, &mut structs);
-    Source { text: structs.text, kernels }
+/// The source for [`abi::GATHER`].
+pub fn generate_gather() -> String {
+    format!("constexpr int MOST_GATHERED = {};\n{}", Read::MOST_AT_ONCE, include_str!("gather.cuh"))
 }
 
 /// The source for one region.
 pub fn generate_region(plan: &Plan, variant: &Variant) -> (String, CompiledRegion) {
-    let mut structs = Structs::new(Some((variant.form, variant.resumes)));
+    let mut structs = Structs::new(Some(abi::region_constants(variant.style, variant.calls_phases())));
     let facts = region::write(plan, variant, &mut structs);
     (structs.text, facts)
 }
 
-/// One translation unit with the compact build of every kernel, and every region that can have this form, whole.
-pub fn generate_all(plan: &Plan, form: Form, resumes: bool) -> String {
-    let mut structs = Structs::new((!plan.regions.is_empty()).then_some((form, resumes)));
-    write_kernels(plan, plan.kernels.iter().map(|(id, _)| id), Build::Compact, &mut structs);
+/// One translation unit with the compact build of every kernel, and every region that can have this style, whole.
+pub fn generate_all(plan: &Plan, style: Style) -> String {
+    let mut structs = Structs::new((!plan.regions.is_empty()).then(|| abi::region_constants(style, false)));
+    structs.has_places = true;
+    for (id, _) in plan.kernels.iter() {
+        write_kernel(plan, id, Build::Compact, &mut structs);
+    }
     for region in plan.outermost_regions() {
-        let reached = plan.regions[region].phases.iter().map(|(id, _)| id).collect();
-        if plan.regions[region].can_have(form, &reached, plan) {
-            region::write(
-                plan,
-                &Variant { region, reached, form, blocks_per_processor: 1, resumes },
-                &mut structs,
-            );
+        let whole = Variant::whole(plan, region, style);
+        if plan.regions[region].can_have(style.shape.form(), &whole.reached, plan) {
+            region::write(plan, &whole, &mut structs);
         }
     }
     structs.text
 }
 
-fn write_kernels(
-    plan: &Plan,
-    ids: impl Iterator<Item = KernelId>,
-    build: Build,
-    structs: &mut Structs,
-) -> SideTable<KernelId, Compiled> {
-    let (mut kernels, mut launchable) = (SideTable::default(), FxHashSet::default());
-    for id in ids {
-        let kernel = &plan.kernels[id];
-        let mut compiled = Compiled::for_launch(plan, kernel, build);
-        compiled.name = structs.name(plan, kernel, &compiled);
-        if launchable.insert(compiled.name.clone()) {
-            let schedule = match kernel.schedule {
-                Schedule::Threads { .. } => "run_threads",
-                Schedule::Blocks { .. } if build == Build::Compact && kernel.thread_bytes == Atom::ZERO => {
-                    "run_block"
-                }
-                Schedule::Blocks { .. } => "run_blocks",
-                Schedule::Reduce(_) => "run_reduce",
-                Schedule::Scan(_) => "run_scan",
-            };
-            let (name, bound) = (&compiled.name, compiled.threads.unwrap_or(abi::MOST_THREADS));
-            _ = write!(
-                structs.text,
-                "extern \"C\" __global__ void __launch_bounds__({bound}) {name}(const {name}_code k) {{\n  \
-                 if (!k.launch.is_cancelled()) {schedule}(k);\n}}\n"
-            );
-        }
-        kernels.insert(id, compiled);
+fn write_kernel(plan: &Plan, id: KernelId, build: Build, structs: &mut Structs) -> Compiled {
+    let (kernel, known) = (&plan.kernels[id], structs.names.len());
+    let mut compiled = Compiled::for_launch(plan, kernel, build);
+    compiled.name = structs.name(plan, kernel, &compiled);
+    if structs.names.len() > known {
+        let schedule = match kernel.schedule {
+            Schedule::Threads { .. } => "run_threads",
+            Schedule::Blocks { .. } if build == Build::Compact && kernel.thread_bytes == Atom::ZERO => {
+                "run_block"
+            }
+            Schedule::Blocks { .. } => "run_blocks",
+            Schedule::Reduce(_) => "run_reduce",
+            Schedule::Scan(_) => "run_scan",
+        };
+        // A bound of twice the threads keeps the compiler from taking all the registers for one block.
+        let bound = compiled.threads.unwrap_or(abi::MOST_THREADS) * if compiled.is_long { 2 } else { 1 };
+        let name = &compiled.name;
+        _ = write!(
+            structs.text,
+            "extern \"C\" __global__ void __launch_bounds__({bound}) {name}(const {name}_code k) {{\n  \
+             if (!k.launch.is_cancelled()) {schedule}(k);\n}}\n"
+        );
     }
-    kernels
+    compiled
 }
 
 /// A translation unit, and the name of each struct in it by its members.
@@ -104,29 +93,41 @@ struct Structs {
     text: String,
     names: FxHashMap<String, String>,
     funcs: DeviceFuncs,
+    /// Whether comments give lines of the IR, for a reader.
+    has_places: bool,
 }
 
 impl Structs {
-    /// `regions` has their form and whether they resume, if there will be any.
-    fn new(regions: Option<(Form, bool)>) -> Self {
+    /// `regions` has their constants, if there will be any.
+    fn new(regions: Option<String>) -> Self {
         let common = [include_str!("scalar.cuh"), include_str!("context.cuh"), include_str!("schedules.cuh")];
         let mut parts = vec![abi::constants(), common.join("\n")];
-        if let Some((form, resumes)) = regions {
-            parts.push(abi::region_constants(form == Form::Graph, form == Form::Graph || resumes));
-            parts.push(include_str!("region/region.cuh").into());
+        match regions {
+            Some(constants) => parts.extend([constants, region::TEMPLATES.join("\n")]),
+            None => parts.push("DEVICE void stop_team(Context*, u64) {}\n".into()),
         }
-        Self { text: parts.join("\n"), names: FxHashMap::default(), funcs: DeviceFuncs::default() }
+        Self {
+            text: parts.join("\n"),
+            names: FxHashMap::default(),
+            funcs: DeviceFuncs::default(),
+            has_places: false,
+        }
+    }
+
+    fn place(&self, origin: &Origin) -> String {
+        origin
+            .position
+            .filter(|_| self.has_places)
+            .map_or(String::new(), |at| format!("// From line {}.\n", at.line))
     }
 
     /// The name of a kernel's struct, less `_code`. It is written unless an equal one has been.
     fn name(&mut self, plan: &Plan, kernel: &Kernel, facts: &Compiled) -> String {
         self.funcs.write_callees(plan, kernel.schedule.ops(), &mut self.text);
-        let count = self.names.len();
+        let (count, place) = (self.names.len(), self.place(&kernel.origin));
         let entry = self.names.entry(members(plan, kernel, facts));
         let name = entry.or_insert_with_key(|members| {
             let name = format!("{}_{count}", kernel.purpose);
-            let place =
-                kernel.origin.position.map_or(String::new(), |at| format!("// From line {}.\n", at.line));
             _ = write!(self.text, "\n{place}struct {name}_code {{\n{members}}};\n");
             name
         });
@@ -157,11 +158,12 @@ fn combining(writer: &mut DeviceWriter<'_>, parts: &Combining, facts: &Compiled,
     writer.out.line(&format!("struct alignas({}) Tuple {{{fields} }};", facts.tuple_alignment));
     let constants = match schedule {
         Schedule::Scan(_) => format!("ITEMS = {}, SEGMENTED = {}", facts.items, parts.segments != Atom::ONE),
-        _ => format!("COMMUTATIVE = {}", parts.commutative),
+        _ => format!("COMMUTATIVE = {}, OVERLAPS = {}", parts.commutative, facts.overlaps),
     };
     writer.out.line(&format!("static constexpr int BATCH = {}, {constants};", facts.batch));
     writer.getter("i64", "segments", parts.segments);
     writer.getter("i64", "length", parts.length);
+    writer.count(parts.length);
     let neutral: Vec<_> = parts.neutral.iter().map(|&atom| writer.out.atom(atom)).collect();
     writer.out.line(&format!("DEVICE Tuple neutral() const {{ return {{{}}}; }}", neutral.join(", ")));
 
@@ -172,12 +174,7 @@ fn combining(writer: &mut DeviceWriter<'_>, parts: &Combining, facts: &Compiled,
         .map(|(r, n)| (r, n.to_owned()));
     let (left, right) = (fields_of("left", &parts.left), fields_of("right", &parts.right));
     let Combining { element, operator, store, .. } = parts;
-    writer.function(
-        "bool element(i64 segment, i64 position, i64 point, Tuple& out)",
-        &place,
-        &element.body,
-        &element.results,
-    );
+    writer.element(&place, element, facts.overlaps);
     let signature = "bool combine(Tuple left, Tuple right, Tuple& out, i64 point = LAST_POINT)";
     writer.function(signature, &[&left[..], &right].concat(), &operator.body, &operator.results);
     let inputs = [&[place[0].clone(), place[2].clone()], &left[..]].concat();

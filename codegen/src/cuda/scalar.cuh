@@ -82,6 +82,7 @@ TERNARY(smad_hi, sc_add(sc_smul_hi(a, b), c))
 
 // A GPU has no instruction for division. With m = (2^64 - 1) / d, the quotient n / d is the upper word of (n + 1) * m:
 // that falls short of (n + 1) / d, and by less than 1 / d.
+DEVICE u64 reciprocal(i64 d) { return d > 0 ? ~0ull / d : 0; }
 DEVICE bool can_multiply(i64 n, u64 m) { return u64(n) < 1ull << 31 && m != 0; }
 DEVICE i64 quotient(i64 n, u64 m) {
   const u64 next = u32(n) + 1;

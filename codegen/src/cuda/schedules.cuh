@@ -4,7 +4,10 @@ constexpr u32 WARP = 32, WARPS = THREADS / WARP, WHOLE_WARP = 0xffffffffu;
 
 // Tells the compiler that a number of 32 bits is small, so that it needs no sign and no test before a division.
 DEVICE i64 widened(i64 point) { return point; }
-DEVICE i64 widened(i32 point) { return point & (COMPACT_LIMIT - 1); }
+DEVICE i64 widened(i32 point) {
+  __builtin_assume(u32(point) < COMPACT_LIMIT);
+  return u32(point);
+}
 template <class Point> DEVICE Point clamped(i64 count) { return count > 0 ? count : 0; }
 
 // Each point starts the next once its own loads are under way, so that a thread waits for all of them at once.
@@ -125,7 +128,7 @@ template <class T> DEVICE T load_fresh(const T* place) {
 // of the launch sees only values that the program could have made.
 template <class K> DEVICE typename K::Tuple element(const K& k, i64 segment, i64 position, i64 point) {
   typename K::Tuple value = k.neutral();
-  k.element(segment, position, point, value);
+  k.element(segment, position, point, value, [] {});
   return value;
 }
 
@@ -133,6 +136,13 @@ template <class K, class T> DEVICE T combine(const K& k, T left, T right) {
   k.combine(left, right, left);
   return left;
 }
+
+// Shared memory that is only needed for a moment. A region has it once for each size, and not once for each phase.
+template <u32 BYTES, u32 COUNT> DEVICE u64* shared_words() {
+  __shared__ u64 words[(BYTES * COUNT + 7) / 8];
+  return words;
+}
+template <class T, u32 COUNT> DEVICE T* shared_among_phases() { return (T*)shared_words<sizeof(T), COUNT>(); }
 
 // Combines the values of each `lanes` neighbouring threads of a warp, in order, into the first.
 template <class K, class T> DEVICE T fold_lanes(const K& k, T value, u32 lanes) {
@@ -145,7 +155,7 @@ template <class K, class T> DEVICE T fold_lanes(const K& k, T value, u32 lanes) 
 
 // The same for groups that are part of a warp, or the whole of a block of `SIZE`.
 template <u32 SIZE, class K, class T> DEVICE T fold_group(const K& k, T value, u32 group) {
-  __shared__ T of_warps[SIZE / WARP];
+  T* of_warps = shared_among_phases<T, SIZE / WARP>();
   value = fold_lanes(k, value, group < WARP ? group : WARP);
   if (group <= WARP) return value;
   if (threadIdx.x % WARP == 0) of_warps[threadIdx.x / WARP] = value;
@@ -155,9 +165,24 @@ template <u32 SIZE, class K, class T> DEVICE T fold_group(const K& k, T value, u
   return value;
 }
 
+// As `run_batch`, for the elements of a commutative reduction.
+template <int BATCH, class K, class T, class Point> DEVICE void fold_batch(const K& k, T& total, i64 segment, Point position, Point step, Point end) {
+  T value = k.neutral();
+  k.element(segment, widened(position), segment * k.length() + widened(position), value, [&] {
+    if constexpr (BATCH > 1)
+      if (step < end - position) fold_batch<BATCH - 1>(k, total, segment, position + step, step, end);
+  });
+  total = combine(k, total, value);
+}
+
 // Combines every `step`th element from `first` up to `end` into `total`.
 template <class K, class T> DEVICE T fold_elements(const K& k, T total, i64 segment, i64 first, i64 end, i64 step) {
   i64 start = segment * k.length(), position = first;
+  if constexpr (K::OVERLAPS) {
+#pragma unroll 1
+    for (; position < end; position += K::BATCH * step) fold_batch<K::BATCH>(k, total, segment, position, step, end);
+    return total;
+  }
   if (K::BATCH > 1) {
     for (; position + (K::BATCH - 1) * step < end; position += K::BATCH * step) {
       T batch[K::BATCH];

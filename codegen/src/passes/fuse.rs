@@ -29,7 +29,7 @@ fn fuse_in(plan: &mut Plan, block: &mut Block<HostOp>) {
 }
 
 /// Where the arithmetic and allocations at the end of some code start, and the buffers that are made there.
-fn made_last(code: &[Instr<HostOp>]) -> (usize, Vec<Reg>) {
+pub(super) fn made_last(code: &[Instr<HostOp>]) -> (usize, Vec<Reg>) {
     let is_quiet =
         |instr: &Instr<HostOp>| matches!(instr, Instr::Compute { .. } | Instr::Op(HostOp::Alloc { .. }));
     let start = code.iter().rposition(|instr| !is_quiet(instr)).map_or(0, |last| last + 1);

@@ -1,5 +1,5 @@
-//! Transposes a matrix that kernels would read across its rows: once before a loop, or before a large reduction or
-//! scan that is in none.
+//! Transposes a matrix that kernels would read across its rows: once before a loop, or before a large reduction, scan
+//! or block-level kernel that is in none.
 //!
 //! Neighbouring threads then read neighbouring elements. For a single map the copy would cost about what it saves. A
 //! loop cannot update an array that it does not carry, so the copy stays current. Whether it pays depends on sizes, so
@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use syncut_ir::{
-    Body, BodyId, Case, DimIndex, Function, LoopForm, MatchKind, Name, Op, Operand, Operator, Origin,
+    Body, BodyId, Case, DimIndex, Function, Level, LoopForm, MatchKind, Name, Op, Operand, Operator, Origin,
     Program, Scalar, ScalarOp, SegKind, SegOp, Stm, StmId, VarId, descend,
 };
 
@@ -20,6 +20,8 @@ const FEWEST_TRIPS: i64 = 4;
 /// The same for a kernel that runs once. The threads of a warp that share short segments read nearly along the rows.
 const LEAST_POINTS: i64 = 1 << 22;
 const SHORTEST_SEGMENT: i64 = 256;
+/// The same for blocks that take a row each, whose every load would fetch a sector of its own.
+const LEAST_FOR_BLOCKS: i64 = 1 << 19;
 /// A program that fitted the card without the copy should fit it still.
 const MOST_BYTES: i64 = 1 << 30;
 
@@ -69,7 +71,9 @@ impl Layouts<'_> {
                     );
                 }
                 Op::Seg(seg)
-                    if !is_repeated && matches!(seg.kind, SegKind::Reduce(_) | SegKind::Scan(..)) =>
+                    if !is_repeated
+                        && (matches!(seg.kind, SegKind::Reduce(_) | SegKind::Scan(..))
+                            || seg.level == Level::Block) =>
                 {
                     self.copy_ahead_of(stm, Reader::Kernel(seg), &[], &[stm], &mut stms);
                 }
@@ -103,9 +107,15 @@ impl Layouts<'_> {
         let mut pending = code.to_vec();
         while let Some(stm) = pending.pop() {
             own.extend(function.pattern(stm).iter().copied().chain(function.inner_binders(stm)));
-            if let Op::Seg(_) = function[stm].op {
+            if let Op::Seg(seg) = &function[stm].op {
+                let uses = match reader {
+                    Reader::Kernel(_) if seg.level == Level::Block => {
+                        crate::accesses::of_rows(function, stm, seg)
+                    }
+                    _ => crate::accesses::of(function, stm),
+                };
                 for access in
-                    accesses(function, stm).filter(|&(matrix, _)| !self.copied.contains(&(stm, matrix)))
+                    agreed(function, uses).filter(|&(matrix, _)| !self.copied.contains(&(stm, matrix)))
                 {
                     readers.entry(access).or_default().push(stm);
                 }
@@ -157,10 +167,10 @@ impl Layouts<'_> {
     }
 }
 
-/// The matrices from outside a kernel that it indexes, every time, with its fastest index on one and the same axis.
-fn accesses(function: &Function, kernel: StmId) -> impl Iterator<Item = Access> {
+/// The matrices that a kernel reads along one and the same axis in all its uses of them.
+fn agreed(function: &Function, uses: Vec<(VarId, Option<usize>)>) -> impl Iterator<Item = Access> {
     let mut axes: BTreeMap<VarId, Option<usize>> = BTreeMap::new();
-    for (array, axis) in crate::accesses::of(function, kernel) {
+    for (array, axis) in uses {
         if function.ty(array).shape().len() == 2 {
             let known = axes.entry(array).or_insert(axis);
             *known = known.filter(|&known| Some(known) == axis);
@@ -271,6 +281,10 @@ impl Emitter<'_> {
                 bounds.push((fewest.into(), trips));
             }
             Reader::Loop(_) => {}
+            Reader::Kernel(seg) if seg.level == Level::Block => {
+                let (blocks, rows) = (self.volume(&seg.dims()), ty.shape()[1 - axis]);
+                bounds.extend([(LEAST_FOR_BLOCKS.into(), count), (rows, blocks)]);
+            }
             Reader::Kernel(seg) => {
                 let (dims, points) = (seg.dims(), self.volume(&seg.dims()));
                 bounds.extend([(LEAST_POINTS.into(), points), (count, points)]);

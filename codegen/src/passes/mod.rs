@@ -10,6 +10,7 @@ mod dead_code;
 mod fuse;
 mod layouts;
 mod overlap;
+mod producers;
 mod regions;
 mod release;
 mod simplify;
@@ -32,6 +33,7 @@ pub const PASSES: &[Pass] = &[
     Pass::on_plan("dead-code", dead_code::run),
     Pass::on_plan("barriers", barriers::run),
     Pass::on_plan("fuse", fuse::run).only_under(&[Control::Host, Control::Device, Control::Auto]),
+    Pass::on_plan("producers", producers::run).only_under(&[Control::Host, Control::Device, Control::Auto]),
     Pass::on_plan("overlap", overlap::run).only_under(&[Control::Host, Control::Device, Control::Auto]),
     Pass::on_plan("release", release::run),
     Pass::on_plan("regions", regions::run).only_under(&[Control::Device, Control::Auto]),

@@ -107,7 +107,7 @@ impl Known {
 }
 
 /// The scalars that an instruction of a kernel reads.
-fn operands(instr: &mut Instr<DeviceOp>) -> Vec<&mut Atom> {
+pub(super) fn operands(instr: &mut Instr<DeviceOp>) -> Vec<&mut Atom> {
     match instr {
         Instr::Compute { args, .. } => args.iter_mut().collect(),
         Instr::If { arms, .. } => arms.iter_mut().map(|(condition, _)| condition).collect(),

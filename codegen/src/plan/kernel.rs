@@ -5,8 +5,9 @@ use smallvec::{SmallVec, smallvec};
 use syncut_ir::Origin;
 
 use super::atom::{Atom, Reg};
-use super::device::{Code, DeviceOp, Effects};
-use super::instr::{Block, Instr, walk};
+use super::device::{Code, DeviceOp, Effects, Space};
+use super::instr::{Block, Instr, ops, walk};
+use super::region::Region;
 
 /// What one launch does.
 #[derive(Clone, Debug)]
@@ -113,6 +114,21 @@ impl Kernel {
             }
         }
         true
+    }
+
+    /// Two factors of the most threads that use scratch memory at once, however many threads there are.
+    pub fn scratch_users(&self) -> Option<[Atom; 2]> {
+        match &self.schedule {
+            Schedule::Threads { count, .. } => Some([*count, Atom::ONE]),
+            Schedule::Blocks { count, .. } => Some([*count, Atom::index(Region::THREADS)]),
+            // Threads with no element of their own run the operator too.
+            Schedule::Reduce(parts) | Schedule::Scan(parts) => {
+                let mut others = ops(&parts.operator.body).chain(ops(&parts.store));
+                let reserves =
+                    others.any(|op| matches!(op, DeviceOp::Reserve { space: Space::Thread { .. }, .. }));
+                (!reserves).then_some([parts.segments, parts.length])
+            }
+        }
     }
 
     /// The host's registers that a launch depends on, whether the device or the launcher reads them.

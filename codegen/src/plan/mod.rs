@@ -18,6 +18,7 @@ mod kernel;
 pub(crate) mod liveness;
 mod print;
 mod region;
+mod shape;
 mod verify;
 
 use std::collections::BTreeSet;
@@ -33,10 +34,11 @@ pub use instr::{Block, Instr, Loop, LoopId, Nesting, Operation, ops, walk};
 pub use kernel::{Combining, Kernel, Schedule};
 use la_arena::{Arena, Idx};
 pub use region::{
-    Allocation, AllocationId, Checkpoint, CheckpointId, Distribution, Form, HostLoop, HostReason,
-    PendingFailure, Phase, PhaseId, Reached, Region, RegionOp,
+    Allocation, AllocationId, Checkpoint, CheckpointId, Distribution, HostLoop, HostReason, PendingFailure,
+    Phase, PhaseId, Reached, Region, RegionOp,
 };
 use rustc_hash::FxHashSet;
+pub use shape::{Form, Shape, Team};
 use syncut_ir::{Origin, PrimType, Scalar, ValueType};
 pub use verify::{InvalidPlan, verify};
 

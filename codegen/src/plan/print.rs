@@ -361,6 +361,13 @@ impl<'a> Printer<'a> {
                 let phases = finished.iter().map(|&phase| format!("phase{}", slot(phase)));
                 line!(self, "grid barrier, then finish {}", list(phases));
             }
+            RegionOp::AllReduce(ref finished) => {
+                line!(
+                    self,
+                    "all-reduce {}",
+                    list(finished.iter().map(|&phase| format!("phase{}", slot(phase))))
+                );
+            }
             RegionOp::Pause(checkpoint) => line!(self, "pause if late, {}", saving(checkpoint)),
         }
     }

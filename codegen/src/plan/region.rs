@@ -14,6 +14,7 @@ use syncut_ir::Origin;
 use super::atom::{Atom, Reg, regs};
 use super::instr::{Block, Instr, LoopId, Nesting, ops, walk};
 use super::kernel::{Kernel, Schedule};
+use super::shape::Form;
 use super::{KernelId, Plan};
 
 /// A place where a region makes an array.
@@ -61,6 +62,13 @@ impl Region {
         form == Form::Persistent || !reached.iter().any(is_scan)
     }
 
+    /// Where it can take over one of its outermost loops from the host, at the start of an iteration.
+    pub fn head_of(&self, looping: LoopId) -> Option<CheckpointId> {
+        let instr = self.body.iter().find(|instr| instr.loop_id() == Some(looping))?;
+        let head = instr.blocks()[0].iter().find_map(|instr| instr.op()?.checkpoint())?;
+        self.checkpoints[head].can_take_over.then_some(head)
+    }
+
     /// The registers that one of its instructions reads, apart from those of nested blocks.
     pub fn reads(&self, instr: &Instr<RegionOp>, plan: &Plan) -> impl Iterator<Item = Reg> + use<> {
         regs(instr.operands_with(|op| match op {
@@ -72,7 +80,7 @@ impl Region {
                 let Phase { kernel, scratch, spill, .. } = self.phases[id];
                 plan.kernels[kernel].inputs().chain(scratch).chain(spill).map(Atom::Reg).collect()
             }
-            RegionOp::Barrier(finished) => {
+            RegionOp::Barrier(finished) | RegionOp::AllReduce(finished) => {
                 let kernels = finished.iter().map(|&id| &plan.kernels[self.phases[id].kernel]);
                 kernels.flat_map(needed_to_finish).map(Atom::Reg).collect()
             }
@@ -103,16 +111,6 @@ fn needed_to_finish(kernel: &Kernel) -> Vec<Reg> {
     read.filter(|reg| kernel.params.contains(reg)).collect()
 }
 
-/// How the device runs a loop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Form {
-    /// As one kernel with grid barriers, which suits small arrays.
-    Persistent,
-    /// As a CUDA graph with conditional nodes, in which each kernel has the whole card. It can have no scan.
-    Graph,
-}
-
 /// The phases of a region that a run may reach. The rest need not be compiled.
 pub type Reached = BTreeSet<PhaseId>;
 
@@ -129,11 +127,19 @@ pub enum RegionOp {
     /// Waits for the whole grid, and ends the region if a phase has failed. Then each block finishes
     /// these reductions for itself.
     Barrier(Vec<PhaseId>),
+    /// The same, except that no block learns what the others have done to memory, which makes it quicker. Only the
+    /// phases up to the last of these reductions may have failed.
+    AllReduce(Vec<PhaseId>),
     /// Hands back if the launch has run for as long as it may. Every loop with an operation starts with one.
     Pause(CheckpointId),
 }
 
 impl RegionOp {
+    /// Whether every block waits here for the others.
+    pub fn is_meeting(&self) -> bool {
+        matches!(self, Self::Barrier(_) | Self::AllReduce(_))
+    }
+
     /// Where it can hand back.
     pub fn checkpoint(&self) -> Option<CheckpointId> {
         match *self {
@@ -247,6 +253,8 @@ pub enum Distribution {
 pub struct Checkpoint {
     /// The registers that it has written and will read again.
     pub saved: Vec<Reg>,
+    /// Whether it can start here with the host's buffers in those, although the host has run it so far.
+    pub can_take_over: bool,
 }
 
 /// A loop that launches kernels or reads from the device, and that the host runs.
@@ -272,7 +280,7 @@ impl HostLoop {
 pub enum HostReason {
     /// It traces, and traces must be printed in order and without loss.
     Traces,
-    /// One of its kernels needs the heap: it recurses, or makes arrays whose sizes only its threads know.
+    /// One of its kernels needs the heap. That no longer keeps a loop on the host.
     Heap,
     /// One of its kernels needs more threads in a block than a persistent kernel has.
     WideBlocks,
@@ -292,8 +300,10 @@ pub enum HostReason {
     Measured,
     /// It has `#[syncut(host)]`, or a loop inside it has.
     Pinned,
-    /// With the sizes at hand, it would take far more memory than separate launches.
+    /// With the sizes at hand, it might take far more memory than separate launches.
     Memory,
+    /// Its code for the device had not been compiled yet.
+    Compiling,
 }
 
 impl fmt::Display for HostReason {
@@ -307,7 +317,8 @@ impl fmt::Display for HostReason {
             Self::NoGain => "at these sizes, separate launches are expected to be faster",
             Self::Measured => "at these sizes, separate launches were measured to be faster",
             Self::Pinned => "it or a loop inside it has `#[syncut(host)]`",
-            Self::Memory => "at these sizes, it would take far more memory than separate launches",
+            Self::Memory => "at these sizes, it might take far more memory than separate launches",
+            Self::Compiling => "its code for the device had not been compiled yet",
             Self::Asked => "the settings for single loops leave it there",
             Self::Recursion => "it has recursion that is not a tail call",
             Self::Device(reason) => reason,

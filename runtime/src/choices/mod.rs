@@ -1,4 +1,4 @@
-//! Chooses by measuring: which version of each kernel an entry point runs, and whether regions run its loops.
+//! Chooses by measuring: which version of each kernel an entry point runs, and where its loops run.
 //!
 //! The calls of an entry point fall into classes by the sizes of their arguments. A class starts with the defaults.
 //! Once it has been in use for a while, some calls are preceded by a trial: a further run on the same arguments, with
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-pub(crate) use search::{Choice, Comparison, Measurement, Search};
+pub(crate) use search::{Attempt, Choice, Comparison, Measurement, Place, Search};
 use serde::{Deserialize, Serialize};
 use syncut_codegen::plan::Plan;
 
@@ -136,7 +136,7 @@ impl Chooser {
     }
 
     /// What to try next, and the time to beat.
-    pub fn next_trial(&mut self, class: &Class) -> Option<(Choice, Option<Duration>)> {
+    pub fn next_trial(&mut self, class: &Class) -> Option<(Attempt, Option<Duration>)> {
         let search = self.standing(class)?.search.as_ref()?;
         Some((search.next()?, search.best().map(|best| best.1)))
     }
@@ -144,7 +144,9 @@ impl Chooser {
     /// Takes the outcome of [`Self::next_trial`], and the time that all its runs took.
     pub fn record(&mut self, class: &Class, measurement: &Measurement, cost: Duration) {
         self.spent += cost;
-        let Some(Standing { choice, search: Some(search), account }) = self.standing(class) else { return };
+        let Some(Standing { choice, search: Some(search), account }) = self.standing(class) else {
+            return;
+        };
         account.spent += cost;
         search.record(measurement);
         if let Some((best, _)) = search.best() {
@@ -157,7 +159,8 @@ impl Chooser {
 
     /// Ends the search, and keeps its winner if it has one.
     pub fn conclude(&mut self, class: &Class) {
-        let search = self.standing(class).and_then(|standing| standing.search.take());
+        let Some(standing) = self.standing(class) else { return };
+        let search = standing.search.take().filter(Search::is_conclusive);
         let Some((choice, time)) = search.as_ref().and_then(Search::best).cloned() else { return };
         log::debug!("{class:?} takes {time:?} with {choice:?}");
         if let Ok(contents) = serde_json::to_vec(&Stored { version: VERSION, choice }) {

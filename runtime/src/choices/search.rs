@@ -3,11 +3,13 @@
 //! It first tries the defaults, and then the same with all control on the host. From there it flips one threshold at a
 //! time, and keeps each flip that helps. Only the thresholds that have decided a branch are worth flipping, and a flip
 //! may bring further ones into play. Flips are tried on the host, since a region would have to be compiled for each.
+//! Last, it tries the regions with the best flips, in each shape that might suit them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use syncut_codegen::plan::Shape;
 
 /// A trial must beat another by this share, and by this much, or else the difference may be noise.
 const LEAST_GAIN: (f64, Duration) = (0.05, Duration::from_micros(3));
@@ -23,8 +25,28 @@ type Flips = BTreeMap<usize, i64>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Choice {
     pub thresholds: Flips,
-    /// Whether regions are left to the host.
-    pub on_host: bool,
+    pub place: Place,
+}
+
+/// Where regions run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Place {
+    /// Wherever each is expected to be faster.
+    #[default]
+    Forecast,
+    Host,
+    /// In this shape, for those that it might suit.
+    Device(#[serde(with = "StoredShape")] Shape),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Shape")]
+enum StoredShape {
+    Block,
+    Cluster,
+    Narrow,
+    Wide,
+    Graph,
 }
 
 /// A comparison with a threshold that has decided a branch on the host.
@@ -41,12 +63,36 @@ pub(crate) struct Comparison {
 pub(crate) struct Measurement {
     /// `None` if it failed, or was given up.
     pub time: Option<Duration>,
+    /// Whether it came to any region, and whether the device ran one.
+    pub has_met_regions: bool,
     pub has_used_regions: bool,
+    /// The other shapes that might suit some region.
+    pub shapes: BTreeSet<Shape>,
+    /// Whether the host has run a region because its code was not ready.
+    pub was_compiling: bool,
     pub comparisons: Vec<Comparison>,
+}
+
+/// What a trial is to do.
+pub(crate) struct Attempt {
+    pub choice: Choice,
+    /// Whether it is to look for [`Measurement::shapes`], and have them compiled.
+    pub proposes: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Defaults,
+    Flips,
+    /// A run with the best flips finds the shapes.
+    Proposals,
+    Places,
 }
 
 #[derive(Default)]
 pub(crate) struct Search {
+    stage: Stage,
     trials: usize,
     best: Option<(Choice, Duration)>,
     /// The best flips on the host, to which the next are added, and their time.
@@ -54,6 +100,10 @@ pub(crate) struct Search {
     pending: VecDeque<Flips>,
     /// The flips that have been queued.
     known: BTreeSet<(usize, i64)>,
+    places: Vec<Place>,
+    has_regions: bool,
+    /// Whether a place could not be timed, since its code was not ready.
+    has_gaps: bool,
 }
 
 fn beats(time: Duration, other: Option<Duration>) -> bool {
@@ -66,33 +116,66 @@ impl Search {
         self.best.as_ref()
     }
 
+    /// Whether another process, with more in its cache, could do no better.
+    pub fn is_conclusive(&self) -> bool {
+        !self.has_gaps && self.places.is_empty()
+    }
+
     /// What to try, unless the search is over.
-    pub fn next(&self) -> Option<Choice> {
-        if self.trials == 0 {
-            return Some(Choice::default());
-        }
-        let flips = self.pending.front().filter(|_| self.trials < MOST_TRIALS)?;
+    pub fn next(&self) -> Option<Attempt> {
         let mut thresholds = self.kept.0.clone();
-        thresholds.extend(flips);
-        Some(Choice { thresholds, on_host: true })
+        let place = match self.stage {
+            Stage::Defaults | Stage::Proposals => Place::Forecast,
+            Stage::Flips => {
+                thresholds.extend(self.pending.front()?);
+                Place::Host
+            }
+            Stage::Places => *self.places.last()?,
+        };
+        Some(Attempt { choice: Choice { thresholds, place }, proposes: self.stage == Stage::Proposals })
     }
 
     /// Takes the outcome of [`Self::next`].
     pub fn record(&mut self, measurement: &Measurement) {
-        let Some(choice) = self.next() else { return };
-        let mut flips = self.pending.pop_front().unwrap_or_default();
+        let Some(Attempt { choice, .. }) = self.next() else { return };
         self.trials += 1;
-        match measurement.time {
-            Some(time) if beats(time, self.best.as_ref().map(|best| best.1)) => {
-                self.best = Some((choice.clone(), time));
-            }
+        if let Some(time) =
+            measurement.time.filter(|&time| beats(time, self.best.as_ref().map(|best| best.1)))
+        {
+            self.best = Some((choice.clone(), time));
+        }
+        match self.stage {
             // With no time for the defaults, there is nothing to compare with.
-            None if self.best.is_none() => return,
-            _ => {}
+            _ if self.best.is_none() => self.stage = Stage::Places,
+            Stage::Defaults if measurement.has_used_regions => {
+                (self.stage, self.has_regions) = (Stage::Flips, true);
+                self.pending.push_back(Flips::new());
+            }
+            Stage::Defaults | Stage::Flips => {
+                self.has_regions |= measurement.has_met_regions;
+                self.queue_flips(&choice, measurement);
+                self.stage = match self.pending.is_empty() || self.trials >= MOST_TRIALS {
+                    false => Stage::Flips,
+                    true if self.has_regions => Stage::Proposals,
+                    true => Stage::Places,
+                };
+            }
+            Stage::Proposals => {
+                self.places.extend(measurement.shapes.iter().map(|&shape| Place::Device(shape)));
+                if measurement.was_compiling {
+                    self.places.push(Place::Forecast);
+                }
+                self.stage = Stage::Places;
+            }
+            Stage::Places => {
+                self.places.pop();
+                self.has_gaps |= measurement.was_compiling;
+            }
         }
-        if measurement.has_used_regions {
-            return self.pending.push_back(Flips::new());
-        }
+    }
+
+    fn queue_flips(&mut self, choice: &Choice, measurement: &Measurement) {
+        let mut flips = self.pending.pop_front().unwrap_or_default();
         if measurement.time.is_some_and(|time| beats(time, self.kept.1)) {
             self.kept = (choice.thresholds.clone(), measurement.time);
             flips.clear();
@@ -129,15 +212,15 @@ mod tests {
         let failed = comparisons.iter().filter(|comparison| comparison.size < comparison.least).count();
         Measurement {
             time: Some(Duration::from_micros(microseconds[failed])),
-            has_used_regions: false,
             comparisons,
+            ..Measurement::default()
         }
     }
 
     /// The winner, its microseconds, and the number of trials.
     fn search(program: impl Fn(&Choice) -> Measurement) -> Option<(Choice, u128, usize)> {
         let mut search = Search::default();
-        while let Some(choice) = search.next() {
+        while let Some(Attempt { choice, .. }) = search.next() {
             search.record(&program(&choice));
         }
         search.best.map(|(choice, time)| (choice, time.as_micros(), search.trials))
@@ -165,18 +248,41 @@ mod tests {
     #[test]
     fn the_host_must_beat_the_regions() {
         let with_regions = |microseconds: u64| {
-            search(|choice| match choice.on_host {
+            search(|choice| match choice.place == Place::Host {
                 true => run(&[5000], &[400, 300], choice),
                 false => Measurement {
                     time: Some(Duration::from_micros(microseconds)),
                     has_used_regions: true,
-                    comparisons: Vec::new(),
+                    ..Measurement::default()
                 },
             })
         };
-        assert_eq!(with_regions(200).unwrap(), (Choice::default(), 200, 3));
-        let flipped = Choice { thresholds: [(0, i64::MAX)].into(), on_host: true };
-        assert_eq!(with_regions(350).unwrap(), (flipped, 300, 3));
+        assert_eq!(with_regions(200).unwrap(), (Choice::default(), 200, 4));
+        let flipped = Choice { thresholds: [(0, i64::MAX)].into(), place: Place::Host };
+        assert_eq!(with_regions(350).unwrap(), (flipped, 300, 4));
+    }
+
+    #[test]
+    fn each_proposed_shape_is_tried_once() {
+        let (choice, time, trials) = search(|choice| {
+            let microseconds = match choice.place {
+                Place::Device(Shape::Cluster) => 100,
+                Place::Device(_) | Place::Forecast => 200,
+                Place::Host => 900,
+            };
+            Measurement {
+                time: Some(Duration::from_micros(microseconds)),
+                has_used_regions: choice.place != Place::Host,
+                shapes: if choice.place == Place::Forecast {
+                    [Shape::Cluster, Shape::Wide].into()
+                } else {
+                    [].into()
+                },
+                ..Measurement::default()
+            }
+        })
+        .unwrap();
+        assert_eq!((choice.place, time, trials), (Place::Device(Shape::Cluster), 100, 5));
     }
 
     #[test]

@@ -55,8 +55,8 @@ impl std::fmt::Debug for Context {
 }
 
 impl Context {
-    /// Opens the device and lowers the program. An entry point is only compiled when it is first called, and one
-    /// that the back end does not support is only refused then. [`RunOptions::entry`] and [`RunOptions::profile`]
+    /// Opens the device and lowers the program. A kernel is only compiled when a call needs it, and an entry point
+    /// that the back end does not support is only refused when it is called. [`RunOptions::entry`] and [`RunOptions::profile`]
     /// are not used.
     ///
     /// # Errors
@@ -109,7 +109,7 @@ impl Context {
     }
 
     /// Computes the constants and compiles these entry points now, and not at the first call that needs them. A
-    /// region is still compiled when it is first entered, since its code depends on the sizes.
+    /// region is still compiled only once a call has come to it, since its code depends on the sizes.
     ///
     /// # Errors
     /// An entry point that is unknown or not supported, or a constant that fails.

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use syncut_codegen::cuda::{CompiledRegion, GraphKernel, Node, abi};
+use syncut_codegen::plan::Shape;
 
 use super::graph::Graph;
 use super::pool::Buffer;
 use super::resources::Resources;
 use crate::RunOptions;
-use crate::device::Shape;
 use crate::driver::{Gpu, Module};
 use crate::error::RunResult;
 
@@ -36,7 +36,7 @@ impl BareGraph {
     pub fn load(kernels_in_loop: usize, options: &RunOptions) -> RunResult<Option<Self>> {
         let resources = Resources::open(options)?;
         let (gpu, _entered) = (resources.gpu.clone(), resources.gpu.enter()?);
-        if super::region::grid_blocks(&resources, Shape::Graph).is_err() {
+        if super::variants::grid_blocks(&resources, Shape::Graph).is_err() {
             return Ok(None);
         }
         let shapes = [("start", 1, None), ("work", THREADS, Some(1)), ("decide", 1, None)];

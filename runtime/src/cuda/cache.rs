@@ -36,7 +36,16 @@ impl Kind {
 pub(crate) fn compiled(source: &str, toolchain: Toolchain, folder: Option<&Path>) -> RunResult<Vec<u8>> {
     let compile = || toolchain.compile(source);
     let Some(folder) = folder else { return compile() };
-    cached(folder, &format!("{}\n{source}", toolchain.describe()), compile)
+    cached(folder, &recipe(source, toolchain), compile)
+}
+
+/// What [`compiled`] has kept.
+pub(super) fn find(source: &str, toolchain: Toolchain, folder: &Path) -> Option<Vec<u8>> {
+    read(folder, Kind::Code, &recipe(source, toolchain))
+}
+
+fn recipe(source: &str, toolchain: Toolchain) -> String {
+    format!("{}\n{source}", toolchain.describe())
 }
 
 fn cached(folder: &Path, recipe: &str, build: impl FnOnce() -> RunResult<Vec<u8>>) -> RunResult<Vec<u8>> {
@@ -66,7 +75,9 @@ pub(super) fn read(folder: &Path, kind: Kind, recipe: &str) -> Option<Vec<u8>> {
 pub(super) fn write(folder: &Path, kind: Kind, recipe: &str, contents: &[u8]) {
     let name = name(kind, recipe);
     let stored = store(folder, &name, &[&seal(&name, contents), contents].concat());
-    if let Err(error) = stored.and_then(|()| evict(folder, MOST_BYTES)) {
+    // Names are as good as random, so this looks through the folder once in sixteen times.
+    let evicts = name.starts_with('0');
+    if let Err(error) = stored.and_then(|()| if evicts { evict(folder, MOST_BYTES) } else { Ok(()) }) {
         log::warn!("the cache in {} cannot be written: {error}", folder.display());
     }
 }

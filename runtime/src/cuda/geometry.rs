@@ -52,11 +52,8 @@ impl Geometry {
                 } else {
                     blocks.div_ceil(batch).max(resident)
                 };
-                Self {
-                    blocks: blocks.min(batched).min((4 * full).max(blocks / 8)),
-                    threads: count.min(THREADS),
-                    ..Self::default()
-                }
+                let most = if compiled.is_long { blocks } else { (4 * full).max(blocks / 8) };
+                Self { blocks: blocks.min(batched).min(most), threads: count.min(THREADS), ..Self::default() }
             }
             Schedule::Blocks { count, threads, .. } => {
                 let suggested =
@@ -94,14 +91,18 @@ impl Geometry {
         let (thread_bytes, block_bytes) =
             (registers.size(kernel.thread_bytes), registers.size(kernel.block_bytes));
         let spilled = if block_bytes > target.shared_bytes as u64 { block_bytes } else { 0 };
-        let scratch = thread_bytes.saturating_mul(shape.threads);
+        let mut scratch = thread_bytes.saturating_mul(shape.threads);
+        // A map has no other use for shared memory, where a thread's arrays are quick at any index.
+        let is_map = matches!(kernel.schedule, Schedule::Threads { .. });
+        let on_chip =
+            if is_map && scratch <= target.shared_bytes as u64 { std::mem::take(&mut scratch) } else { 0 };
         let most_blocks = SCRATCH_BUDGET
             .checked_div(scratch.saturating_add(spilled))
             .map_or(i32::MAX as u64, |n| n.clamp(1, resident));
         shape.blocks = shape.blocks.min(most_blocks);
         shape.scratch_bytes = scratch.saturating_mul(shape.blocks);
         shape.workspace_bytes += spilled.saturating_mul(shape.blocks);
-        (shape.shared_bytes, shape.spills) = (block_bytes - spilled, spilled > 0);
+        (shape.shared_bytes, shape.spills) = (block_bytes - spilled + on_chip, spilled > 0);
         Some(shape)
     }
 

@@ -1,11 +1,16 @@
 //! Loads a plan's kernels: in their compact build at first, and in the general one when a launch needs that.
+//!
+//! Each is a module of its own, so that they compile side by side, and the cache keeps those that an edit has not changed.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use syncut_codegen::cuda::{Build, Compiled, abi, generate};
+use rustc_hash::FxHashMap;
+use syncut_codegen::cuda::{Build, Compiled, abi, generate, generate_gather};
 use syncut_codegen::plan::{Kernel, KernelId, Plan, Reg, Schedule, slot};
 
+use super::compiler::on_all_cores;
 use super::geometry::{BLOCKS_PER_PROCESSOR, Geometry};
 use super::pool::Buffer;
 use super::resources::Resources;
@@ -13,27 +18,18 @@ use crate::device::Registers;
 use crate::driver::{Grid, Module};
 use crate::error::RunResult;
 
-/// A kernel in a module.
-#[derive(Clone)]
-pub(super) struct Function {
-    module: Arc<Module>,
-    position: usize,
-}
-
-impl Function {
-    pub fn launch(&self, grid: Grid, words: &mut [u64]) -> RunResult<()> {
-        self.module.launch(self.position, grid, words)
-    }
-}
-
 /// One build of a kernel.
 pub(super) struct Loaded {
-    pub function: Function,
+    module: Arc<Module>,
     pub facts: Compiled,
     /// How many of its blocks one multiprocessor holds. At block level that depends on the launch, and this is a guess.
     pub occupancy: u64,
-    /// The kernels that were compiled with it.
-    unit: Arc<[KernelId]>,
+}
+
+impl Loaded {
+    pub fn launch(&self, grid: Grid, words: &mut [u64]) -> RunResult<()> {
+        self.module.launch(0, grid, words)
+    }
 }
 
 /// Whether a launch is all that [`Build::Compact`] assumes.
@@ -59,9 +55,8 @@ pub(super) struct Kernels {
     resources: Arc<Resources>,
     /// For each kernel, its builds.
     loaded: Vec<[Option<Arc<Loaded>>; 2]>,
-    /// The kernel that transfers several scalars, which every module has.
-    gather: Option<Function>,
-    /// The time spent on what was only loaded once a run needed it.
+    /// The kernel that transfers several scalars.
+    gather: Option<Module>,
     pub loading_time: Duration,
 }
 
@@ -76,56 +71,56 @@ impl Kernels {
         }
     }
 
-    /// Compiles these kernels as one unit, unless all of them have been.
-    pub fn load(&mut self, ids: &[KernelId]) -> RunResult<()> {
-        if ids.iter().any(|&id| self.loaded[slot(id)][Build::Compact as usize].is_none()) {
-            self.load_unit(ids.into(), Build::Compact)?;
-        }
-        Ok(())
+    pub fn has(&self, id: KernelId, build: Build) -> bool {
+        self.loaded[slot(id)][build as usize].is_some()
     }
 
-    pub fn compact(&self, id: KernelId) -> Arc<Loaded> {
-        self.loaded[slot(id)][Build::Compact as usize].clone().expect("a kernel is loaded before its launch")
-    }
-
-    pub fn general(&mut self, id: KernelId) -> RunResult<Arc<Loaded>> {
+    pub fn get(&mut self, id: KernelId, build: Build) -> RunResult<Arc<Loaded>> {
         loop {
-            if let Some(loaded) = &self.loaded[slot(id)][Build::General as usize] {
+            if let Some(loaded) = &self.loaded[slot(id)][build as usize] {
                 return Ok(loaded.clone());
             }
-            self.load_late(self.compact(id).unit.clone(), Build::General)?;
+            self.load(&[id], build)?;
         }
     }
 
-    pub fn gather(&mut self) -> RunResult<Function> {
-        match &self.gather {
-            Some(gather) => Ok(gather.clone()),
-            None => self.load_late([].into(), Build::Compact),
-        }
+    pub fn gather(&mut self) -> RunResult<&Module> {
+        let gather = match self.gather.take() {
+            Some(gather) => gather,
+            None => {
+                let (start, gather) =
+                    (Instant::now(), self.resources.load(&generate_gather(), &[abi::GATHER])?);
+                self.loading_time += start.elapsed();
+                gather
+            }
+        };
+        Ok(self.gather.insert(gather))
     }
 
-    fn load_late(&mut self, unit: Arc<[KernelId]>, build: Build) -> RunResult<Function> {
-        let (start, gather) = (Instant::now(), self.load_unit(unit, build));
+    /// Loads those that have not been. Kernels with the same code share a module.
+    pub fn load(&mut self, ids: &[KernelId], build: Build) -> RunResult<()> {
+        let (start, mut by_source) = (Instant::now(), FxHashMap::<_, Vec<_>>::default());
+        for &id in ids.iter().filter(|&&id| !self.has(id, build)) {
+            let (source, facts) = generate(&self.plan, id, build);
+            by_source.entry(source).or_default().push((id, facts));
+        }
+        // The longest go first, so that the cores end together.
+        let mut units = Vec::from_iter(by_source);
+        units.sort_by_key(|(source, _)| Reverse(source.len()));
+        let Resources { compiler, gpu, .. } = &*self.resources;
+        let images = on_all_cores(&units, |(source, _)| compiler.image(source));
+        for ((_, kernels), image) in units.into_iter().zip(images) {
+            let module = Arc::new(Module::load(gpu, &image?, &[&kernels[0].1.name])?);
+            for (id, facts) in kernels {
+                let occupancy = match self.plan.kernels[id].schedule {
+                    Schedule::Blocks { .. } => BLOCKS_PER_PROCESSOR,
+                    _ => module.resident_blocks(0, abi::THREADS, 0)?.into(),
+                };
+                self.loaded[slot(id)][build as usize] =
+                    Some(Arc::new(Loaded { module: module.clone(), facts, occupancy }));
+            }
+        }
         self.loading_time += start.elapsed();
-        gather
-    }
-
-    /// Gives the kernel for transfers.
-    fn load_unit(&mut self, unit: Arc<[KernelId]>, build: Build) -> RunResult<Function> {
-        let source = generate(&self.plan, &unit, build);
-        let names: Vec<_> =
-            unit.iter().map(|&id| source.kernels[id].name.as_str()).chain([abi::GATHER]).collect();
-        let module = Arc::new(self.resources.load(&source.text, &names)?);
-        let function = |position| Function { module: module.clone(), position };
-        for (position, &id) in unit.iter().enumerate() {
-            let (function, facts) = (function(position), source.kernels[id].clone());
-            let occupancy = match self.plan.kernels[id].schedule {
-                Schedule::Blocks { .. } => BLOCKS_PER_PROCESSOR,
-                _ => module.resident_blocks(position, abi::THREADS, 0)?.into(),
-            };
-            let loaded = Arc::new(Loaded { function, facts, occupancy, unit: unit.clone() });
-            self.loaded[slot(id)][build as usize].get_or_insert(loaded);
-        }
-        Ok(self.gather.get_or_insert_with(|| function(unit.len())).clone())
+        Ok(())
     }
 }

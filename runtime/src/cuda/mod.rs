@@ -1,5 +1,6 @@
 //! The CUDA device: a plan's kernels and regions on a card.
 
+mod background;
 mod bare_graph;
 pub(crate) mod cache;
 mod compiler;
@@ -10,24 +11,28 @@ mod pool;
 mod region;
 mod resources;
 mod staging;
+mod variants;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use syncut_codegen::cuda::Build;
 use syncut_codegen::cuda::abi::{self, context, report};
-use syncut_codegen::plan::{KernelId, MessageId, Plan, Read, RegType};
+use syncut_codegen::plan::{KernelId, MessageId, Plan, Read, RegType, Shape};
 use syncut_ir::{PrimType, Scalar};
 
-use crate::device::{Device, Ending, Entry, MOST_IN_FLIGHT, Place, Registers, Report, Shape};
+use crate::device::{Device, Ending, Entry, MOST_IN_FLIGHT, Place, Registers, Report};
 use crate::driver::{Event, Gpu, Grid, HostWords};
 use crate::error::{RunError, RunResult};
+pub use background::exit_if_compiling;
 pub(crate) use bare_graph::BareGraph;
+pub(crate) use compiler::on_all_cores;
 use geometry::Geometry;
 use kernels::{Kernels, fits_compact_build};
 pub(crate) use pool::Buffer;
-pub(crate) use region::whole_variant;
 use region::{Regions, Visit};
 pub(crate) use resources::Resources;
+pub(crate) use variants::bundled_styles;
 
 /// The heap of a kernel whose threads make arrays of sizes that only they know.
 const HEAP_BYTES: u64 = abi::COMPACT_LIMIT;
@@ -88,6 +93,16 @@ impl Cuda {
         self.gpu.zero(self.context.address() + 8 * first as u64, 8 * words as u64)
     }
 
+    /// It is only made when a kernel is about to use it.
+    fn empty_heap(&mut self) -> RunResult<()> {
+        if self.heap.is_none() {
+            let heap = self.resources.pool.allocate(HEAP_BYTES)?;
+            self.set_context(context::HEAP, &[heap.address(), HEAP_BYTES])?;
+            self.heap = Some(heap);
+        }
+        self.clear_context(context::HEAP_USE, 2)
+    }
+
     fn scan_states(&mut self, tiles: u64) -> RunResult<u64> {
         if tiles > 0 && self.states.as_ref().is_none_or(|states| states.bytes() < 8 * tiles) {
             let states = self.resources.pool.allocate(8 * tiles.next_power_of_two().max(1024))?;
@@ -139,12 +154,11 @@ impl Device for Cuda {
     type Timestamp = Event;
 
     fn load_kernels(&mut self, ids: &[KernelId]) -> RunResult<()> {
-        if self.heap.is_none() && ids.iter().any(|&id| self.plan.kernels[id].effects.uses_heap) {
-            let heap = self.resources.pool.allocate(HEAP_BYTES)?;
-            self.set_context(context::HEAP, &[heap.address(), HEAP_BYTES])?;
-            self.heap = Some(heap);
-        }
-        self.kernels.load(ids)
+        self.kernels.load(ids, Build::Compact)
+    }
+
+    fn has_kernel(&self, id: KernelId) -> bool {
+        self.kernels.has(id, Build::Compact)
     }
 
     fn allocate(&mut self, element: PrimType, count: u64, _: bool) -> RunResult<Buffer> {
@@ -176,19 +190,19 @@ impl Device for Cuda {
     ) -> RunResult<bool> {
         let plan = self.plan.clone();
         let kernel = &plan.kernels[id];
-        let mut loaded = self.kernels.compact(id);
+        let mut loaded = self.kernels.get(id, Build::Compact)?;
         let capacity = (self.gpu.card.processors, loaded.occupancy);
         let Some(shape) = Geometry::of(kernel, &loaded.facts, registers, capacity, &plan.target) else {
             return Ok(false);
         };
         if !fits_compact_build(&plan, kernel, &loaded.facts, &shape, registers) {
-            loaded = self.kernels.general(id)?;
+            loaded = self.kernels.get(id, Build::General)?;
         }
         // These go back to the pool at once: whatever takes them next is launched after this kernel.
         let room = |bytes: u64| (bytes > 0).then(|| self.resources.pool.allocate(bytes)).transpose();
         let (scratch, workspace) = (room(shape.scratch_bytes)?, room(shape.workspace_bytes)?);
         if kernel.effects.uses_heap {
-            self.clear_context(context::HEAP + 2, 1)?;
+            self.empty_heap()?;
         }
         if self.in_flight > 0 && !std::mem::replace(&mut self.is_marked, true) {
             self.marker.record()?;
@@ -203,6 +217,7 @@ impl Device for Cuda {
             states: self.scan_states(shape.tiles)?,
             group: shape.group,
             parts: shape.parts,
+            first_message: loaded.facts.first_message as u64,
         };
         self.words.clear();
         self.words.extend(launch.words());
@@ -214,7 +229,7 @@ impl Device for Cuda {
             let value = Scalar::from_bits(plan.registers[divisor].element(), registers.bits(divisor.into()));
             self.words.push(abi::reciprocal(value.as_i64()));
         }
-        loaded.function.launch(shape.grid(), &mut self.words).map(|()| true)
+        loaded.launch(shape.grid(), &mut self.words).map(|()| true)
     }
 
     fn fetch(&mut self, elements: &[Place<'_, Buffer>]) -> RunResult<()> {
@@ -229,7 +244,7 @@ impl Device for Cuda {
         self.words.extend(elements.iter().flat_map(|place| [address(place), place.element.bytes() as u64]));
         self.words.resize(1 + 2 * Read::MOST_AT_ONCE, 0);
         let grid = Grid { blocks: 1, threads: elements.len() as u32, shared_bytes: 0 };
-        gather.launch(grid, &mut self.words)
+        gather.launch(0, grid, &mut self.words)
     }
 
     fn wait(&mut self, everything: bool, fetched: &mut Vec<u64>) -> RunResult<Report> {
@@ -254,15 +269,23 @@ impl Device for Cuda {
     }
 
     fn grid_blocks(&self, shape: Shape) -> Result<u64, &str> {
-        region::grid_blocks(&self.resources, shape)
+        variants::grid_blocks(&self.resources, shape)
     }
 
-    fn visit(&mut self, entry: Entry) -> RunResult<Visit> {
-        self.regions.visit(entry)
+    fn is_ready(&mut self, entry: &Entry, compiles: bool) -> bool {
+        self.regions.variants.is_ready(entry, compiles)
+    }
+
+    fn await_compiling(&mut self, patience: Duration) -> bool {
+        self.regions.variants.await_all(patience)
+    }
+
+    fn visit(&mut self, entry: Entry, registers: &Registers<Buffer>) -> RunResult<Visit> {
+        self.regions.visit(entry, registers)
     }
 
     fn loading_time(&self) -> Duration {
-        self.kernels.loading_time + self.regions.loading_time
+        self.kernels.loading_time + self.regions.variants.loading_time
     }
 
     fn extend(&mut self, visit: &mut Visit, bytes: u64) -> RunResult<()> {
@@ -275,7 +298,14 @@ impl Device for Cuda {
         registers: &mut Registers<Buffer>,
         may_be_cancelled: bool,
     ) -> RunResult<(Report, Ending, u64)> {
-        self.clear_context(context::BARRIER, 1)?;
+        let Entry { region, shape, ref reached, .. } = visit.entry;
+        let phases = &self.plan.regions[region].phases;
+        if reached.iter().any(|&phase| self.plan.kernels[phases[phase].kernel].effects.uses_heap) {
+            self.empty_heap()?;
+        }
+        if let Shape::Narrow | Shape::Wide = shape {
+            self.clear_context(context::BARRIER, 1)?;
+        }
         self.launches += 1;
         let launch = abi::Launch {
             context: self.context.address(),
@@ -284,7 +314,7 @@ impl Device for Cuda {
             ..Default::default()
         };
         // A graph's nodes take the numbers after its own.
-        self.launches += self.plan.regions[visit.region()].phases.len() as u64;
+        self.launches += self.plan.regions[region].phases.len() as u64;
         self.regions.launch(visit, launch, registers)?;
         self.gpu.synchronise()?;
         let (ending, barriers) = self.regions.collect(visit, registers);

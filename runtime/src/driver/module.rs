@@ -69,6 +69,50 @@ impl Module {
         })
     }
 
+    /// [`Self::launch`], with all the blocks in one cluster.
+    pub(crate) fn launch_as_cluster(&self, kernel: usize, grid: Grid, words: &mut [u64]) -> RunResult<()> {
+        let params = &mut words.as_mut_ptr().cast::<c_void>();
+        // SAFETY: zeros are a valid attribute, which outlives the launch's call. The rest is as for `launch`.
+        checked(unsafe {
+            let mut cluster: sys::CUlaunchAttribute = std::mem::zeroed();
+            cluster.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+            let size = &mut cluster.value.clusterDim;
+            (size.x, size.y, size.z) = (grid.blocks, 1, 1);
+            let config = sys::CUlaunchConfig { attrs: &mut cluster, numAttrs: 1, ..self.config(grid) };
+            sys::cuLaunchKernelEx(&config, self.functions[kernel], params, null_mut())
+        })
+    }
+
+    fn config(&self, grid: Grid) -> sys::CUlaunchConfig {
+        sys::CUlaunchConfig {
+            gridDimX: grid.blocks,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: grid.threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: grid.shared_bytes,
+            hStream: self.gpu.stream(),
+            attrs: null_mut(),
+            numAttrs: 0,
+        }
+    }
+
+    /// Lets a kernel have clusters as large as the card allows, and says how many of a grid's blocks fit one.
+    pub(crate) fn largest_cluster(&self, kernel: usize, grid: Grid) -> RunResult<u32> {
+        let (function, mut blocks) = (self.functions[kernel], 0);
+        let beyond_eight = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+        // SAFETY: the function is loaded, and the driver only writes `blocks`.
+        unsafe {
+            checked(sys::cuFuncSetAttribute(function, beyond_eight, 1))?;
+            checked(sys::cuOccupancyMaxPotentialClusterSize(&mut blocks, function, &self.config(grid)))?;
+        }
+        if blocks <= 1 {
+            return Err(RunError::Fault("the card has no room for a cluster".into()));
+        }
+        Ok(grid.blocks.min(blocks.unsigned_abs()))
+    }
+
     /// Lets a kernel have this much dynamic shared memory beside its own, and says how many of its blocks
     /// one multiprocessor then holds. It is an error if none fits.
     pub(crate) fn resident_blocks(&self, kernel: usize, threads: u32, shared: u32) -> RunResult<u32> {

@@ -169,6 +169,7 @@ impl<D: Device> Runner for Executor<D> {
             let (plan, counts) = (self.plan.clone(), self.meter.counts);
             self.meter.load_kernels(&plan.kernels_of(None))?;
             self.complete(trace, |this, trace| this.block(&plan, &plan.setup, trace))?;
+            self.stand_in.missed.clear();
             (self.has_constants, self.meter.counts) = (true, counts);
         }
         Ok(())
@@ -177,7 +178,6 @@ impl<D: Device> Runner for Executor<D> {
     fn run(&mut self, args: &[Value], runs: usize, trace: Tracer<'_>) -> RunResult<Outcome> {
         let plan = self.plan.clone();
         let entry = &plan.entries[0];
-        self.load(0)?;
         self.compute_constants(trace)?;
         let mut on_device = args.iter().map(|arg| self.pass(arg)).collect::<RunResult<Vec<_>>>()?;
         let (mut results, mut times, mut predicted_time) = (Vec::new(), Vec::new(), None);
@@ -196,6 +196,7 @@ impl<D: Device> Runner for Executor<D> {
                 (1, _) => Trials::Now,
                 _ => Trials::Never,
             };
+            self.compile_missed_regions();
             self.choose(0, &on_device, trials, trace)?;
             self.meter.await_uploads()?;
             self.meter.counts = Counts::default();
@@ -233,7 +234,6 @@ impl<D: Device> Runner for Executor<D> {
         kept: usize,
         trace: Tracer<'_>,
     ) -> RunResult<Vec<Passed>> {
-        self.load(entry)?;
         self.compute_constants(trace)?;
         let plan = self.plan.clone();
         let (position, entry) = (entry, &plan.entries[entry]);
@@ -251,7 +251,12 @@ impl<D: Device> Runner for Executor<D> {
             contents.extend(Self::contents(&arg));
         }
         match self.call(&plan, entry.func, contents, trace) {
-            Ok(results) => Ok(Self::results(entry, results)),
+            Ok(results) => {
+                if !self.is_called_once {
+                    self.compile_missed_regions();
+                }
+                Ok(Self::results(entry, results))
+            }
             Err(error) => self.meter.finish(trace).and(Err(error)),
         }
     }

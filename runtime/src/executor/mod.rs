@@ -4,14 +4,19 @@
 //! have done either first, and in every loop it looks whether one has failed.
 
 mod entry;
+mod lookahead;
 mod regions;
+mod shapes;
+mod takeover;
 mod trials;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 pub(crate) use entry::{Passed, Runner, Slice};
 use rustc_hash::FxHashMap;
-use syncut_codegen::plan::{Atom, Call, HostFuncId, HostOp, Instr, LoopId, Plan, Reg, slot, walk};
+use syncut_codegen::plan::{Atom, Call, HostFuncId, HostOp, Instr, KernelId, LoopId, Plan, Reg, slot, walk};
 use syncut_ir::{CALL_DEPTH_LIMIT, PrimType, ValueType, descend};
 
 use crate::bytecode::ScalarLoop;
@@ -21,6 +26,7 @@ use crate::error::{RunError, RunResult, failure};
 use crate::meter::{Meter, Tracer};
 use crate::{RunOptions, Value};
 use regions::Regions;
+use takeover::StandIn;
 use trials::Trial;
 
 pub(crate) struct Executor<D: Device> {
@@ -28,17 +34,23 @@ pub(crate) struct Executor<D: Device> {
     registers: Registers<D::Buffer>,
     literals: Vec<D::Buffer>,
     has_constants: bool,
-    /// For each entry point: whether its kernels are loaded.
+    /// For each entry point: whether all its kernels are loaded.
     is_loaded: Vec<bool>,
+    /// The function of the entry point that is running.
+    running: Option<HostFuncId>,
     profiles: bool,
+    is_called_once: bool,
     /// How many calls are in progress, apart from that of the entry point.
     depth: usize,
     regions: Regions,
+    stand_in: StandIn,
     /// `None` if every choice is fixed.
     chooser: Option<Chooser>,
     /// The choices that are in effect.
     choice: Arc<Choice>,
     trial: Option<Trial>,
+    /// The most memory that a trial may hold.
+    bytes_for_trials: u64,
     /// For each loop that has been met: its bytecode, if it only computes.
     scalar_loops: FxHashMap<LoopId, Option<ScalarLoop>>,
     // Last, so that every buffer is dropped before its device.
@@ -71,16 +83,20 @@ impl<D: Device> Executor<D> {
         }
         Ok(Self {
             is_loaded: vec![false; plan.entries.len()],
+            running: None,
             plan,
             registers,
             literals,
             has_constants: false,
             profiles: options.profile,
+            is_called_once: options.called_once,
             depth: 0,
             regions: Regions::new(options),
+            stand_in: StandIn::new(options),
             chooser,
             choice: Arc::default(),
             trial: None,
+            bytes_for_trials: 0,
             scalar_loops: FxHashMap::default(),
             meter,
         })
@@ -117,6 +133,9 @@ impl<D: Device> Executor<D> {
     ) -> RunResult<Vec<Contents<D::Buffer>>> {
         let func = &plan.host_funcs[id];
         self.put_all(&func.params, args);
+        if self.depth == 0 {
+            self.running = Some(id);
+        }
         if let Err(error) = self.block(plan, &func.body, trace) {
             if self.depth == 0 {
                 self.release_all(plan);
@@ -187,18 +206,8 @@ impl<D: Device> Executor<D> {
                 self.block(plan, taken, trace)?;
             }
             Instr::For { id, .. } | Instr::While { id, .. } if self.run_as_bytecode(plan, *id, instr)? => {}
-            Instr::For { index, count, body, .. } => {
-                for iteration in 0..self.registers.index(*count) {
-                    self.meter.stop_if_failed(trace)?;
-                    self.registers.scalars[slot(*index)] = iteration as u64;
-                    self.block(plan, body, trace)?;
-                }
-            }
-            Instr::While { condition, body, .. } => {
-                while self.registers.bits(*condition) != 0 {
-                    self.meter.stop_if_failed(trace)?;
-                    self.block(plan, body, trace)?;
-                }
+            Instr::For { .. } | Instr::While { .. } => {
+                _ = self.looping(plan, instr, trace, |_, _| Ok(false))?
             }
             Instr::Check { condition, .. } if self.registers.bits(*condition) != 0 => {}
             Instr::Check { message, values, .. } => {
@@ -210,15 +219,61 @@ impl<D: Device> Executor<D> {
         Ok(())
     }
 
+    /// Runs a loop, until `ends` says so at the start of an iteration. True if it did.
+    fn looping(
+        &mut self,
+        plan: &Plan,
+        looping: &Instr<HostOp>,
+        trace: Tracer<'_>,
+        mut ends: impl FnMut(&mut Self, Tracer<'_>) -> RunResult<bool>,
+    ) -> RunResult<bool> {
+        let trips =
+            if let Instr::For { count, .. } = *looping { self.registers.index(count) } else { i64::MAX };
+        for iteration in 0..trips {
+            let body = match looping {
+                Instr::For { index, body, .. } => {
+                    self.registers.scalars[slot(*index)] = iteration as u64;
+                    body
+                }
+                Instr::While { condition, body, .. } if self.registers.bits(*condition) != 0 => body,
+                _ => break,
+            };
+            self.meter.stop_if_failed(trace)?;
+            if ends(self, trace)? {
+                return Ok(true);
+            }
+            self.block(plan, body, trace)?;
+        }
+        Ok(false)
+    }
+
+    /// Loads a kernel, and with it those that the call is expected to launch.
+    fn load_ahead(&mut self, plan: &Plan, kernel: KernelId) -> RunResult<()> {
+        let is_on_host = |region| self.regions.declined.contains_key(&region) || self.stand_in.has_run;
+        let expected =
+            self.running.map(|func| lookahead::kernels(plan, func, &self.registers.scalars, &is_on_host));
+        let (start, kernels) = (
+            Instant::now(),
+            Vec::from_iter(expected.into_iter().flatten().chain([kernel]).collect::<BTreeSet<_>>()),
+        );
+        self.meter.load_kernels(&kernels)?;
+        if let Some(trial) = &mut self.trial {
+            trial.note_set_up(start.elapsed());
+        }
+        Ok(())
+    }
+
     fn op(&mut self, plan: &Plan, op: &HostOp, trace: Tracer<'_>) -> RunResult<()> {
         self.meter.site = op.site().or(self.meter.site);
         match op {
             HostOp::Alloc { dst, shape, unspecified } => {
                 let (element, count) = (plan.registers[*dst].element(), self.volume(shape)?);
-                if let Some(trial) = &self.trial {
-                    trial.check_room(count.saturating_mul(element.bytes() as u64))?;
-                }
-                let buffer = self.meter.allocate(element, count, *unspecified)?;
+                let buffer = match &mut self.trial {
+                    Some(trial) => trial.allocate(count.saturating_mul(element.bytes() as u64), || {
+                        self.meter.allocate(element, count, *unspecified)
+                    })?,
+                    None => self.meter.allocate(element, count, *unspecified)?,
+                };
                 self.registers.buffers[slot(*dst)] = Some(buffer);
             }
             HostOp::Literal { dst, literal } => {
@@ -241,14 +296,13 @@ impl<D: Device> Executor<D> {
             }
             HostOp::Launch { kernel, .. } => {
                 self.trial.as_ref().map_or(Ok(()), Trial::check_time)?;
+                if !self.meter.device().has_kernel(*kernel) {
+                    self.load_ahead(plan, *kernel)?;
+                }
                 self.meter.launch(*kernel, &self.registers)?;
             }
             HostOp::Call(call) => self.nested_call(plan, call, trace)?,
-            HostOp::Region { region, fallback, .. } => {
-                if !self.run_on_device(plan, *region, trace)? {
-                    self.block(plan, fallback, trace)?;
-                }
-            }
+            HostOp::Region { region, fallback, .. } => self.region(plan, *region, fallback, trace)?,
         }
         Ok(())
     }

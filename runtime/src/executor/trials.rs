@@ -1,47 +1,80 @@
 //! Runs an entry point for its time alone, and puts the winning choices into effect.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use syncut_codegen::Control;
-use syncut_codegen::plan::{Atom, Plan, Reg, RegType, slot};
+use syncut_codegen::plan::{Atom, HostReason, Plan, Reg, RegType, Shape, slot};
 use syncut_ir::PrimType;
 
 use super::{Executor, Passed, Runner};
-use crate::choices::{Card, Choice, Class, Comparison, Measurement, RUNS_IN_TRIAL};
+use crate::choices::{Attempt, Card, Choice, Class, Comparison, Measurement, RUNS_IN_TRIAL};
 use crate::device::Device;
 use crate::error::{RunError, RunResult};
 use crate::meter::Tracer;
 
-/// A trial is given up once it has taken this many times the best so far, and this long for new memory besides.
-const PATIENCE: (u32, Duration) = (2, Duration::from_millis(20));
+/// A trial is given up once it has taken this many times the best so far, and this long besides.
+const PATIENCE: (u32, Duration) = (2, Duration::from_millis(5));
 /// A run of this length is timed well enough by itself.
 const LONG_RUN: Duration = Duration::from_millis(50);
-/// A trial may hold a quarter more memory than has been held before, and this much.
+/// A trial may hold a quarter more memory than was held before the first, and this much.
 const SPARE_BYTES: u64 = 64 << 20;
 /// How long a series of runs may spend on trials.
 const SETTLING: Duration = Duration::from_secs(2);
+/// The same, with the waits for their code.
+const SETTLING_AND_COMPILING: Duration = Duration::from_secs(6);
 
 /// The limits of the trial that is running, and what it has seen.
 pub(super) struct Trial {
     card: Arc<dyn Card>,
-    deadline: Option<Instant>,
+    start: Instant,
+    allowed: Option<Duration>,
+    /// The time that has gone on loading kernels and on new memory, which later runs will not need.
+    set_up: Duration,
     most_bytes: u64,
     /// The comparisons that each truth value depends on.
     sources: FxHashMap<Reg, Vec<Comparison>>,
     decisive: Vec<Comparison>,
+    /// Whether it is to look for other shapes, and those that it has found.
+    pub proposes: bool,
+    shapes: BTreeSet<Shape>,
 }
 
 impl Trial {
+    pub fn note_set_up(&mut self, time: Duration) {
+        self.set_up += time;
+    }
+
+    /// Whether there is room for an arena.
+    pub fn admits(&self, bytes: u64) -> bool {
+        self.check_room(bytes).is_ok()
+    }
+
+    /// Notes a shape for a later trial, if that will have room for its arena.
+    pub fn propose(&mut self, shape: Shape, arena_bytes: u64) -> bool {
+        let fits = self.admits(arena_bytes);
+        self.shapes.extend(fits.then_some(shape));
+        fits
+    }
+
     pub fn check_time(&self) -> RunResult<()> {
-        if self.deadline.is_some_and(|deadline| Instant::now() > deadline) {
+        if self.allowed.is_some_and(|allowed| self.start.elapsed() > allowed + self.set_up) {
             return Err(RunError::Request("the trial is too slow".into()));
         }
         Ok(())
     }
 
-    pub fn check_room(&self, bytes: u64) -> RunResult<()> {
+    pub fn allocate<T>(&mut self, bytes: u64, allocate: impl FnOnce() -> RunResult<T>) -> RunResult<T> {
+        self.check_room(bytes)?;
+        let start = Instant::now();
+        let buffer = allocate();
+        self.set_up += start.elapsed();
+        buffer
+    }
+
+    fn check_room(&self, bytes: u64) -> RunResult<()> {
         if self.card.memory_use().live.saturating_add(bytes) > self.most_bytes {
             return Err(RunError::OutOfMemory("the trial takes too much".into()));
         }
@@ -124,9 +157,19 @@ impl<D: Device> Executor<D> {
             // They would be among what is timed.
             _ if self.meter.stopwatch.is_running => {}
             Trials::IfDue if chooser.is_trial_due(&class, loading) => {
-                _ = self.try_next(entry, &class, args, trace)?
+                if self.meter.await_compiling(Duration::ZERO) {
+                    self.try_next(entry, &class, args, trace)?;
+                }
             }
-            Trials::Now => while start.elapsed() < SETTLING && self.try_next(entry, &class, args, trace)? {},
+            Trials::Now => {
+                let is_early = |this: &Self| {
+                    let compiling = this.meter.device().loading_time() - loading;
+                    start.elapsed() < (SETTLING + compiling).min(SETTLING_AND_COMPILING)
+                };
+                while is_early(self) && self.try_next(entry, &class, args, trace)? {
+                    self.meter.await_compiling(SETTLING_AND_COMPILING.saturating_sub(start.elapsed()));
+                }
+            }
             Trials::Never | Trials::IfDue => {}
         }
         if let Some(chooser) = &mut self.chooser {
@@ -160,16 +203,21 @@ impl<D: Device> Executor<D> {
         trace: Tracer<'_>,
     ) -> RunResult<bool> {
         let Some(chooser) = &mut self.chooser else { return Ok(false) };
-        let Some((choice, to_beat)) = chooser.next_trial(class) else { return Ok(false) };
+        let Some((Attempt { choice, proposes }, to_beat)) = chooser.next_trial(class) else {
+            return Ok(false);
+        };
         let card = chooser.card.clone();
         // What earlier calls have to report is the caller's, and must not be dropped with the trial's own.
         self.finish(trace)?;
         let (start, has_lost_work) = (Instant::now(), self.meter.has_lost_work);
         let declined = std::mem::take(&mut self.regions.declined);
         self.apply(choice.into());
-        let measurement = self.measure(entry, args, to_beat, &card);
-        self.regions.declined = declined;
-        let measurement = measurement?;
+        let measurement = self.measure(entry, args, to_beat, proposes, &card);
+        let in_trial = std::mem::replace(&mut self.regions.declined, declined);
+        let mut measurement = measurement?;
+        measurement.was_compiling = in_trial.values().any(|reason| *reason == HostReason::Compiling);
+        measurement.has_met_regions = !in_trial.is_empty();
+        self.stand_in.missed.clear();
         self.meter.has_lost_work = has_lost_work;
         if let Some(chooser) = &mut self.chooser {
             chooser.record(class, &measurement, start.elapsed());
@@ -183,25 +231,36 @@ impl<D: Device> Executor<D> {
         entry: usize,
         args: &[Passed],
         to_beat: Option<Duration>,
+        proposes: bool,
         card: &Arc<dyn Card>,
     ) -> RunResult<Measurement> {
         let allowed = to_beat.map(|best| PATIENCE.0 * best + PATIENCE.1);
         let (regions, mut measurement) = (self.meter.counts.regions, Measurement::default());
-        let peak = card.memory_use().peak;
+        if to_beat.is_none() {
+            let peak = card.memory_use().peak;
+            self.bytes_for_trials = peak + peak / 4 + SPARE_BYTES;
+        }
         // The defaults are what calls run with anyway.
-        let most_bytes = if to_beat.is_some() { peak + peak / 4 + SPARE_BYTES } else { u64::MAX };
-        for _ in 0..RUNS_IN_TRIAL {
-            let (deadline, sources, decisive) = Default::default();
-            self.trial = Some(Trial { card: card.clone(), deadline, most_bytes, sources, decisive });
-            let outcome = self.time_run(entry, args, allowed);
-            measurement.comparisons = self.trial.take().map(|trial| trial.decisive).unwrap_or_default();
+        let most_bytes = if to_beat.is_some() { self.bytes_for_trials } else { u64::MAX };
+        for run in 0..RUNS_IN_TRIAL {
+            // Looking takes time, so the other runs do not.
+            let proposes = run == 0 && proposes;
+            let (card, start, (set_up, sources, decisive, shapes)) =
+                (card.clone(), Instant::now(), Default::default());
+            self.trial =
+                Some(Trial { card, start, allowed, set_up, most_bytes, sources, decisive, proposes, shapes });
+            let outcome = self.time_run(entry, args);
+            let Some(trial) = self.trial.take() else { break };
+            measurement.comparisons = trial.decisive;
+            measurement.shapes.extend(trial.shapes);
             let time = match outcome {
                 Err(fault @ RunError::Fault(_)) => return Err(fault),
                 Err(_) => break,
                 Ok(time) => time,
             };
             measurement.time = Some(measurement.time.map_or(time, |least| least.min(time)));
-            if time > LONG_RUN || allowed.is_some_and(|allowed| time > allowed) {
+            let is_typical = trial.set_up < time / 32;
+            if is_typical && (time > LONG_RUN || allowed.is_some_and(|allowed| time > allowed)) {
                 break;
             }
         }
@@ -209,7 +268,7 @@ impl<D: Device> Executor<D> {
         Ok(measurement)
     }
 
-    fn time_run(&mut self, entry: usize, args: &[Passed], allowed: Option<Duration>) -> RunResult<Duration> {
+    fn time_run(&mut self, entry: usize, args: &[Passed]) -> RunResult<Duration> {
         let (plan, silent) = (self.plan.clone(), &mut |_: &str| {});
         let (entry, mut contents) = (&plan.entries[entry], Vec::new());
         for (arg, &(ty, is_consumed)) in args.iter().zip(&entry.params) {
@@ -224,7 +283,7 @@ impl<D: Device> Executor<D> {
         self.meter.finish(silent)?;
         let (start, loaded) = (Instant::now(), self.meter.device().loading_time());
         if let Some(trial) = &mut self.trial {
-            trial.deadline = allowed.map(|allowed| start + allowed);
+            trial.start = start;
         }
         self.complete(silent, |this, trace| this.call(&plan, entry.func, contents, trace))?;
         Ok(start.elapsed().saturating_sub(self.meter.device().loading_time() - loaded))

@@ -7,17 +7,18 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
 use syncut_analysis::Prices;
+use syncut_codegen::plan::Shape;
 use syncut_ir::Error;
 pub(crate) use work::{TRIPS, Work};
-
-use crate::device::Shape;
 
 const VERSION: u64 = 1;
 /// No real figure is outside this, and no sum of such figures overflows.
 pub(crate) const PLAUSIBLE: std::ops::RangeInclusive<f64> = 1e-6..=1e9;
 /// The statements in one of the dependent steps that calibration times.
 const STATEMENTS_PER_STEP: f64 = 3.0;
-/// How much longer twice as many blocks take to meet.
+/// How long other teams take to meet, against a grid with one block on each multiprocessor.
+const BLOCK_BARRIER: f64 = 0.15;
+const CLUSTER_BARRIER: f64 = 0.6;
 const WIDE_BARRIER: f64 = 1.5;
 
 /// What things cost on a machine. Times are in nanoseconds, and bandwidths in GB/s. It displays as the file
@@ -140,6 +141,8 @@ impl MachineProfile {
     /// A small phase of a region, with the wait for its end.
     pub(crate) fn phase(&self, shape: Shape) -> f64 {
         match shape {
+            Shape::Block => BLOCK_BARRIER * self.barrier,
+            Shape::Cluster => CLUSTER_BARRIER * self.barrier,
             Shape::Narrow => self.barrier,
             Shape::Wide => WIDE_BARRIER * self.barrier,
             Shape::Graph => self.graph_phase,

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use syncut_codegen::plan::{Atom, Kernel, Plan, Schedule};
+use syncut_codegen::plan::{Atom, Kernel, Plan, Schedule, Shape};
 
 use crate::MachineProfile;
-use crate::device::{Registers, Shape};
+use crate::device::Registers;
 use crate::forecast;
 use crate::machine::Work;
 
@@ -54,9 +54,9 @@ impl Clock {
         self.device += work
             * (1.0 + shape.map_or(0.0, |shape| forecast::loss(kernel, points, shape, &plan.target)))
             + match shape {
-                Some(Shape::Narrow | Shape::Wide) => 0.0,
+                Some(shape) if shape != Shape::Graph => 0.0,
                 _ if combines => self.machine.reduction,
-                Some(Shape::Graph) => self.machine.graph_phase,
+                Some(_) => self.machine.graph_phase,
                 None => self.small_kernel(),
             };
     }

@@ -76,6 +76,12 @@ impl Budget {
         buffer.renew(count, unspecified).map(|()| buffer)
     }
 
+    /// Lets the peak include memory that a card would need for one launch, and that is not needed here.
+    pub(super) fn count_briefly(&self, bytes: u64) {
+        let bytes_in_use = &mut self.0.lock().bytes;
+        bytes_in_use.peak = bytes_in_use.peak.max(bytes_in_use.live.saturating_add(bytes));
+    }
+
     pub fn memory_use(&self) -> MemoryUse {
         self.0.lock().bytes
     }

@@ -15,12 +15,12 @@ mod region;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use syncut_codegen::plan::{Kernel, KernelId, Plan, RegType, RegionId, Schedule, slot};
+use syncut_codegen::plan::{Atom, Kernel, KernelId, Plan, RegType, Region, RegionId, Schedule, Shape, slot};
 use syncut_ir::{PrimType, Scalar};
 
 use crate::RunOptions;
 use crate::bytecode::{Bytecode, Machine, Stop};
-use crate::device::{Device, Ending, Entry, Place, Registers, Report, Shape};
+use crate::device::{Device, Ending, Entry, Place, Registers, Report};
 use crate::error::{RunError, RunResult};
 use batched::Batched;
 use clock::Clock;
@@ -186,6 +186,14 @@ impl Device for Simulator {
         if self.fault.is_some() || (may_be_cancelled && self.report.failure.is_some()) {
             return Ok(true);
         }
+        let kernel = &self.plan.kernels[id];
+        if kernel.thread_bytes != Atom::ZERO {
+            let users = kernel
+                .scratch_users()
+                .map_or(u64::MAX, |[a, b]| registers.size(a).saturating_mul(registers.size(b)));
+            let holders = users.min(GRID_BLOCKS * Region::THREADS as u64);
+            self.budget.count_briefly(holders.saturating_mul(registers.size(kernel.thread_bytes)));
+        }
         self.run_kernel(id, registers, None);
         Ok(true)
     }
@@ -223,7 +231,20 @@ impl Device for Simulator {
         Ok(GRID_BLOCKS)
     }
 
-    fn visit(&mut self, entry: Entry) -> RunResult<Visit> {
+    fn has_kernel(&self, _: KernelId) -> bool {
+        true
+    }
+
+    fn is_ready(&mut self, _: &Entry, _: bool) -> bool {
+        true
+    }
+
+    fn await_compiling(&mut self, _: Duration) -> bool {
+        true
+    }
+
+    fn visit(&mut self, entry: Entry, _: &Registers<Buffer>) -> RunResult<Visit> {
+        debug_assert!(entry.start.is_none(), "the host only starts a region that is not ready");
         Ok(Visit::new(entry))
     }
 

@@ -35,6 +35,8 @@ impl Actors {
 pub(super) struct Watch {
     /// Readers, then writers.
     touched: FxHashMap<(u64, u64), [Option<Actors>; 2]>,
+    /// The elements among those that are the totals of unfinished reductions.
+    totals: Vec<(u64, u64)>,
     budget: u64,
     phase: u64,
     distribution: Distribution,
@@ -42,7 +44,13 @@ pub(super) struct Watch {
 
 impl Default for Watch {
     fn default() -> Self {
-        Self { touched: FxHashMap::default(), budget: BUDGET, phase: 0, distribution: Distribution::Repeated }
+        Self {
+            touched: FxHashMap::default(),
+            totals: Vec::new(),
+            budget: BUDGET,
+            phase: 0,
+            distribution: Distribution::Repeated,
+        }
     }
 }
 
@@ -53,6 +61,13 @@ impl Watch {
 
     pub fn barrier(&mut self) {
         self.touched = FxHashMap::default();
+        self.totals.clear();
+    }
+
+    pub fn all_reduce(&mut self) {
+        for total in self.totals.drain(..) {
+            self.touched.remove(&total);
+        }
     }
 
     pub fn begin_phase(&mut self, distribution: Distribution) {
@@ -87,7 +102,8 @@ impl Watch {
         match (buffer.is_replicated, writes, self.distribution) {
             (true, true, Distribution::Divided) => return Err(BadAccess::Replica { position }),
             // A block keeps its own accesses in order, but a total is not there until the barrier.
-            (true, true, Distribution::Deferred) | (false, ..) => {}
+            (true, true, Distribution::Deferred) => self.totals.push((buffer.number, position)),
+            (false, ..) => {}
             (true, ..) => return Ok(()),
         }
         let first = Actors { first_phase: actor.phase, point: actor.point };

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use syncut_codegen::cuda::abi;
 use syncut_codegen::plan::{
     AllocationId, Atom, CheckpointId, Distribution, Instr, PendingFailure, PhaseId, Plan, Reached, Reg,
-    Region, RegionId, RegionOp, slot,
+    Region, RegionId, RegionOp, Shape, slot,
 };
 use syncut_ir::{SideTable, descend};
 
 use super::Simulator;
 use super::memory::Buffer;
-use crate::device::{Device, Ending, Entry, Registers, Shape};
+use crate::device::{Device, Ending, Entry, Registers};
 use crate::error::{RunError, RunResult};
 
 /// What a register holds that the region has no claim to.
@@ -40,7 +40,7 @@ struct Slot {
 }
 
 impl Visit {
-    pub(super) fn new(Entry { region, reached, arena_bytes: room, limit, shape }: Entry) -> Self {
+    pub(super) fn new(Entry { region, reached, arena_bytes: room, limit, shape, .. }: Entry) -> Self {
         let (slots, saved, unfinished) = Default::default();
         Self {
             region,
@@ -193,7 +193,7 @@ impl Grid<'_> {
                 made.iter().try_for_each(|&id| self.allocate(id, checkpoint))
             }
             RegionOp::Run(phase) => self.phase(phase),
-            RegionOp::Barrier(ref finished) => {
+            RegionOp::Barrier(ref finished) | RegionOp::AllReduce(ref finished) => {
                 if std::mem::take(&mut self.visit.unfinished) != *finished {
                     return Err(missing_barrier("after a reduction").into());
                 }
@@ -201,7 +201,12 @@ impl Grid<'_> {
                 if let Some(clock) = &mut self.device.clock {
                     clock.barrier(self.visit.shape);
                 }
-                self.device.watches[slot(self.visit.region)].barrier();
+                let watch = &mut self.device.watches[slot(self.visit.region)];
+                if let RegionOp::Barrier(_) = op {
+                    watch.barrier()
+                } else {
+                    watch.all_reduce()
+                }
                 Ok(())
             }
             RegionOp::Pause(checkpoint) => {
@@ -336,7 +341,7 @@ mod tests {
         assert_eq!(run(plan()).unwrap(), "[65i64, 64i64, 63i64]");
         let body = loop_body(&mut plan()).clone();
         let barriers: Vec<_> =
-            (0..body.len()).filter(|&at| matches!(body[at], Instr::Op(RegionOp::Barrier(_)))).collect();
+            (0..body.len()).filter(|&at| body[at].op().is_some_and(RegionOp::is_meeting)).collect();
         assert_eq!(barriers.len(), 3);
         for position in barriers {
             let mut plan = plan();

@@ -13,7 +13,7 @@ use syncut_ir::descend;
 use super::CompiledRegion;
 use super::writer::{RegionWriter, resumes_in};
 use crate::cuda::abi;
-use crate::plan::{Distribution, Instr, PhaseId, Reg, Region, RegionOp, Schedule, slot};
+use crate::plan::{Distribution, Instr, PhaseId, Reg, Region, RegionOp, Schedule, Shape, slot};
 
 /// A kernel of a region.
 #[derive(Clone, Debug)]
@@ -192,8 +192,7 @@ impl GraphWriter<'_, '_> {
                 if self.must_wait(instr) {
                     self.close(Ending::default(), nodes);
                 }
-                self.starts_wave |=
-                    instr.tree().any(|inner| matches!(inner, Instr::Op(RegionOp::Barrier(_))));
+                self.starts_wave |= instr.tree().any(|inner| inner.op().is_some_and(RegionOp::is_meeting));
                 self.open.push(instr.clone());
             }
         }
@@ -276,7 +275,7 @@ impl GraphWriter<'_, '_> {
         }
         writer.out.line("const Visit& visit = state.entry.visit;");
         writer.out.line(&format!(
-            "Grid{sizes} grid{{visit, *(Replica{sizes}*)visit.home, 0, state.barriers, state.start}};"
+            "Grid{sizes} grid{{visit, *(Replica{sizes}*)visit.home, state.barriers, state.start}};"
         ));
         if is_first {
             writer.out.line("grid.begin();");
@@ -322,7 +321,11 @@ impl GraphWriter<'_, '_> {
         let (phase, code) = (&self.writer.region.phases[id], self.writer.phases[id].clone());
         // There is scratch memory for so many blocks of the usual size, but a spill for only so many of any.
         let narrower = if phase.spill.is_some() { 1 } else { Region::THREADS as u32 / code.threads };
-        let kernel = self.kernel(code.threads, code.shared_bytes, Some(abi::GRAPH_BLOCKS * narrower), 0);
+        // Each thread holds its part of the heap to the end, so they are no more than those of a launch.
+        let uses_heap = self.writer.plan.kernels[phase.kernel].effects.uses_heap;
+        let shape = if uses_heap { Shape::Wide } else { Shape::Graph };
+        let kernel =
+            self.kernel(code.threads, code.shared_bytes, Some(shape.blocks_per_processor() * narrower), 0);
         let (number, out) = (slot(id), &mut self.writer.out);
         out.line(&format!("const auto k = state.phase{number};"));
         out.line(&format!("if (!state.runs{number} || k.launch.is_cancelled()) return;"));
@@ -340,6 +343,9 @@ impl GraphWriter<'_, '_> {
             }
             Schedule::Scan(_) => unreachable!("a region with a scan is not made into a graph"),
         });
+        if uses_heap {
+            out.line("leave_heap(k.launch.context);");
+        }
         out.close("}");
         kernel
     }

@@ -1,4 +1,4 @@
-//! Writes a region in either of its forms. `region.cuh` has what both call.
+//! Writes a region in either of its forms.
 
 mod graph;
 mod persistent;
@@ -8,9 +8,36 @@ pub use graph::{GraphKernel, Node};
 use syncut_ir::SideTable;
 
 use super::code::Writer;
-use super::{Compiled, Structs};
-use crate::plan::{Distribution, Form, Plan, Reached, Region, RegionId, Schedule, slot};
+use super::{Build, Compiled, Structs, abi};
+use crate::plan::{Distribution, Form, Plan, Reached, Region, RegionId, Schedule, Shape, Team, slot};
 use writer::{PhaseCode, RegionWriter};
+
+/// What both forms call.
+pub(super) const TEMPLATES: [&str; 3] =
+    [include_str!("team.cuh"), include_str!("region.cuh"), include_str!("phases.cuh")];
+
+const MOST_INLINED_PHASES: usize = 24;
+
+/// How regions are built.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Style {
+    /// The form and the grid.
+    pub shape: Shape,
+    /// What the phases may assume. In a compact build, every buffer has fewer than [`abi::COMPACT_LIMIT`] elements.
+    pub build: Build,
+    /// Whether it can pause and resume. Few runs need that, and it costs a persistent kernel registers.
+    pub resumes: bool,
+}
+
+impl Style {
+    /// One that serves for these needs. There is only one for graphs.
+    pub fn new(shape: Shape, build: Build, resumes: bool) -> Self {
+        match shape {
+            Shape::Graph => Self { shape, build: Build::General, resumes: true },
+            _ => Self { shape, build, resumes },
+        }
+    }
+}
 
 /// Which build of a region is wanted.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -19,12 +46,21 @@ pub struct Variant {
     pub region: RegionId,
     /// The phases that it has.
     pub reached: Reached,
-    /// Its form.
-    pub form: Form,
-    /// How many of a persistent kernel's blocks must fit one multiprocessor.
-    pub blocks_per_processor: u32,
-    /// Whether it can pause and resume. Few runs need that, and it costs a persistent kernel registers.
-    pub resumes: bool,
+    /// How it is built.
+    pub style: Style,
+}
+
+impl Variant {
+    /// The one that has all the phases, and so serves any visit.
+    pub fn whole(plan: &Plan, region: RegionId, style: Style) -> Self {
+        Self { region, reached: plan.regions[region].phases.iter().map(|(id, _)| id).collect(), style }
+    }
+
+    /// Whether its phases are functions of their own. The time to compile one function grows faster than its size, up
+    /// to minutes, but a call costs a phase some hundred cycles.
+    pub(super) fn calls_phases(&self) -> bool {
+        self.style.shape != Shape::Graph && self.reached.len() > MOST_INLINED_PHASES
+    }
 }
 
 /// What a launcher must know about a region's CUDA form.
@@ -32,8 +68,8 @@ pub struct Variant {
 pub struct CompiledRegion {
     /// The bytes of partial results for each block.
     pub workspace_bytes: u64,
-    /// Whether those hold counters, which must start as zeros.
-    pub counts_parts: bool,
+    /// Whether those must start as zeros, since they hold counters or stamps.
+    pub needs_zeros: bool,
     /// The words for registers when a persistent kernel hands back.
     pub saved_words: u64,
     /// The bytes of the copy in device memory of what the blocks keep for themselves.
@@ -48,28 +84,45 @@ pub struct CompiledRegion {
 
 pub(super) fn write(plan: &Plan, variant: &Variant, structs: &mut Structs) -> CompiledRegion {
     let (region, mut phases) = (&plan.regions[variant.region], SideTable::default());
-    let mut facts = CompiledRegion::default();
+    let Style { shape, build, .. } = variant.style;
+    let (mut facts, form) = (CompiledRegion::default(), shape.form());
+    let (written, mut post_bytes) = (region.written_by(&region.body), 0);
     for (id, phase) in variant.reached.iter().map(|&id| (id, &region.phases[id])) {
         let kernel = &plan.kernels[phase.kernel];
-        let (mut compiled, mut threads) = (Compiled::for_phase(plan, kernel), Region::THREADS as u32);
+        let mut compiled = Compiled::for_phase(plan, kernel, build, &|reg| !written.contains(&reg));
+        let mut threads = Region::THREADS as u32;
         if let Schedule::Blocks { .. } = kernel.schedule {
-            let own = compiled.threads.filter(|_| variant.form == Form::Graph);
+            let own = compiled.threads.filter(|_| form == Form::Graph);
             threads = own.map_or(threads, |own| own.min(threads));
             compiled.threads = Some(threads);
         }
-        let is_deferred = phase.distribution == Distribution::Deferred && variant.form == Form::Persistent;
-        facts.counts_parts |= matches!(kernel.schedule, Schedule::Reduce(_)) && !is_deferred;
-        // A scan keeps a flag beside each tuple.
-        let bytes =
-            if compiled.tuple_bytes == 0 { 0 } else { compiled.tuple_bytes.next_multiple_of(8) as u64 + 8 };
-        let shared =
-            kernel.block_bytes.known().unwrap_or(plan.target.shared_bytes).min(plan.target.shared_bytes);
-        let (name, offset) = (structs.name(plan, kernel, &compiled), facts.workspace_bytes);
-        phases.insert(id, PhaseCode { name, offset, bytes, threads, shared_bytes: shared as u32 });
-        facts.workspace_bytes += 2 * bytes;
+        let is_deferred = phase.distribution == Distribution::Deferred && form == Form::Persistent;
+        let tuple_bytes = compiled.tuple_bytes as u64;
+        let bytes = match tuple_bytes {
+            0 => 0,
+            // Half of each word is its stamp.
+            _ if is_deferred => 2 * tuple_bytes,
+            // A scan keeps a flag beside each tuple.
+            _ => tuple_bytes.next_multiple_of(8) + 8,
+        };
+        let offset = if is_deferred && shape.team() != Team::Grid {
+            post_bytes += 2 * bytes;
+            post_bytes - 2 * bytes
+        } else {
+            facts.needs_zeros |= matches!(kernel.schedule, Schedule::Reduce(_));
+            facts.workspace_bytes += 2 * bytes;
+            facts.workspace_bytes - 2 * bytes
+        };
+        let shared_bytes =
+            kernel.block_bytes.known().unwrap_or(plan.target.shared_bytes).min(plan.target.shared_bytes)
+                as u32;
+        let name = structs.name(plan, kernel, &compiled);
+        let divisors = compiled.divisors;
+        phases.insert(id, PhaseCode { name, offset, bytes, threads, shared_bytes, divisors });
     }
 
-    let (mut slots, mut words, mut places) = (0, 0, SideTable::default());
+    let (mut slots, mut words, mut places) =
+        (0, post_bytes * u64::from(abi::SMALL_TEAM) / 8, SideTable::default());
     for (id, array) in region.allocations.iter() {
         let element = plan.registers[array.dst].element().bytes() as u64;
         let (next, size) = match array.known_count().filter(|_| array.is_replicated) {
@@ -87,16 +140,15 @@ pub(super) fn write(plan: &Plan, variant: &Variant, structs: &mut Structs) -> Co
         out: Writer::for_region(plan),
         plan,
         region,
-        form: variant.form,
+        form,
         name: format!("region_{}", slot(variant.region)),
         sizes: format!("<{slots}, {words}>"),
         phases,
         places,
     };
-    let place = region.origin.position.map_or(String::new(), |at| format!("// From line {}.\n", at.line));
-    structs.text += &format!("\n{place}");
-    structs.text += &match variant.form {
-        Form::Persistent => persistent::write(writer, variant.blocks_per_processor, &mut facts),
+    structs.text += &format!("\n{}", structs.place(&region.origin));
+    structs.text += &match form {
+        Form::Persistent => persistent::write(writer, shape, &mut facts),
         Form::Graph => graph::write(writer, &mut facts),
     };
     facts

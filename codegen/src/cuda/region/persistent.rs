@@ -1,10 +1,12 @@
 //! A region as one kernel, whose blocks all run at once.
 
+use std::collections::BTreeSet;
+
 use super::writer::RegionWriter;
 use super::{CompiledRegion, GraphKernel};
-use crate::plan::Region;
+use crate::plan::{Region, Shape};
 
-pub(super) fn write(mut writer: RegionWriter<'_>, resident: u32, facts: &mut CompiledRegion) -> String {
+pub(super) fn write(mut writer: RegionWriter<'_>, shape: Shape, facts: &mut CompiledRegion) -> String {
     let (region, name, sizes) = (writer.region, writer.name.clone(), writer.sizes.clone());
     writer.out.open(&format!("struct {name}_code {{"));
     writer.parameters();
@@ -13,25 +15,28 @@ pub(super) fn write(mut writer: RegionWriter<'_>, resident: u32, facts: &mut Com
     writer.out.line(&format!("Grid{sizes} grid{{visit, own}};"));
     writer.out.line("grid.begin();");
     writer.out.line("u32 resume = RESUMES ? visit.resume : 0;");
-    for reg in writer
-        .registers(&region.body)
-        .into_iter()
-        .chain(region.outputs.clone())
-        .collect::<std::collections::BTreeSet<_>>()
+    for reg in
+        writer.registers(&region.body).into_iter().chain(region.outputs.clone()).collect::<BTreeSet<_>>()
     {
         let input = region.inputs.binary_search(&reg).map_or(String::new(), |at| format!("input{at}"));
         let line = format!("{} {}{{{input}}};", writer.out.type_name(reg), writer.out.reg(reg));
+        writer.out.line(&line);
+    }
+    for divisor in writer.phases.values().flat_map(|phase| phase.divisors.clone()).collect::<BTreeSet<_>>() {
+        let line = format!("const u64 {0}_reciprocal = reciprocal({0});", writer.out.reg(divisor));
         writer.out.line(&line);
     }
     writer.block(&region.body);
     writer.finish();
     writer.out.close("}");
     writer.out.close("};");
-    let threads = Region::THREADS as u32;
+    let (threads, resident) = (Region::THREADS as u32, shape.blocks_per_processor());
     writer.out.open(&format!(
         "extern \"C\" __global__ void __launch_bounds__({threads}, {resident}) {name}(const {name}_code k) {{"
     ));
-    writer.out.line("if (!k.visit.launch.is_cancelled()) k.run();");
+    writer.out.line("if (k.visit.launch.is_cancelled()) return;");
+    writer.out.line("k.run();");
+    writer.out.line("end_team();");
     writer.out.close("}");
 
     let shared_bytes = writer.phases.values().map(|phase| phase.shared_bytes).max().unwrap_or(0);

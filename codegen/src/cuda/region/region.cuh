@@ -1,22 +1,11 @@
-// What a region needs: a grid barrier, arrays from an arena, and phases that the grid shares.
+// What a region keeps between its phases: its barriers so far, its arrays, and what it needs to hand back.
 // Every thread makes the same calls with the same values, unless a comment says otherwise.
 
-DEVICE void add_and_release(u64* word, u64 value) { asm volatile("fence.acq_rel.gpu; red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(__cvta_generic_to_global(word)), "l"(value) : "memory"); }
-DEVICE u64 load_relaxed(u64* word) { u64 value; asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(__cvta_generic_to_global(word)) : "memory"); return value; }
-DEVICE u64 load_and_acquire(u64* word) { u64 value; asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(__cvta_generic_to_global(word)) : "memory"); return value; }
 DEVICE u64 nanoseconds() { u64 time; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time)); return time; }
-
-// In a persistent kernel, neighbouring warps are in different blocks, so that a small phase still uses every
-// multiprocessor.
-DEVICE i64 grid_thread() {
-  if (IS_GRAPH) return blockIdx.x * REGION_THREADS + threadIdx.x;
-  return (threadIdx.x / WARP * gridDim.x + blockIdx.x) * WARP + threadIdx.x % WARP;
-}
-DEVICE i64 grid_threads() { return gridDim.x * REGION_THREADS; }
 
 // Host memory.
 struct Mailbox {
-  u64 status, exit, needed, next, turn, barriers, outputs[1];
+  u64 status, exit, needed, next, meetings, barriers, outputs[1];
 };
 
 struct Visit {
@@ -24,7 +13,7 @@ struct Visit {
   volatile Mailbox* mailbox;
   u64 *saved, *home;
   char *next, *end;
-  u64 resume, turn, limit;
+  u64 resume, takes_over, meetings, limit;
 };
 
 struct Slot {
@@ -65,14 +54,18 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
   static constexpr u32 KEPT = 2 * SLOTS + WORDS;
   const Visit& visit;
   Replica<SLOTS, WORDS>& own;
-  // The barriers of this launch, and those of them that the region's code asked for.
-  u64 meetings = 0, barriers = 0, start = 0;
+  // The barriers of this launch that the region's code asked for, and when it began.
+  u64 barriers = 0, start = 0;
+  // Its meetings of any kind, and the arrivals of all a grid's blocks at them.
+  u32 meetings = 0;
+  u64 arrivals = 0;
+  bool is_backwards = false;
 
   DEVICE bool leads() const { return blockIdx.x == 0 && threadIdx.x == 0; }
 
   DEVICE void begin() {
     if (RESUMES) start = nanoseconds();
-    if (RESUMES && visit.resume) {
+    if (RESUMES && visit.resume && !visit.takes_over) {
       if (!IS_GRAPH) for (u32 i = threadIdx.x; i < KEPT; i += REGION_THREADS) ((u64*)&own)[i] = visit.home[i];
     } else {
       // No array is at these addresses, and no two are the same.
@@ -80,49 +73,44 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
       for (u32 i = threadIdx.x; i < WORDS; i += REGION_THREADS) own.words[i] = 0;
     }
     if (threadIdx.x == 0) own.arena = {visit.next, visit.end, 0};
-    __syncthreads();
+    start_team();
   }
-
-  // A block that has passed one barrier may fail before a slower one has left it. With one bit, the slower block
-  // would stop a barrier early, and the others would wait for it for ever. So odd and even barriers have a bit each.
-  DEVICE u64 stop_bit() const { return 1ull << (62 + meetings % 2); }
 
   // Each of a graph's kernel nodes is a launch of its own.
   DEVICE Launch launch(void* scratch = nullptr, void* spill = nullptr, u32 node = 0) const {
     Launch launch = visit.launch;
     if (node) launch.id += node, launch.may_be_cancelled = true;
-    launch.scratch = (char*)scratch, launch.workspace = (char*)spill, launch.stop = stop_bit();
+    launch.scratch = (char*)scratch, launch.workspace = (char*)spill, launch.stop = stop_bit(meetings);
     return launch;
   }
 
-  // The grid barrier. It is false, in every block, if any thread has asked to stop since the last one.
-  //
-  // One word counts the arrivals of all barriers so far, so it is never reset, and the nth is over when it reaches n
-  // for each block. The stop bits are in the same word, so the load that ends the wait also tells whether to go on.
-  // One thread of each block arrives for it: its release publishes what the block wrote, and its acquire makes the
-  // others' writes visible.
-  DEVICE bool meet() {
-    if (IS_GRAPH) return true;
-    const u64 stop = stop_bit(), expected = ++meetings * gridDim.x;
-    u64 seen = 0;
-    __syncthreads();
-    if (threadIdx.x == 0) {
-      u64* word = &visit.launch.context->barrier;
-      add_and_release(word, 1);
-      do seen = load_relaxed(word);
-      while (seen % (1ull << 62) < expected);
-      // This empties the cache, which is too slow to do in every turn.
-      load_and_acquire(word);
-    }
-    return !__syncthreads_or((seen & stop) != 0);
-  }
-
+  DEVICE bool arrive() { return ::arrive(visit.launch.context, meetings++, arrivals += gridDim.x); }
+  DEVICE bool depart(bool must_stop) const { return ::depart(meetings - 1, must_stop); }
+  DEVICE bool meet() { return IS_GRAPH || depart(arrive()); }
   DEVICE bool barrier() { return barriers++, meet(); }
+
+  // A barrier or an all-reduce. `finish` takes the reductions' partial results, and may learn from them that it must stop.
+  template <bool ORDERS_MEMORY, class Finish> DEVICE bool barrier(Finish finish) {
+    bool must_stop = false;
+    if constexpr (ORDERS_MEMORY || TEAM == BLOCK) must_stop = arrive();
+    else meetings++;
+    // Spinning on the results themselves would do, but is slower in device memory than on one word.
+    if (TEAM == GRID && !ORDERS_MEMORY) {
+      arrivals += gridDim.x;
+      if (threadIdx.x == 0) count_arrival<false>(&visit.launch.context->barrier, arrivals);
+    }
+    if (TEAM == GRID) __syncthreads();
+    barriers++, finish(must_stop);
+    if (TEAM == CLUSTER && ORDERS_MEMORY) must_stop = !depart(must_stop);
+    if (TEAM != BLOCK) return !__syncthreads_or(must_stop);
+    __syncthreads();
+    return !must_stop;
+  }
 
   DEVICE bool has_time() {
     if (!RESUMES || visit.limit == NO_LIMIT) return true;
     if (IS_GRAPH) return !__syncthreads_or(leads() && nanoseconds() - start >= visit.limit);
-    if (leads() && nanoseconds() - start >= visit.limit) atomicOr(&visit.launch.context->barrier, stop_bit());
+    if (leads() && nanoseconds() - start >= visit.limit) stop_team(visit.launch.context, stop_bit(meetings));
     return meet();
   }
 
@@ -136,8 +124,18 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
     return (T*)(visit.launch.workspace + u64(offset + which * bytes) * gridDim.x);
   }
 
-  // Which area is written before the next barrier. The other may still be being read.
-  DEVICE u32 turn() const { return (meetings + (RESUMES ? visit.turn : 0)) % 2; }
+  // The post for the next meeting or, `ago`, for the last. Its two areas take turns, since a block may still be reading one.
+  DEVICE Post post(u32 offset, u32 bytes, u32 ago) const {
+    const u32 number = all_meetings() - ago;
+    u64* words = TEAM == GRID ? area<u64>(offset, bytes, number % 2) : own.words + (offset + number % 2 * bytes) * SMALL_TEAM / 8;
+    return {words, number, meetings % 2};
+  }
+
+  // Long phases take turns to go backwards, so that each starts with the elements that are still in the cache.
+  DEVICE bool turns_back(i64 points) { return ALTERNATES && points > 4 * team_threads() && (is_backwards = !is_backwards); }
+
+  // With those of the visit's earlier launches.
+  DEVICE u32 all_meetings() const { return meetings + (RESUMES ? visit.meetings : 0); }
 
   // Takes the first of an allocation's slots that no interfering register still points to.
   template <class T, class... Holders> DEVICE bool claim(T*& array, u32 first, u64 bytes, Holders... interfering) {
@@ -174,16 +172,16 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
   // and replicas, so one block's copy is the whole state. To hand back is to save that with the checkpoint's number:
   // the next launch goes through the code doing nothing until it comes to that checkpoint, and restores it there.
   DEVICE bool leave(u32 status, u32 exit) {
-    const u32 last_turn = turn();
-    // No block is still reading what was saved the last time.
-    if (RESUMES) meet();
+    const u32 counted = all_meetings();
+    // No block is still reading what was saved the last time, or sending its partial results.
+    if (RESUMES || (TEAM == CLUSTER && status != DONE)) meet();
     __syncthreads();
     if (!IS_GRAPH && blockIdx.x == 0)
       for (u32 i = threadIdx.x; i < KEPT; i += REGION_THREADS) visit.home[i] = ((u64*)&own)[i];
     if (!leads()) return false;
     volatile Mailbox* mailbox = visit.mailbox;
     mailbox->status = status, mailbox->exit = exit, mailbox->needed = own.arena.needed;
-    mailbox->next = u64(own.arena.next), mailbox->turn = last_turn, mailbox->barriers = barriers;
+    mailbox->next = u64(own.arena.next), mailbox->meetings = counted, mailbox->barriers = barriers;
     return true;
   }
 };
@@ -209,118 +207,4 @@ template <class State> DEVICE bool enter_graph(State& state, const volatile u64*
   if (threadIdx.x != 0) return false;
   state.resume = state.entry.visit.resume, state.barriers = 0;
   return state.resume == 0;
-}
-
-template <class K> DEVICE void divide_threads(const K& k) {
-  for (i64 point = grid_thread(); point < k.count(); point += grid_threads()) k.thread(point, nullptr, [] {});
-}
-
-template <class K> DEVICE bool repeat_threads(const K& k) {
-  __syncthreads();
-  return __syncthreads_and(threadIdx.x >= k.count() || k.thread(threadIdx.x, nullptr, [] {}));
-}
-
-template <class K> DEVICE void begin_reduce(const K& k, typename K::Tuple* partials) {
-  const typename K::Tuple total =
-      K::COMMUTATIVE ? fold_group<REGION_THREADS>(k, fold_elements(k, k.neutral(), 0, grid_thread(), k.length(), grid_threads()), REGION_THREADS)
-                     : fold_in_order<REGION_THREADS>(k, 0, true, blockIdx.x, gridDim.x, REGION_THREADS);
-  if (threadIdx.x == 0) partials[blockIdx.x] = total;
-}
-
-// One warp is quicker than a whole block, which would have to meet twice more.
-template <class K> DEVICE void finish_reduce(const K& k, const typename K::Tuple* partials) {
-  typedef typename K::Tuple T;
-  constexpr u32 BATCH = sizeof(T) <= 32 ? 5 : 1;
-  if (threadIdx.x < WARP) {
-    const u32 run = (gridDim.x + WARP - 1) / WARP, end = min((threadIdx.x + 1) * run, gridDim.x);
-    T total = k.neutral();
-#pragma unroll 1
-    for (u32 first = threadIdx.x * run; first < end; first += BATCH) {
-      T batch[BATCH];
-#pragma unroll
-      for (u32 i = 0; i < BATCH; i++) batch[i] = first + i < end ? partials[first + i] : k.neutral();
-#pragma unroll
-      for (u32 i = 0; i < BATCH; i++) total = combine(k, total, batch[i]);
-    }
-    total = fold_lanes(k, total, WARP);
-    if (threadIdx.x == 0) k.store(0, 0, total);
-  }
-  __syncthreads();
-}
-
-template <class K> DEVICE void divide_reduce(const K& k, typename K::Tuple* partials, u32* finished) {
-  const i64 segments = k.segments(), length = k.length();
-  // With threads to spare, a lane for each element; otherwise several, to amortise the shuffles.
-  u32 group = 1, parts = 1;
-  while (group < WARP && group < length && (2 * group * segments <= grid_threads() || 8 * group < length)) group *= 2;
-  if (0 < segments && segments <= gridDim.x && length > 8 * WARP) {
-    group = REGION_THREADS;
-    if (length > 4 * REGION_THREADS) parts = sc_smin(i64(gridDim.x / u32(segments)), length / REGION_THREADS);
-  }
-  const i64 first = group <= WARP ? grid_thread() : i64(blockIdx.x * REGION_THREADS + threadIdx.x);
-  for (i64 thread = first; thread - threadIdx.x % WARP < segments * parts * group; thread += grid_threads())
-    reduce_piece<REGION_THREADS>(k, thread, group, parts, partials, finished);
-}
-
-// Each thread gives a run, and gets that of all before it in its block. `whole` gets that of the block.
-template <class K, class T> DEVICE Run<T> scan_across_block(const K& k, Run<T> own, Run<T>& whole) {
-  constexpr u32 COUNT = REGION_THREADS / WARP;
-  __shared__ Run<T> of_warps[COUNT];
-  const Run<T> nothing = {k.neutral(), 0};
-  const u32 lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-  own = scan_lanes(k, own, WARP);
-  if (lane == WARP - 1) of_warps[warp] = own;
-  __syncthreads();
-  if (warp == 0) {
-    const Run<T> up_to_warp = scan_lanes(k, lane < COUNT ? of_warps[lane] : nothing, COUNT);
-    if (lane < COUNT) of_warps[lane] = up_to_warp;
-  }
-  __syncthreads();
-  const Run<T> earlier = warp == 0 ? nothing : of_warps[warp - 1], before = run_from_below<K>(own, 1);
-  whole = of_warps[COUNT - 1];
-  __syncthreads();
-  return lane == 0 ? earlier : join(k, earlier, before);
-}
-
-// Elements stay in registers while the blocks exchange their totals. What fits one block needs no barrier.
-template <class K, class G> DEVICE bool divide_scan(K k, G& grid, u32 offset, u32 bytes) {
-  typedef typename K::Tuple T;
-  constexpr int ITEMS = K::BATCH > 1 && sizeof(T) <= 32 ? 4 : 1;
-  __shared__ Run<T> before_block;
-  const i64 length = k.length(), count = k.segments() > 0 && length > 0 ? k.segments() * length : 0;
-  const bool is_alone = count <= ITEMS * REGION_THREADS;
-  if (is_alone && blockIdx.x != 0) return true;
-  const i64 threads = is_alone ? REGION_THREADS : grid_threads();
-  int items = 1;
-  while (items < ITEMS && items * threads < count) items++;
-
-  const Run<T> nothing = {k.neutral(), 0};
-  Run<T> carry = nothing;
-  for (i64 start = 0; start < count; start += items * threads) {
-    const i64 first = start + i64(blockIdx.x * REGION_THREADS + threadIdx.x) * items;
-    Run<T> own[ITEMS], whole;
-#pragma unroll
-    for (int i = 0; i < ITEMS; i++) {
-      const i64 point = first + i, segment = K::SEGMENTED ? u64(point) / u64(length) : 0, position = point - segment * length;
-      own[i] = nothing;
-      if (i < items && point < count) own[i] = {element(k, segment, position, point), K::SEGMENTED && position == 0};
-    }
-#pragma unroll
-    for (int i = 1; i < ITEMS; i++) own[i] = i < items && first + i < count ? join(k, own[i - 1], own[i]) : own[i - 1];
-    Run<T> before = scan_across_block(k, own[ITEMS - 1], whole);
-    if (!is_alone) {
-      Run<T>* totals = grid.template area<Run<T>>(offset, bytes, grid.turn());
-      if (threadIdx.x == 0) totals[blockIdx.x] = whole;
-      if (!grid.meet()) return false;
-      k.launch.stop = grid.stop_bit();
-      const Run<T> earlier = scan_across_block(k, threadIdx.x < gridDim.x ? totals[threadIdx.x] : nothing, whole);
-      if (threadIdx.x == blockIdx.x) before_block = join(k, carry, earlier);
-      __syncthreads();
-      before = join(k, before_block, before), carry = join(k, carry, whole);
-    }
-#pragma unroll
-    for (int i = 0; i < ITEMS; i++)
-      if (i < items && first + i < count) k.store(0, first + i, join(k, before, own[i]).total);
-  }
-  return true;
 }

@@ -16,11 +16,14 @@ use crate::plan::{
 #[derive(Clone)]
 pub(super) struct PhaseCode {
     pub name: String,
-    /// Where its two areas start in a block's share of the workspace, and the size of each.
+    /// Where its two areas start in a block's share of the workspace, and the size of each. A small team has the posts of
+    /// its reductions at the start of each block's own words instead.
     pub offset: u64,
     pub bytes: u64,
     pub threads: u32,
     pub shared_bytes: u32,
+    /// The inputs whose reciprocals it takes.
+    pub divisors: Vec<Reg>,
 }
 
 pub(super) struct RegionWriter<'a> {
@@ -63,7 +66,7 @@ impl<'a> RegionWriter<'a> {
         let mut regs = self.region.written_by(code);
         for instr in walk(code) {
             // Only a persistent kernel finishes a reduction at a barrier, and it has every register anyway.
-            if !matches!(instr, Instr::Op(RegionOp::Barrier(_))) {
+            if !instr.op().is_some_and(RegionOp::is_meeting) {
                 regs.extend(self.region.reads(instr, self.plan));
             }
             if let Instr::Op(RegionOp::Alloc(_, made)) = instr {
@@ -149,20 +152,28 @@ impl<'a> RegionWriter<'a> {
             RegionOp::Load { dst, buffer, position } => self.out.load(dst, buffer, position),
             RegionOp::Alloc(checkpoint, ref made) => self.allocate(checkpoint, made),
             RegionOp::Run(phase) => self.phase(phase),
-            RegionOp::Barrier(ref finished) => {
-                self.out.line("if (!grid.barrier()) return false;");
-                if self.form == Form::Persistent {
-                    for &phase in finished {
-                        let (code, partials) = (self.code(phase), self.area(phase, None, "1 - grid.turn()"));
-                        self.out.line(&format!("finish_reduce({code}, {partials});"));
-                    }
-                }
-            }
+            RegionOp::Barrier(ref finished) => self.barrier(finished, true),
+            RegionOp::AllReduce(ref finished) => self.barrier(finished, false),
             RegionOp::Pause(checkpoint) => {
                 self.hand_back_unless("grid.has_time()", "PAUSED", checkpoint);
                 self.restore(checkpoint);
             }
         }
+    }
+
+    fn barrier(&mut self, finished: &[PhaseId], orders_memory: bool) {
+        if self.form == Form::Graph || finished.is_empty() {
+            return self.out.line("if (!grid.barrier()) return false;");
+        }
+        self.out.open(&format!("if (!grid.barrier<{orders_memory}>([&](bool& must_stop) {{"));
+        for (position, &phase) in finished.iter().enumerate() {
+            if position > 0 {
+                self.out.line("__syncthreads();");
+            }
+            let line = format!("finish_reduce({}, {}, must_stop);", self.code(phase), self.post(phase, 1));
+            self.out.line(&line);
+        }
+        self.out.close("})) return false;");
     }
 
     fn instr(&mut self, instr: &Instr<RegionOp>) {
@@ -232,17 +243,18 @@ impl<'a> RegionWriter<'a> {
                 self.out.reg(spill)
             )
         });
-        let params: String =
+        let mut params: String =
             kernel.params.iter().map(|&param| format!(", {}", self.out.atom(Atom::Reg(param)))).collect();
+        for &divisor in &self.phases[id].divisors {
+            params += &format!(", {}_reciprocal", self.out.reg(divisor));
+        }
         let is_node = self.form == Form::Graph && phase.distribution != Distribution::Repeated;
         let node = if is_node { format!(", {}", slot(id) + 1) } else { String::new() };
         format!("{}_code{{grid.launch({scratch}, {spill}{node}){params}}}", self.phases[id].name)
     }
 
-    fn area(&self, phase: PhaseId, element: Option<&str>, which: &str) -> String {
-        let PhaseCode { name, offset, bytes, .. } = &self.phases[phase];
-        let element = element.map_or(format!("{name}_code::Tuple"), str::to_owned);
-        format!("grid.area<{element}>({offset}, {bytes}, {which})")
+    fn post(&self, phase: PhaseId, ago: u32) -> String {
+        format!("grid.post({}, {}, {ago})", self.phases[phase].offset, self.phases[phase].bytes)
     }
 
     fn phase(&mut self, id: PhaseId) {
@@ -254,20 +266,24 @@ impl<'a> RegionWriter<'a> {
                 format!("if (grid.leads()) state.phase{0} = {code}, state.runs{0} = 1;", slot(id))
             }
             (_, Distribution::Deferred) => {
-                format!("begin_reduce({code}, {});", self.area(id, None, "grid.turn()"))
+                let post = self.post(id, 0);
+                format!("{{ const auto k = {code}; begin_reduce(k, {post}, grid.turns_back(k.count())); }}")
             }
-            (Schedule::Threads { .. }, _) => format!("divide_threads({code});"),
-            (Schedule::Blocks { .. }, _) => format!("run_blocks({code});"),
+            (Schedule::Threads { .. }, _) => {
+                format!("{{ const auto k = {code}; divide_threads(k, grid.turns_back(k.count())); }}")
+            }
+            (Schedule::Blocks { .. }, _) => format!("divide_blocks({code});"),
             (Schedule::Reduce(_), _) => {
-                format!(
-                    "divide_reduce({code}, {}, {});",
-                    self.area(id, None, "0"),
-                    self.area(id, Some("u32"), "1")
-                )
+                let area = |element: &str, which| format!("grid.area<{element}>({offset}, {bytes}, {which})");
+                let tuple = format!("{}_code::Tuple", self.phases[id].name);
+                format!("divide_reduce({code}, {}, {});", area(&tuple, 0), area("u32", 1))
             }
             (Schedule::Scan(_), _) => {
                 format!("if (!divide_scan({code}, grid, {offset}, {bytes})) return false;")
             }
         });
+        if self.form == Form::Persistent && self.plan.kernels[phase.kernel].effects.uses_heap {
+            self.out.line("leave_heap(visit.launch.context);");
+        }
     }
 }

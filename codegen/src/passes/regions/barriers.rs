@@ -2,6 +2,8 @@
 //!
 //! Two phases with no barrier between them are fused: a thread goes straight from one to the next. That
 //! is allowed if they touch different buffers, or if each point touches only its own element in both.
+//!
+//! A barrier in a loop that is only there to finish reductions then becomes an all-reduce.
 
 use std::collections::BTreeSet;
 
@@ -12,14 +14,44 @@ use super::access::{self, Access};
 use super::memory::{Memory, Object, is_replicated};
 use crate::plan::{
     Atom, Block, CheckpointId, Distribution, Instr, PendingFailure, PhaseId, Plan, Reg, Region, RegionOp,
-    Schedule,
+    Schedule, edit_ops, ops, walk,
 };
+
+/// Each barrier that might become an all-reduce costs another placement.
+const MOST_ATTEMPTS: usize = 12;
 
 pub(super) fn place(region: &mut Region, plan: &Plan, memory: &Memory) {
     let mut body = std::mem::take(&mut region.body);
-    let mut placer = Placer { region, plan, memory, after_loop: FxHashMap::default(), fused: Vec::new() };
-    placer.block(&mut body, &mut Pending::default());
-    for phase in placer.fused {
+    let place_in = |body: &mut Block<RegionOp>| {
+        let mut placer = Placer { region, plan, memory, after_loop: FxHashMap::default(), fused: Vec::new() };
+        placer.block(body, &mut Pending::default());
+        placer.fused
+    };
+    let fused = place_in(&mut body);
+
+    let loops = walk(&body).filter(|instr| instr.loop_id().is_some());
+    let mut candidates = BTreeSet::new();
+    for op in loops.flat_map(|looping| ops(looping.blocks()[0])) {
+        if let RegionOp::Barrier(finished) = op {
+            candidates.extend(finished.first());
+        }
+    }
+    let meetings = |body: &Block<RegionOp>| ops(body).filter(|op| op.is_meeting()).count();
+    for first in candidates.into_iter().take(MOST_ATTEMPTS) {
+        let mut attempt = body.clone();
+        edit_ops(&mut attempt, &mut |op| match op {
+            RegionOp::Barrier(finished) if finished.first() == Some(&first) => {
+                *op = RegionOp::AllReduce(finished.clone())
+            }
+            _ => {}
+        });
+        place_in(&mut attempt);
+        if meetings(&attempt) == meetings(&body) {
+            body = attempt;
+        }
+    }
+
+    for phase in fused {
         region.phases[phase].is_independent = false;
     }
     region.body = body;
@@ -42,6 +74,8 @@ struct Pending {
     touches: Vec<Touch>,
     failure: PendingFailure,
     unfinished: Vec<PhaseId>,
+    /// Whether a phase after the last of those may have failed, which its partial results would not tell.
+    may_fail_unseen: bool,
     /// The replicated arrays that have been touched. Only a graph, which has one copy of each, must mind them.
     replicas: BTreeSet<Object>,
     /// Pairs of registers, in both orders, that are certain to hold different buffers.
@@ -55,9 +89,10 @@ impl Pending {
         self.touches.is_empty() && self.failure == PendingFailure::None && self.unfinished.is_empty()
     }
 
-    /// Makes this true of either of two paths, and says whether that added any work.
+    /// Makes this true of either of two paths, and says whether that changed anything.
     fn merge(&mut self, other: &Self) -> bool {
-        let before = (self.touches.len(), self.failure);
+        let summary = |all: &Self| (all.touches.len(), all.failure, all.apart.len(), all.zeros.len());
+        let before = summary(self);
         for touch in &other.touches {
             self.note(touch.clone());
         }
@@ -65,7 +100,7 @@ impl Pending {
         self.failure = self.failure.max(other.failure);
         self.apart.retain(|pair| other.apart.contains(pair));
         self.zeros.retain(|reg| other.zeros.contains(reg));
-        before != (self.touches.len(), self.failure)
+        before != summary(self)
     }
 
     fn note(&mut self, touch: Touch) {
@@ -163,12 +198,25 @@ impl Placer<'_> {
             descend(|| self.pass(&mut instr, pending));
             match instr {
                 Instr::Op(RegionOp::Barrier(_)) => barrier(code, pending),
+                Instr::Op(RegionOp::AllReduce(_)) => self.all_reduce(code, pending),
                 _ => code.push(instr),
             }
         }
         if !pending.unfinished.is_empty() {
             barrier(code, pending);
         }
+    }
+
+    fn all_reduce(&self, code: &mut Block<RegionOp>, pending: &mut Pending) {
+        if pending.unfinished.is_empty() || pending.may_fail_unseen {
+            return barrier(code, pending);
+        }
+        code.push(Instr::Op(RegionOp::AllReduce(std::mem::take(&mut pending.unfinished))));
+        // Those are the reductions' results.
+        pending.touches.retain(|touch| {
+            !touch.objects.iter().all(|&object| is_replicated(object, &self.region.allocations))
+        });
+        pending.failure = PendingFailure::None;
     }
 
     /// Whether an instruction needs a barrier for another reason than the buffers that it touches.
@@ -194,8 +242,15 @@ impl Placer<'_> {
                 let is_scan = matches!(self.plan.kernels[phase.kernel].schedule, Schedule::Scan(_));
                 !phase.can_run_in(pending.failure, self.plan) || (is_unfinished && is_scan)
             }
-            Instr::Op(RegionOp::Barrier(_)) => false,
+            Instr::Op(RegionOp::Barrier(_) | RegionOp::AllReduce(_)) => false,
             Instr::Op(RegionOp::Pause(_)) => may_have_failed,
+            // A barrier inside a branch that only loads would count for nothing after it.
+            Instr::If { .. }
+                if instr.tree().all(|inner| matches!(inner.op(), None | Some(RegionOp::Load { .. }))) =>
+            {
+                let conflicts = |inner| self.touches(inner).iter().any(|touch| pending.conflicts_with(touch));
+                is_unfinished || may_have_failed || instr.tree().any(conflicts)
+            }
             Instr::If { .. } => is_unfinished,
             // What is left is a loop, which starts with nothing pending.
             _ => !pending.is_empty(),
@@ -233,6 +288,14 @@ impl Placer<'_> {
             let objects = [Object::Workspace(id)].into();
             touches.push(Touch { objects, holders: BTreeSet::new(), writes: true, offset: None });
         }
+        if kernel.effects.uses_heap {
+            touches.push(Touch {
+                objects: [Object::Heap].into(),
+                holders: BTreeSet::new(),
+                writes: true,
+                offset: None,
+            });
+        }
         touches
     }
 
@@ -251,6 +314,7 @@ impl Placer<'_> {
                 let phase = &self.region.phases[*id];
                 let kernel = &self.plan.kernels[phase.kernel];
                 pending.failure = pending.failure.max(phase.pending_failure(self.plan));
+                pending.may_fail_unseen |= phase.pending_failure(self.plan) != PendingFailure::None;
                 if let (Schedule::Reduce(parts), Distribution::Deferred) =
                     (&kernel.schedule, phase.distribution)
                 {
@@ -258,6 +322,7 @@ impl Placer<'_> {
                         pending.note(self.touch(total));
                     }
                     pending.unfinished.push(*id);
+                    pending.may_fail_unseen = false;
                 }
             }
             Instr::If { .. } if !is_scalar => {
@@ -283,19 +348,24 @@ impl Placer<'_> {
         if let Some(known) = self.after_loop.get(&name) {
             return known.clone();
         }
-        let mut at_head = Pending::default();
-        loop {
-            let mut at_end = at_head.clone();
-            self.block(body, &mut at_end);
+        let mut after_iteration = |mut pending| {
+            self.block(body, &mut pending);
             if let Some(index) = index {
-                at_end.assign(index, None);
+                pending.assign(index, None);
             }
+            pending
+        };
+        // The later iterations know more than the first, such as that a carried array is at the start of its buffer.
+        let mut at_head = after_iteration(Pending::default());
+        let mut after = loop {
+            let at_end = after_iteration(at_head.clone());
             if !at_head.merge(&at_end) {
                 // The barriers that were added on the way may have left less pending than at first.
-                let mut after = Pending::default();
-                after.merge(&at_end);
-                return self.after_loop.entry(name).or_insert(after).clone();
+                break at_end;
             }
-        }
+        };
+        after.merge(&after_iteration(Pending::default()));
+        after.merge(&Pending::default());
+        self.after_loop.entry(name).or_insert(after).clone()
     }
 }

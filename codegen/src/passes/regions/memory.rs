@@ -81,6 +81,8 @@ pub(super) enum Object {
     Host(Option<Reg>),
     /// Where a phase keeps partial results.
     Workspace(PhaseId),
+    /// The heap, which each phase empties for the next.
+    Heap,
 }
 
 pub(super) struct Memory {
@@ -162,6 +164,26 @@ impl Memory {
         }
     }
 
+    /// The host has one buffer where the region would have replicas. That will do, unless blocks update theirs.
+    pub fn allow_taking_over(&self, region: &mut Region, plan: &Plan) {
+        let mut written = BTreeSet::new();
+        for phase in region.phases.values() {
+            let accesses = access::of_all(&plan.kernels[phase.kernel], plan);
+            written.extend(accesses.into_iter().filter(|access| access.writes).map(|access| access.buffer));
+        }
+        for checkpoint in region.checkpoints.values_mut() {
+            let mut held: BTreeSet<_> = checkpoint.saved.iter().flat_map(|&reg| self.objects(reg)).collect();
+            held.retain(|&object| is_replicated(object, &region.allocations));
+            let is_fresh = |reg: Reg, object| {
+                matches!(object, Object::Allocation(id) if region.allocations[id].dst == reg)
+                    && !checkpoint.saved.contains(&reg)
+            };
+            let is_updated =
+                |&reg: &Reg| self.objects(reg).any(|object| held.contains(&object) && !is_fresh(reg, object));
+            checkpoint.can_take_over = !written.iter().any(is_updated);
+        }
+    }
+
     fn distribution(
         &self,
         kernel: &Kernel,
@@ -197,8 +219,8 @@ impl Memory {
                             | DeviceOp::Locked { .. }
                             | DeviceOp::Reserve { .. }
                     )
-                }) && (*count == Atom::ONE
-                    || accesses.iter().all(|a| !a.writes || a.offset.is_some()));
+                }) && !kernel.effects.uses_heap
+                    && (*count == Atom::ONE || accesses.iter().all(|a| !a.writes || a.offset.is_some()));
                 // Other blocks write the same values into device memory, but at other times.
                 let (written, read) = (touched(accesses, true), touched(accesses, false));
                 let can_repeat = is_certain && written.intersection(&read).copied().all(is_replicated);

@@ -217,6 +217,7 @@ impl Finder<'_> {
         let live = Liveness::of(&region, plan);
         memory.find_interference(&mut region, &live);
         live.record(&mut region);
+        memory.allow_taking_over(&mut region, plan);
         (literals, region)
     }
 }
@@ -226,16 +227,19 @@ fn fits_one_kernel(region: &Region, plan: &Plan) -> bool {
         && shared_bytes(region, plan) as i64 + RESERVED_SHARED_BYTES <= plan.target.shared_bytes
 }
 
-/// A bound on what each block keeps: its allocations' buffers, and a tuple for each warp of each reduction and scan.
+/// A bound on what each block keeps: its allocations' buffers, and a tuple for each warp, once for each size of tuple.
 fn shared_bytes(region: &Region, plan: &Plan) -> usize {
     let arrays = region.allocations.values().map(|array| {
         let element = plan.registers[array.dst].element().bytes();
         let replica = array.known_count().filter(|_| array.is_replicated).unwrap_or(0) as usize * element;
         (16 + replica) * (array.interfering.len() + 1)
     });
-    let tuples = region.phases.values().map(|phase| match &plan.kernels[phase.kernel].schedule {
-        Schedule::Reduce(parts) | Schedule::Scan(parts) => 17 * 8 * (parts.left.len() + 1),
-        _ => 0,
+    let fields = region.phases.values().filter_map(|phase| match &plan.kernels[phase.kernel].schedule {
+        Schedule::Reduce(parts) | Schedule::Scan(parts) => Some(parts.left.len()),
+        _ => None,
     });
-    arrays.chain(tuples).sum()
+    // Sizes are multiples of half a word, so all up to the largest come to less than its square.
+    let (words, most) =
+        fields.fold((0, 0), |(words, most), fields| (words + fields + 1, most.max(fields + 1)));
+    arrays.sum::<usize>() + 17 * 8 * words.min(most * (most + 1))
 }

@@ -8,8 +8,8 @@ use syncut_ir::{Origin, descend};
 use crate::plan::{DeviceOp, HostFuncId, HostOp, HostReason, Instr, Kernel, Plan, Region, Space};
 
 /// Limits on one region, which keep its analysis and its compilation quick.
-const MOST_PHASES: usize = 256;
-const MOST_INSTRUCTIONS: usize = 20_000;
+const MOST_PHASES: usize = 1024;
+const MOST_INSTRUCTIONS: usize = 50_000;
 
 /// What some host code does, with all that it calls.
 #[derive(Clone, Default)]
@@ -110,8 +110,6 @@ fn obstacle(kernel: &Kernel) -> Option<HostReason> {
     let is_wide = |op: &DeviceOp| matches!(*op, DeviceOp::Reserve { space: Space::Private { threads, .. }, .. } if threads > Region::THREADS);
     if kernel.effects.traces {
         Some(HostReason::Traces)
-    } else if kernel.effects.uses_heap {
-        Some(HostReason::Heap)
     } else {
         kernel.schedule.ops().any(is_wide).then_some(HostReason::WideBlocks)
     }

@@ -138,24 +138,30 @@ impl Translator<'_> {
         dst.into()
     }
 
-    /// A buffer with this many bytes for each block.
-    fn room(&mut self, mut bytes: Vec<Atom>, out: &mut Block<RegionOp>) -> Reg {
+    fn room(&mut self, bytes: Vec<Atom>, out: &mut Block<RegionOp>) -> Reg {
         let dst = self.registers.alloc(RegType::Buffer(PrimType::I8));
-        bytes.push(self.region.blocks.into());
         self.allocate(dst, bytes, true, out);
         dst
     }
 
     fn phase(&mut self, kernel: KernelId, out: &mut Block<RegionOp>) {
-        let Kernel { thread_bytes, block_bytes, may_spill, .. } = self.plan.kernels[kernel];
+        let own @ &Kernel { thread_bytes, block_bytes, may_spill, .. } = &self.plan.kernels[kernel];
+        let blocks = self.region.blocks.into();
         let spill = may_spill.then(|| {
             let available = Atom::index(self.plan.target.shared_bytes);
             let spills = self.compute(Operator::SLt, [available, block_bytes, Atom::ZERO], out);
             let bytes = self.compute(Operator::Select, [spills, block_bytes, Atom::ZERO], out);
-            self.room(vec![bytes], out)
+            self.room(vec![bytes, blocks], out)
         });
-        let scratch = (thread_bytes != Atom::ZERO)
-            .then(|| self.room(vec![thread_bytes, Atom::index(Region::THREADS)], out));
+        let scratch = (thread_bytes != Atom::ZERO).then(|| {
+            let mut holders =
+                self.compute(Operator::Mul, [blocks, Atom::index(Region::THREADS), Atom::ZERO], out);
+            if let Some([a, b]) = own.scratch_users() {
+                let users = self.compute(Operator::Mul, [a, b, Atom::ZERO], out);
+                holders = self.compute(Operator::SMin, [holders, users, Atom::ZERO], out);
+            }
+            self.room(vec![thread_bytes, holders], out)
+        });
         let phase =
             Phase { kernel, distribution: Distribution::Divided, is_independent: true, scratch, spill };
         out.push(Instr::Op(RegionOp::Run(self.region.phases.alloc(phase))));

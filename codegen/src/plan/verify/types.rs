@@ -181,7 +181,7 @@ impl Types<'_> {
             RegionOp::Alloc(_, ref made) => made.iter().try_for_each(|&id| {
                 self.buffer(region.allocations[id].dst).and(self.sizes(&region.allocations[id].shape))
             }),
-            RegionOp::Run(_) | RegionOp::Barrier(_) | RegionOp::Pause(_) => Ok(()),
+            RegionOp::Run(_) | RegionOp::Barrier(_) | RegionOp::AllReduce(_) | RegionOp::Pause(_) => Ok(()),
         }
     }
 }

@@ -1,0 +1,128 @@
+// The blocks that run a region together, and how they meet. One block meets in a few cycles, and a cluster in hardware
+// too. The whole grid must meet in device memory.
+
+DEVICE void release_to_grid() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+DEVICE void add_relaxed(u64* word, u64 value) { asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(__cvta_generic_to_global(word)), "l"(value) : "memory"); }
+DEVICE u64 load_relaxed(u64* word) { u64 value; asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(__cvta_generic_to_global(word)) : "memory"); return value; }
+DEVICE u64 load_and_acquire(u64* word) { u64 value; asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(__cvta_generic_to_global(word)) : "memory"); return value; }
+DEVICE void send_word(u64* place, u64 word) { asm volatile("st.relaxed.gpu.u64 [%0], %1;" ::"l"(place), "l"(word) : "memory"); }
+DEVICE u64 poll_word(const u64* place) { u64 word; asm volatile("ld.relaxed.gpu.u64 %0, [%1];" : "=l"(word) : "l"(place) : "memory"); return word; }
+DEVICE void release_to_cluster() { asm volatile("fence.acq_rel.cluster;" ::: "memory"); }
+DEVICE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+DEVICE void wait_in_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+DEVICE void meet_in_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+// The same place in the shared memory of another block of the cluster.
+template <class T> DEVICE T* in_block(T* own, u32 block) { T* other; asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(block)); return other; }
+
+// In a persistent kernel, neighbouring warps are in different blocks, so that a small phase still uses every
+// multiprocessor.
+DEVICE i32 team_thread() {
+  if (IS_GRAPH) return blockIdx.x * REGION_THREADS + threadIdx.x;
+  if (TEAM == BLOCK) return threadIdx.x;
+  return (threadIdx.x / WARP * gridDim.x + blockIdx.x) * WARP + threadIdx.x % WARP;
+}
+DEVICE u32 team_blocks() { return TEAM == BLOCK ? 1 : gridDim.x; }
+DEVICE i32 team_threads() { return team_blocks() * REGION_THREADS; }
+
+// A thread asks the team to stop at the next barrier by setting a bit. A block that has passed one barrier may do so
+// before a slower one has left it. With one bit, the slower block would stop a barrier early, and the others would
+// wait for it for ever. So odd and even barriers have a bit each.
+DEVICE u64 stop_bit(u64 meetings) { return 1ull << (62 + meetings % 2); }
+
+// A block's own copy of those bits. In a grid, it only has what the block's own threads have asked for.
+__shared__ u32 stops[2];
+
+DEVICE void stop_team(Context* context, u64 stop) {
+  if constexpr (TEAM == CLUSTER)
+    for (u32 block = 0; block < gridDim.x; block++) atomicOr(in_block(&stops[stop >> 63], block), 1);
+  else if (!IS_GRAPH) atomicOr(&stops[stop >> 63], 1);
+  if constexpr (TEAM == GRID)
+    if (!(*(volatile u64*)&context->barrier & stop)) atomicOr(&context->barrier, stop), __threadfence();
+}
+
+// No block of a cluster may write to another before that has started, or after it has ended.
+DEVICE void start_team() {
+  if (!IS_GRAPH && threadIdx.x < 2) stops[threadIdx.x] = 0;
+  if constexpr (TEAM == CLUSTER) meet_in_cluster();
+  else __syncthreads();
+}
+DEVICE void end_team() {
+  if constexpr (TEAM == CLUSTER) meet_in_cluster();
+}
+
+// One word counts the `arrivals` at all of a grid's meetings so far, so it is never reset. The stop bits are in the same
+// word, so the load that ends the wait also tells whether to go on. One thread of each block arrives for it. At a
+// barrier, its release publishes what the block wrote, and its acquire makes the others' writes visible.
+template <bool ORDERS_MEMORY> DEVICE u64 count_arrival(u64* word, u64 arrivals) {
+  u64 seen;
+  if (ORDERS_MEMORY) release_to_grid();
+  add_relaxed(word, 1);
+  do seen = load_relaxed(word);
+  while (seen % (1ull << 62) < arrivals);
+  // This empties the cache, which is too slow to do in every turn.
+  if (ORDERS_MEMORY) load_and_acquire(word);
+  return seen;
+}
+
+// The first half of a barrier, after so many `meetings` of any kind. It is true in some thread if the team is known to
+// stop here. In a cluster the last warp does the work, so that the first can finish a reduction meanwhile.
+DEVICE bool arrive(Context* context, u32 meetings, u64 arrivals) {
+  __syncthreads();
+  if constexpr (TEAM == BLOCK) return stops[meetings % 2];
+  if constexpr (TEAM == GRID) return threadIdx.x == 0 && count_arrival<true>(&context->barrier, arrivals) & stop_bit(meetings);
+  if constexpr (TEAM == CLUSTER) {
+    if (threadIdx.x >= REGION_THREADS - WARP) release_to_cluster();
+    arrive_in_cluster();
+  }
+  return false;
+}
+
+// The second half. It is false, in every block, if any thread has asked to stop since the last meeting.
+DEVICE bool depart(u32 meetings, bool must_stop) {
+  if constexpr (TEAM == BLOCK) return !must_stop;
+  if constexpr (TEAM == GRID) return !__syncthreads_or(must_stop);
+  if constexpr (TEAM == CLUSTER) wait_in_cluster();
+  return !stops[meetings % 2];
+}
+
+// Where the blocks leave each other their partial results for one meeting: in device memory or, in a cluster, in the
+// shared memory of each. A word holds 32 bits of a result, a stop bit, and the number of the meeting. So it tells by itself
+// that it has arrived, and needs no fence.
+struct Post {
+  u64* words;
+  u32 meetings, stop;
+
+  DEVICE u32 stamp() const { return 2 * (meetings + 1); }
+
+  // A block's first warp calls this, after a `__syncthreads`, with the result in its first lane.
+  template <class T> DEVICE void send(T value) const {
+    const u64 upper = u64(stamp() + stops[stop]) << 32;
+    by_words(value, [&](u32 word, u32 i) {
+      u64* place = words + i * gridDim.x + blockIdx.x;
+      if constexpr (TEAM == CLUSTER) {
+        word = __shfl_sync(WHOLE_WARP, word, 0);
+        if (threadIdx.x < gridDim.x) send_word(in_block(place, threadIdx.x), upper | word);
+      } else if (threadIdx.x == 0) {
+        send_word(place, upper | word);
+      }
+      return word;
+    });
+  }
+
+  // Whole warps call this, and each thread waits for the result of the block with its number, if there is one.
+  template <class T> DEVICE T receive(T otherwise, bool& must_stop) const {
+    const bool has_block = threadIdx.x < gridDim.x;
+    T value;
+    u32 differences;
+    do {
+      differences = 0;
+      value = by_words(otherwise, [&](u32, u32 i) {
+        const u64 word = poll_word(words + i * gridDim.x + (has_block ? threadIdx.x : blockIdx.x));
+        differences |= u32(word >> 32) ^ stamp();
+        return u32(word);
+      });
+    } while (__any_sync(WHOLE_WARP, differences > 1));
+    must_stop |= differences;
+    return has_block ? value : otherwise;
+  }
+};

@@ -1,0 +1,164 @@
+//! Makes a map part of the map or reduction that comes next and reads its results, each at its own point.
+//!
+//! Futhark does not fuse across a change of shape, as in a stencil and the test of its convergence. As one kernel they
+//! save a launch, and a pass over the array. The results are still stored, for whatever else reads them.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use syncut_ir::{Operator, descend};
+
+use super::fuse::made_last;
+use super::simplify::operands;
+use crate::plan::{Atom, Block, DeviceOp, HostOp, Instr, Kernel, KernelId, Plan, Reg, Schedule, ops, walk};
+
+pub(super) fn run(plan: &mut Plan) {
+    plan.edit_host_code(|plan, code| {
+        let sizes = Sizes::of(code);
+        fuse_in(plan, &sizes, code);
+    });
+}
+
+fn fuse_in(plan: &mut Plan, sizes: &Sizes, block: &mut Block<HostOp>) {
+    for mut instr in std::mem::take(block) {
+        for nested in instr.blocks_mut() {
+            descend(|| fuse_in(plan, sizes, nested));
+        }
+        if let Instr::Op(HostOp::Launch { kernel, .. }) = instr {
+            take_producer(plan, sizes, block, kernel);
+        }
+        block.push(instr);
+    }
+}
+
+/// Moves the last launch of the code `before` a consumer into it, if that can be done.
+fn take_producer(plan: &mut Plan, sizes: &Sizes, before: &mut Block<HostOp>, consumer: KernelId) {
+    let (gap, outputs) = made_last(before);
+    let Some((&Instr::Op(HostOp::Launch { kernel, .. }), earlier)) = before[..gap].split_last() else {
+        return;
+    };
+    let Some(producer) = Producer::of(&plan.kernels[kernel], made_last(earlier).1) else { return };
+    if let Some(fused) = producer.fused_with(&plan.kernels[consumer], &outputs, sizes) {
+        plan.kernels[consumer] = fused;
+        before.remove(gap - 1);
+    }
+}
+
+/// How the host's sizes are made from others.
+struct Sizes(FxHashMap<Reg, Vec<Atom>>);
+
+impl Sizes {
+    /// The most factors that are kept apart.
+    const MOST: usize = 16;
+
+    fn of(code: &[Instr<HostOp>]) -> Self {
+        let setters = walk(code).filter(|instr| matches!(instr, Instr::Set { .. }));
+        let changing: FxHashSet<_> = setters.flat_map(Instr::writes).collect();
+        let mut sizes = Self(FxHashMap::default());
+        for instr in walk(code) {
+            let Instr::Compute { dst, op, args: [a, b, _] } = *instr else { continue };
+            let factors = match op.operator() {
+                _ if instr.reads().chain([dst]).any(|reg| changing.contains(&reg)) => continue,
+                Operator::Mul | Operator::MulNoWrap => [sizes.factors(a), sizes.factors(b)].concat(),
+                // An array with a negative size has no element to read.
+                Operator::SMax if b == Atom::ZERO => sizes.factors(a),
+                _ => continue,
+            };
+            if factors.len() <= Self::MOST {
+                sizes.0.insert(dst, factors);
+            }
+        }
+        sizes
+    }
+
+    fn factors(&self, size: Atom) -> Vec<Atom> {
+        size.reg().and_then(|reg| self.0.get(&reg).cloned()).unwrap_or_else(|| vec![size])
+    }
+
+    fn are_equal(&self, a: Atom, b: Atom) -> bool {
+        self.factors(a) == self.factors(b)
+    }
+}
+
+/// A map whose points compute, and then store their own elements of fresh buffers.
+struct Producer<'a> {
+    kernel: &'a Kernel,
+    index: Reg,
+    count: Atom,
+    computation: &'a [Instr<DeviceOp>],
+    stores: &'a [Instr<DeviceOp>],
+    results: FxHashMap<Reg, Atom>,
+}
+
+impl<'a> Producer<'a> {
+    fn of(kernel: &'a Kernel, fresh: Vec<Reg>) -> Option<Self> {
+        let &Schedule::Threads { index, count, ref body } = &kernel.schedule else { return None };
+        let first = body.iter().position(|instr| matches!(instr.op(), Some(DeviceOp::Store { .. })))?;
+        let ((computation, stores), mut results) = (body.split_at(first), FxHashMap::default());
+        for instr in stores {
+            let &DeviceOp::Store { buffer, position, value } = instr.op()? else { return None };
+            if !fresh.contains(&buffer) || position != index.into() {
+                return None;
+            }
+            results.insert(buffer, value);
+        }
+        let only_loads = ops(computation).all(|op| matches!(op, DeviceOp::Load { .. }));
+        let is_apart = walk(computation).flat_map(Instr::reads).all(|reg| !fresh.contains(&reg));
+        (only_loads && is_apart).then_some(Self { kernel, index, count, computation, stores, results })
+    }
+
+    /// `outputs` are the buffers that were made for the consumer. It must write no others, which this may read.
+    fn fused_with(&self, consumer: &Kernel, outputs: &[Reg], sizes: &Sizes) -> Option<Kernel> {
+        let is_plain = |op: &DeviceOp| match op {
+            DeviceOp::Store { buffer, .. } => outputs.contains(buffer),
+            _ => matches!(op, DeviceOp::Load { .. }),
+        };
+        // The first failure must stay the first, and the consumer now runs beside it.
+        let may_fail = self.kernel.effects.may_fail;
+        let keeps_failures = !may_fail || (!self.kernel.certifies && consumer.survives_any_data());
+        if !keeps_failures || self.kernel.exact != consumer.exact || !consumer.schedule.ops().all(is_plain) {
+            return None;
+        }
+        let mut fused = consumer.clone();
+        fused.effects.may_fail |= may_fail;
+        let (count, points, body) = match &mut fused.schedule {
+            Schedule::Threads { index, count, body } => (*count, [*index; 2], body),
+            Schedule::Reduce(parts) if parts.commutative && parts.segments == Atom::ONE => {
+                (parts.length, [parts.position, parts.flat], &mut parts.element.body)
+            }
+            _ => return None,
+        };
+        if !sizes.are_equal(self.count, count) || !self.forward(points, body) {
+            return None;
+        }
+        *body = [self.computation, body, self.stores].concat();
+        rename(body, self.index, points[0]);
+        let uses =
+            fused.schedule.instrs().flat_map(Instr::reads).filter(|reg| self.results.contains_key(reg));
+        (uses.count() == self.stores.len()).then_some(fused)
+    }
+
+    /// Replaces each load of a point's own result by its value, and says whether there was one.
+    fn forward(&self, points: [Reg; 2], body: &mut Block<DeviceOp>) -> bool {
+        let mut has_any = false;
+        for instr in body {
+            if let Instr::Op(DeviceOp::Load { dst, buffer, position: Atom::Reg(position) }) = *instr
+                && points.contains(&position)
+                && let Some(&src) = self.results.get(&buffer)
+            {
+                (*instr, has_any) = (Instr::Set { dst, src }, true);
+            }
+        }
+        has_any
+    }
+}
+
+/// Later passes know a point's own elements by its register, so there must be only one.
+fn rename(code: &mut Block<DeviceOp>, old: Reg, new: Reg) {
+    for instr in code {
+        for operand in operands(instr).into_iter().filter(|operand| **operand == old.into()) {
+            *operand = new.into();
+        }
+        for nested in instr.blocks_mut() {
+            descend(|| rename(nested, old, new));
+        }
+    }
+}

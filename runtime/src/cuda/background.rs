@@ -1,0 +1,122 @@
+//! Compiles on other threads, and keeps the process from ending under them.
+//!
+//! NVRTC crashes or hangs if `exit` destroys its statics during a compilation. So `exit` first waits for all jobs.
+
+use std::io::Write;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, Once, PoisonError};
+use std::time::Duration;
+
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
+
+use crate::error::{RunError, RunResult};
+use crate::nvrtc::Toolchain;
+
+/// NVRTC's parser and optimiser recurse deeply.
+pub(crate) const STACK_BYTES: usize = 64 << 20;
+
+static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+    // One core is left to the program.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).clamp(1, 8));
+    ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).panic_handler(drop).build().ok()
+});
+static UNFINISHED: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
+
+fn unfinished() -> MutexGuard<'static, usize> {
+    UNFINISHED.0.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Counts among the unfinished jobs while it lives.
+struct Ticket;
+
+impl Ticket {
+    fn new() -> Self {
+        *unfinished() += 1;
+        Self
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        *unfinished() -= 1;
+        UNFINISHED.1.notify_all();
+    }
+}
+
+extern "C" fn wait_for_all() {
+    drop(UNFINISHED.1.wait_while(unfinished(), |count| *count > 0));
+}
+
+struct WaitsAtExit;
+
+impl Drop for WaitsAtExit {
+    fn drop(&mut self) {
+        wait_for_all();
+    }
+}
+
+thread_local! {
+    /// `exit` drops its thread's locals before any static.
+    static GUARD: WaitsAtExit = const { WaitsAtExit };
+}
+
+/// For an `exit` on a thread that has started no job. Handlers run in reverse order, so this must come after a first
+/// compilation, in which NVRTC makes its statics.
+fn guard_other_threads(toolchain: Toolchain) {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        _ = toolchain.compile(&syncut_codegen::cuda::generate_gather());
+        // SAFETY: the handler only waits.
+        unsafe { libc::atexit(wait_for_all) };
+    });
+}
+
+/// Ends the process with this status if kernels are being compiled in the background, which `exit` would wait for.
+/// Only standard output is flushed.
+pub fn exit_if_compiling(status: i32) {
+    if *unfinished() > 0 {
+        _ = std::io::stdout().flush();
+        // SAFETY: it runs no code of the process.
+        unsafe { libc::_exit(status) }
+    }
+}
+
+/// A compilation. If it is dropped before a thread has taken it up, none does.
+pub(super) struct Job {
+    image: Receiver<RunResult<Vec<u8>>>,
+    _wanted: Arc<()>,
+}
+
+impl Job {
+    pub fn start(
+        toolchain: Toolchain,
+        compile: impl FnOnce() -> RunResult<Vec<u8>> + Send + 'static,
+    ) -> Self {
+        _ = GUARD.try_with(|_| {});
+        let ((sender, image), wanted) = (mpsc::channel(), Arc::new(()));
+        let (interest, ticket) = (Arc::downgrade(&wanted), Ticket::new());
+        let work = move || {
+            let _ticket = ticket;
+            if interest.strong_count() > 0 {
+                guard_other_threads(toolchain);
+                _ = sender.send(compile());
+            }
+        };
+        match &*POOL {
+            Some(pool) => pool.spawn(work),
+            None => work(),
+        }
+        Self { image, _wanted: wanted }
+    }
+
+    /// The outcome, which is given once, if it comes within this time.
+    pub fn finish(&self, patience: Duration) -> Option<RunResult<Vec<u8>>> {
+        match self.image.recv_timeout(patience) {
+            Ok(image) => Some(image),
+            Err(RecvTimeoutError::Timeout) => None,
+            Err(RecvTimeoutError::Disconnected) => {
+                Some(Err(RunError::Fault("the compiler's thread failed".into())))
+            }
+        }
+    }
+}
