@@ -46,6 +46,7 @@ inline unsigned from_lane(unsigned word, unsigned lane) {
 }
 inline unsigned __shfl_down_sync(unsigned, unsigned word, unsigned distance) { return from_lane(word, threadIdx.x % 32 + distance); }
 inline unsigned __shfl_up_sync(unsigned, unsigned word, unsigned distance) { return from_lane(word, threadIdx.x % 32 - distance); }
+inline void __syncwarp() { emulated_warp_exchange(0); }
 // Fibres run one at a time, so a lane that asks which others are with it finds none.
 inline unsigned __activemask() { return 1u << threadIdx.x % 32; }
 inline unsigned __match_any_sync(unsigned lanes, unsigned long long) { return lanes; }

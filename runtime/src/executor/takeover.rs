@@ -37,7 +37,7 @@ pub(super) struct StandIn {
 
 impl StandIn {
     pub fn new(options: &RunOptions) -> Self {
-        Self { is_forbidden: options.repeatable, ..Self::default() }
+        Self { is_forbidden: options.repeatable || options.profile, ..Self::default() }
     }
 }
 

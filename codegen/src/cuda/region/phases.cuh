@@ -61,24 +61,32 @@ template <class K> PHASE void begin_reduce(const K k, Post post, bool backwards)
   }
 }
 
-// Every block combines the partial results for itself. A `__syncthreads` must follow.
-template <class K> DEVICE void finish_reduce(const K& k, Post post, bool& must_stop) {
+// Every block combines the partial results for itself. One warp is quicker than all, which would have to meet twice more.
+template <bool ORDERS_MEMORY, class K> DEVICE void finish_reduce(const K& k, Post post, bool& must_stop) {
   typedef typename K::Tuple T;
+  // A word with its stamp takes two registers.
+  constexpr u32 ROOM = (ORDERS_MEMORY ? 160 : 80) / (ALTERNATES ? 2 : 1), FITTING = ROOM / sizeof(T);
+  constexpr u32 BATCH = TEAM != GRID || FITTING < 1 ? 1 : FITTING < 5 ? FITTING : 5;
+  if (threadIdx.x >= WARP) return;
+  __syncwarp();
   T total = k.neutral();
-  if constexpr (TEAM == GRID) {
-    T* of_warps = shared_among_phases<T, SMALL_TEAM>();
-    if (threadIdx.x - threadIdx.x % WARP < gridDim.x) {
-      total = fold_lanes(k, post.receive(total, must_stop), WARP);
-      if (threadIdx.x % WARP == 0) of_warps[threadIdx.x / WARP] = total;
+  if constexpr (TEAM == BLOCK) {
+    if (threadIdx.x < SMALL_TEAM) total = ((const T*)post.words)[threadIdx.x];
+  } else {
+    // If the order is free, neighbouring lanes take neighbouring blocks. Otherwise each takes a run.
+    const u32 run = TEAM == CLUSTER ? 1 : (gridDim.x + WARP - 1) / WARP, step = K::COMMUTATIVE ? WARP : 1;
+    const u32 first = K::COMMUTATIVE ? threadIdx.x : threadIdx.x * run, end = min(first + run * step, gridDim.x);
+#pragma unroll 1
+    for (u32 done = 0; done < run; done += BATCH) {
+      T batch[BATCH];
+#pragma unroll
+      for (u32 i = 0; i < BATCH; i++) batch[i] = k.neutral();
+      post.receive<ORDERS_MEMORY && TEAM == GRID>(batch, first + done * step, step, end, must_stop);
+#pragma unroll
+      for (u32 i = 0; i < BATCH; i++) total = combine(k, total, batch[i]);
     }
-    __syncthreads();
-    if (threadIdx.x == 0)
-      for (u32 warp = 1; warp * WARP < gridDim.x; warp++) total = combine(k, total, of_warps[warp]);
-  } else if (threadIdx.x < WARP) {
-    if constexpr (TEAM == CLUSTER) total = post.receive(total, must_stop);
-    else if (threadIdx.x < SMALL_TEAM) total = ((const T*)post.words)[threadIdx.x];
-    total = fold_lanes(k, total, SMALL_TEAM);
   }
+  total = fold_lanes(k, total, TEAM == GRID ? WARP : SMALL_TEAM);
   if (threadIdx.x == 0) k.store(0, 0, total);
 }
 

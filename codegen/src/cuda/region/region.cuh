@@ -99,7 +99,6 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
       arrivals += gridDim.x;
       if (threadIdx.x == 0) count_arrival<false>(&visit.launch.context->barrier, arrivals);
     }
-    if (TEAM == GRID) __syncthreads();
     barriers++, finish(must_stop);
     if (TEAM == CLUSTER && ORDERS_MEMORY) must_stop = !depart(must_stop);
     if (TEAM != BLOCK) return !__syncthreads_or(must_stop);

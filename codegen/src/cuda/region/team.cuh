@@ -98,7 +98,7 @@ struct Post {
   template <class T> DEVICE void send(T value) const {
     const u64 upper = u64(stamp() + stops[stop]) << 32;
     by_words(value, [&](u32 word, u32 i) {
-      u64* place = words + i * gridDim.x + blockIdx.x;
+      u64* place = words + blockIdx.x * (sizeof(T) / 4) + i;
       if constexpr (TEAM == CLUSTER) {
         word = __shfl_sync(WHOLE_WARP, word, 0);
         if (threadIdx.x < gridDim.x) send_word(in_block(place, threadIdx.x), upper | word);
@@ -109,20 +109,23 @@ struct Post {
     });
   }
 
-  // Whole warps call this, and each thread waits for the result of the block with its number, if there is one.
-  template <class T> DEVICE T receive(T otherwise, bool& must_stop) const {
-    const bool has_block = threadIdx.x < gridDim.x;
-    T value;
+  // Fills `values` with the results of every `step`th block from `first`, up to `end`. Unless they `HAVE_ARRIVED`, it
+  // waits for them, and a whole warp must call it.
+  template <bool HAVE_ARRIVED, u32 COUNT, class T> DEVICE void receive(T (&values)[COUNT], u32 first, u32 step, u32 end, bool& must_stop) const {
+    constexpr u32 WORDS = sizeof(T) / 4;
+    const u64* own = words + first * WORDS;
     u32 differences;
     do {
       differences = 0;
-      value = by_words(otherwise, [&](u32, u32 i) {
-        const u64 word = poll_word(words + i * gridDim.x + (has_block ? threadIdx.x : blockIdx.x));
-        differences |= u32(word >> 32) ^ stamp();
-        return u32(word);
-      });
-    } while (__any_sync(WHOLE_WARP, differences > 1));
+#pragma unroll
+      for (u32 j = 0; j < COUNT; j++)
+        values[j] = by_words(values[j], [&](u32 old, u32 i) {
+          u64 word = u64(stamp()) << 32 | old;
+          if (first + j * step < end) word = HAVE_ARRIVED ? *(const u32*)&own[j * step * WORDS + i] : poll_word(own + j * step * WORDS + i);
+          if (!HAVE_ARRIVED) differences |= u32(word >> 32) ^ stamp();
+          return u32(word);
+        });
+    } while (!HAVE_ARRIVED && __any_sync(WHOLE_WARP, differences > 1));
     must_stop |= differences;
-    return has_block ? value : otherwise;
   }
 };

@@ -166,11 +166,12 @@ impl<'a> RegionWriter<'a> {
             return self.out.line("if (!grid.barrier()) return false;");
         }
         self.out.open(&format!("if (!grid.barrier<{orders_memory}>([&](bool& must_stop) {{"));
-        for (position, &phase) in finished.iter().enumerate() {
-            if position > 0 {
-                self.out.line("__syncthreads();");
-            }
-            let line = format!("finish_reduce({}, {}, must_stop);", self.code(phase), self.post(phase, 1));
+        for &phase in finished {
+            let line = format!(
+                "finish_reduce<{orders_memory}>({}, {}, must_stop);",
+                self.code(phase),
+                self.post(phase, 1)
+            );
             self.out.line(&line);
         }
         self.out.close("})) return false;");
