@@ -77,9 +77,11 @@ impl Watch {
     /// Runs a kernel, and watches its accesses to the buffers that it was `lent`.
     pub fn run(&mut self, machine: &mut Machine<'_>, code: &Bytecode, lent: &[Identity]) -> Result<(), Stop> {
         machine.run_with(|frame, memory, position, writes| {
-            let Some(buffer) = (memory as usize).checked_sub(code.reservations) else { return Ok(()) };
+            // The memories before and after those are a thread's own.
+            let position_among_lent = (memory as usize).checked_sub(code.reservations);
+            let Some(&buffer) = position_among_lent.and_then(|at| lent.get(at)) else { return Ok(()) };
             let point = code.point.map(|point| frame[point as usize]);
-            self.access(lent[buffer], position, point, writes).map_err(Stop::Fault)
+            self.access(buffer, position, point, writes).map_err(Stop::Fault)
         })
     }
 
