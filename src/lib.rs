@@ -73,8 +73,8 @@ pub use syncut_runtime::exit_if_compiling;
 pub use syncut_runtime::{
     Array, CardChoice, Context, Control, Counts, DeviceChoice, DeviceView, Executable, Failure, Form,
     HostLoop, HostReason, LoopControl, MachineProfile, MeasuredSite, MemoryUse, Outcome, Pipeline, Placement,
-    Profile, RunError, RunOptions, SyncKind, Team, Timing, Value, cuda_source, interpret, loop_placements,
-    read_values,
+    Processor, Profile, RunError, RunOptions, ScheduledCall, SyncKind, Team, Timing, Value, cuda_source,
+    interpret, loop_placements, read_values,
 };
 #[cfg(feature = "cuda")]
 pub use syncut_runtime::{KernelBundle, compile_cuda, cudarc};

@@ -56,8 +56,8 @@ fn runs_right(
     how: &str,
 ) -> Result<Option<Counts>, TestCaseError> {
     let how = format!(
-        "{how}, control {:?}, form {:?}, limit {:?}",
-        options.control, options.form, options.launch_limit
+        "{how}, device {:?}, control {:?}, form {:?}, limit {:?}",
+        options.device, options.control, options.form, options.launch_limit
     );
     let (found, counts) = common::run_with(program, &sample.args, options);
     agree(&found, oracle, &how).map(|()| counts)
@@ -109,7 +109,9 @@ fn the_back_end_changes_nothing() {
             runs_right(&sample.program, sample, &oracle, &common::run_options(control), "not optimised")?;
         }
         let plain = [Control::Host, Control::Auto].map(common::run_options);
-        for options in plain.into_iter().chain([Form::Persistent, Form::Graph].map(pausing)) {
+        let mut on_cpu = common::run_options(Control::Auto);
+        on_cpu.device = DeviceChoice::Cpu;
+        for options in plain.into_iter().chain([Form::Persistent, Form::Graph].map(pausing)).chain([on_cpu]) {
             runs_right(&program, sample, &oracle, &options, "optimised")?;
         }
         Ok(())

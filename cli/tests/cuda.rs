@@ -66,7 +66,7 @@ fn the_whole_c_api_works_from_several_threads_under_address_sanitizer() {
         project.build_api_user(program, "-g -fsanitize=address");
         fs::remove_file(project.path(program)).unwrap();
         let run = output(project.built("app").env("ASAN_OPTIONS", "allocator_may_return_null=1"));
-        assert_eq!(messages(&run).matches("running on the simulated device").count(), 1, "{run:?}");
+        assert_eq!(messages(&run).matches("running on the CPU").count(), 1, "{run:?}");
         assert_eq!(printed(run), "all is right\n");
     }
 }

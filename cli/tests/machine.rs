@@ -65,7 +65,8 @@ fn on_the_emulator_an_old_or_shared_card_runs_loops_on_the_host_and_says_why() {
         ("EMULATOR_NVRTC_IS_OLD", "graph", "NVRTC is older than 12.4"),
         ("EMULATOR_IS_SHARED", "persistent", "would not run all its blocks"),
     ] {
-        let mut command = emulated(&["run", CG, "--device", "cuda", "--form", form, "--stats", "-"]);
+        let mut command =
+            emulated(&["run", CG, "--device", "cuda", "--form", form, "--repeatable", "--stats", "-"]);
         command.env(card, "1");
         let output = finish(&mut command, "200 1 0.5");
         let [out, messages] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
@@ -102,8 +103,9 @@ fn on_the_emulator_a_newer_card_gets_ptx_and_a_card_that_nvrtc_cannot_serve_says
 fn on_the_emulator_a_card_with_a_watchdog_gets_regions_that_can_pause() {
     let cache = tempfile::tempdir().unwrap();
     let units_after = |options: &[&str], settings: &[(&str, &str)]| {
-        let mut command =
-            emulated(&[&["run", CG, "--device", "cuda", "--form", "persistent"], options].concat());
+        let mut command = emulated(
+            &[&["run", CG, "--device", "cuda", "--form", "persistent", "--repeatable"], options].concat(),
+        );
         printed(finish(
             command.env("SYNCUT_CACHE", cache.path()).envs(settings.iter().copied()),
             "200 1 0.5",

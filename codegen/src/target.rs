@@ -5,6 +5,9 @@
 /// A plan is right on any card whose limits are at least these. The other properties only affect its speed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Target {
+    /// Whether neighbouring points run in step, and are quickest on neighbouring elements. A CPU runs them one after
+    /// another, so each is quickest on a row of its own.
+    pub is_gpu: bool,
     /// The multiprocessors.
     pub multiprocessors: i64,
     /// The threads that one multiprocessor holds at a time.
@@ -24,6 +27,7 @@ pub struct Target {
 impl Target {
     /// A large card, with the limits that every supported one meets. It stands in where no card is at hand.
     pub const PORTABLE: Self = Self {
+        is_gpu: true,
         multiprocessors: 128,
         threads_per_multiprocessor: 2048,
         block_threads: 1024,
@@ -32,6 +36,11 @@ impl Target {
         parameter_bytes: 4096,
         cache_bytes: 4 << 20,
     };
+
+    /// A CPU, each of whose cores stands for a multiprocessor and has a cache in place of shared memory.
+    pub const fn cpu(cores: i64) -> Self {
+        Self { is_gpu: false, multiprocessors: cores, shared_bytes: 256 * 1024, ..Self::PORTABLE }
+    }
 
     /// The threads that the whole card holds at a time.
     pub const fn resident_threads(&self) -> i64 {

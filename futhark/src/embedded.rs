@@ -20,7 +20,7 @@ pub struct Embedded<'a> {
 #[derive(clap::Parser)]
 #[command(no_binary_name = true, args_override_self = true)]
 pub struct Choices {
-    /// Use the first card whose name contains NAME, or with `#k` the card of that number
+    /// Use the first card whose name contains NAME, or with `#k` the card of that number; or `cpu`, or `all`
     #[arg(long, short, value_name = "NAME")]
     device: Option<String>,
     /// Set a tunable size
@@ -53,14 +53,16 @@ impl Embedded<'_> {
             let value = value.trim().parse().map_err(|_| Refusal::NotInteger(value.into()))?;
             sizes::assign(&mut options.params, &program, name.trim(), value)?;
         }
-        if let Some(name) = &choices.device {
-            let Ok(card) = name.parse();
-            options.card = card;
-        }
-        // Whoever asks for a particular card is not served by the simulated device.
-        if options.card != CardChoice::default() {
-            options.device = DeviceChoice::Cuda;
-        }
+        let named =
+            choices.device.clone().or_else(|| std::env::var("SYNCUT_DEVICE").ok()).unwrap_or_default();
+        let Ok(card) = named.parse::<CardChoice>();
+        (options.device, options.card) = match named.as_str() {
+            "cpu" => (DeviceChoice::Cpu, options.card),
+            "all" => (DeviceChoice::All, options.card),
+            _ if card == options.card => (DeviceChoice::CudaOrCpu, card),
+            // Whoever asks for a particular card is not served by the CPU.
+            _ => (DeviceChoice::Cuda, card),
+        };
         if !self.kernels.is_empty() {
             options.kernels = Some(KernelBundle::from_bytes(self.kernels)?);
         }
@@ -74,6 +76,6 @@ impl Embedded<'_> {
 pub fn announce(context: &Context) {
     static SAID: Once = Once::new();
     if let Some(reason) = context.fallback_reason() {
-        SAID.call_once(|| say(&format!("syncut: running on {}, which is slow: {reason}", context.device())));
+        SAID.call_once(|| say(&format!("syncut: running on {}: {reason}", context.device())));
     }
 }

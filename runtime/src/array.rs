@@ -1,9 +1,12 @@
 //! A value that knows where its current copies are.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use syncut_ir::ValueType;
 
 use crate::Value;
@@ -18,9 +21,34 @@ pub struct Array(pub(crate) Arc<Copies>);
 #[derive(Clone)]
 pub(crate) struct Copies {
     pub ty: ValueType,
-    pub shape: Vec<usize>,
+    /// Only the result of a call that a scheduler has yet to end has none.
+    pub shape: OnceLock<Vec<usize>>,
     pub host: OnceLock<Value>,
+    /// Its copy in a context with one device.
     pub device: OnceLock<Resident>,
+    pub spread: OnceLock<Arc<Mutex<Spread>>>,
+}
+
+pub(crate) const ELSEWHERE: &str =
+    "this array is on another pipeline's or context's device: read it there first";
+
+/// What schedulers know of an array.
+#[derive(Default)]
+pub(crate) struct Spread {
+    pub parts: Vec<Part>,
+    /// When the call that made it ended.
+    pub ready_at: Duration,
+    /// Whether that call failed, or one that it depends on.
+    pub is_lost: bool,
+}
+
+/// Some rows of an array, or all of them, on one of a scheduler's lanes.
+#[derive(Clone)]
+pub(crate) struct Part {
+    pub lane: u64,
+    pub rows: Range<usize>,
+    pub copy: Array,
+    pub last_use: u64,
 }
 
 /// An array in device memory.
@@ -50,10 +78,17 @@ impl Batch {
     }
 }
 
+impl Copies {
+    fn none(ty: ValueType) -> Self {
+        let (shape, host, device, spread) = Default::default();
+        Self { ty, shape, host, device, spread }
+    }
+}
+
 impl From<Value> for Array {
     fn from(value: Value) -> Self {
-        let (ty, shape) = (value.ty(), value.shape().to_vec());
-        Self(Arc::new(Copies { ty, shape, host: value.into(), device: OnceLock::new() }))
+        let (ty, shape) = (value.ty(), value.shape().to_vec().into());
+        Self(Arc::new(Copies { shape, host: value.into(), ..Copies::none(ty) }))
     }
 }
 
@@ -69,7 +104,30 @@ impl std::fmt::Debug for Array {
 impl Array {
     pub(crate) fn on_device(ty: ValueType, shape: Vec<usize>, resident: Resident) -> Self {
         let ty = ty.with_rank(shape.len());
-        Self(Arc::new(Copies { ty, shape, host: OnceLock::new(), device: resident.into() }))
+        Self(Arc::new(Copies { shape: shape.into(), device: resident.into(), ..Copies::none(ty) }))
+    }
+
+    /// A result of a call that has yet to run.
+    pub(crate) fn pending(ty: ValueType) -> Self {
+        Self(Arc::new(Copies::none(ty)))
+    }
+
+    /// The host's copy, which it must have. That is moved out if nothing else shares it, so the array must be replaced.
+    pub(crate) fn take_host_value(&mut self) -> Value {
+        Arc::make_mut(&mut self.0).host.take().expect("it is on the host")
+    }
+
+    pub(crate) fn spread(&self) -> &Mutex<Spread> {
+        self.0.spread.get_or_init(Arc::default)
+    }
+
+    /// Some rows of an array that is on one device. They share its memory.
+    pub(crate) fn rows(&self, rows: Range<usize>) -> Self {
+        let (Resident { slice, batch }, shape) =
+            (self.0.device.get().expect("it is on a device"), self.shape());
+        let start = self.count().checked_div(shape[0] as u64).unwrap_or(0) * rows.start as u64;
+        let resident = Resident { slice: slice.skip(start), batch: batch.clone() };
+        Self::on_device(self.ty(), [&[rows.len()], &shape[1..]].concat(), resident)
     }
 
     /// The type.
@@ -77,9 +135,10 @@ impl Array {
         self.0.ty
     }
 
-    /// The size of each dimension; empty for a scalar.
+    /// The size of each dimension; empty for a scalar. In a context with several devices this waits for the call that
+    /// makes the array, and if that has failed the sizes are zero.
     pub fn shape(&self) -> &[usize] {
-        &self.0.shape
+        self.0.shape.wait()
     }
 
     /// The number of its elements.
@@ -99,7 +158,8 @@ impl Array {
 
     /// Whether a device has a current copy, or will have once its work is done.
     pub fn is_on_device(&self) -> bool {
-        self.0.device.get().is_some()
+        let has_parts = self.0.spread.get().is_some_and(|spread| !spread.lock().parts.is_empty());
+        self.0.device.get().is_some() || has_parts || self.0.shape.get().is_none()
     }
 }
 

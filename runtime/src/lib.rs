@@ -1,6 +1,6 @@
-//! The runtime of syncut: one executor over a simulated device and CUDA.
+//! The runtime of syncut: one executor over CUDA, the CPU and a simulated device.
 //!
-//! The executor owns control flow, buffer lifetimes and failure checks, so the two devices cannot count
+//! The executor owns control flow, buffer lifetimes and failure checks, so the devices cannot count
 //! differently. This crate is an internal part of `syncut`, which re-exports the items that are covered
 //! by its compatibility promise.
 
@@ -8,11 +8,12 @@ mod array;
 mod backlog;
 #[cfg(feature = "cuda")]
 mod bundle;
-mod bytecode;
 #[cfg(feature = "cuda")]
 mod calibrate;
 mod choices;
 mod context;
+#[expect(unsafe_code, reason = "it runs native code")]
+mod cpu;
 #[cfg(feature = "cuda")]
 #[expect(unsafe_code, reason = "graphs are built through the driver's C interface")]
 mod cuda;
@@ -39,7 +40,6 @@ mod planning;
 #[cfg(feature = "cuda")]
 mod precompile;
 mod profile;
-mod sim;
 mod sites;
 mod timing;
 mod value;
@@ -60,12 +60,12 @@ pub use machine::MachineProfile;
 pub use meter::Counts;
 #[cfg(feature = "cuda")]
 pub use nvrtc::{compile_cuda, compile_for_card};
-pub use options::{CardChoice, DeviceChoice, LoopControl, RunOptions};
+pub use options::{CardChoice, DeviceChoice, LoopControl, Processor, RunOptions};
 pub use outcome::Outcome;
 pub use pipeline::Pipeline;
 pub use placement::{Placement, loop_placements};
 pub use planning::{cuda_source, plan_stages, plan_text, sync_sites};
-pub use profile::{MeasuredSite, Profile};
+pub use profile::{MeasuredSite, Profile, ScheduledCall};
 pub use sites::{Occurrence, Site, SyncKind};
 pub use syncut_codegen::Control;
 pub use syncut_codegen::plan::{Form, HostLoop, HostReason, Team};

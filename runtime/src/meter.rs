@@ -35,6 +35,21 @@ pub struct Counts {
     pub bytes_to_host: u64,
 }
 
+impl Counts {
+    /// Those of two devices together.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            syncs: self.syncs + other.syncs,
+            reads: self.reads + other.reads,
+            launches: self.launches + other.launches,
+            regions: self.regions + other.regions,
+            barriers: self.barriers + other.barriers,
+            bytes_to_device: self.bytes_to_device + other.bytes_to_device,
+            bytes_to_host: self.bytes_to_host + other.bytes_to_host,
+        }
+    }
+}
+
 /// Takes each line that the program traces.
 pub(crate) type Tracer<'a> = &'a mut dyn FnMut(&str);
 

@@ -22,6 +22,28 @@ pub enum DeviceChoice {
     Simulated,
     /// The CUDA card that [`RunOptions::card`] names.
     Cuda,
+    /// The host's own cores.
+    Cpu,
+    /// CUDA if it can be used, and otherwise the CPU. This suits an application, which wants results and not counts.
+    CudaOrCpu,
+    /// The CPU and every card, or else those that [`RunOptions::processors`] lists. Each call goes where it is expected
+    /// to end first.
+    All,
+}
+
+/// One of the devices of a context that has several.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Processor {
+    /// The host's own cores.
+    Cpu,
+    /// A stream on a card. A card may be listed more than once.
+    Card(CardChoice),
+    /// A simulated card, which cannot share a context with real devices.
+    Simulated {
+        /// How many times as fast it is as the card of [`RunOptions::machine`].
+        speed: f64,
+    },
 }
 
 /// Which card to take, of those that CUDA sees. The default is the first.
@@ -77,6 +99,11 @@ pub struct RunOptions {
     /// The card, if the device is one. Asking for a card that is not among those that CUDA sees is an error, even
     /// under [`DeviceChoice::Auto`].
     pub card: CardChoice,
+    /// The devices of [`DeviceChoice::All`], if not the CPU and every card.
+    pub processors: Vec<Processor>,
+    /// The most bytes that arrays and working memory may take on each card, be it real or simulated. With a limit, as
+    /// under [`DeviceChoice::All`], arrays that are not in use are evicted to the host when a card is full.
+    pub memory_limit: Option<u64>,
     /// How control flow and reads are run.
     pub control: Control,
     /// The form of every loop that the device runs. By default each gets the one that is expected to be faster.
@@ -120,6 +147,8 @@ impl Default for RunOptions {
             entry: "main".into(),
             device: DeviceChoice::default(),
             card: CardChoice::default(),
+            processors: Vec::new(),
+            memory_limit: None,
             control: Control::default(),
             form: None,
             team: None,

@@ -27,7 +27,11 @@ pub(crate) enum Scope {
 pub(crate) type Refusals = Vec<(String, Error)>;
 
 /// The control that the plan must allow for.
-fn planned_control(options: &RunOptions, scope: Scope) -> Control {
+fn planned_control(options: &RunOptions, scope: Scope, target: Target) -> Control {
+    // The CPU never waits for itself, so a region would save it nothing.
+    if !target.is_gpu && options.control != Control::AsWritten {
+        return Control::Host;
+    }
     let mut of_entries = options.entry_controls.values().filter(|_| scope != Scope::Named);
     let wants_regions = !options.loops.is_empty()
         || of_entries.any(|(control, _)| matches!(control, Control::Auto | Control::Device));
@@ -36,7 +40,7 @@ fn planned_control(options: &RunOptions, scope: Scope) -> Control {
 
 fn plan_options(program: &Program, options: &RunOptions, scope: Scope, target: Target) -> RunResult<Options> {
     check_params(program, &options.params)?;
-    Ok(Options { tuning: options.params.clone(), control: planned_control(options, scope), target })
+    Ok(Options { tuning: options.params.clone(), control: planned_control(options, scope, target), target })
 }
 
 pub(crate) fn plan(

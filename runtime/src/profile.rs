@@ -1,6 +1,8 @@
 //! Where a run waited, and for how long.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -22,11 +24,33 @@ const MOST_EVENTS: usize = 1 << 20;
 pub struct Profile {
     /// The sites at which it waited, the longest total first. Their syncs add up to [`crate::Counts::syncs`].
     pub sites: Vec<MeasuredSite>,
+    /// With several devices, where every run went. There are no sites then.
+    pub calls: Vec<ScheduledCall>,
     /// The kind and the origin of each of the plan's kernels.
     kernels: Vec<(&'static str, Origin)>,
     events: Vec<Event<usize>>,
     lost_events: u64,
     duration: Duration,
+}
+
+/// Where a context with several devices has run a call, or a share of one.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ScheduledCall {
+    /// The entry point.
+    pub entry: String,
+    /// The device's number in the context, and its name.
+    pub device: String,
+    /// The rows, if the call was divided.
+    pub rows: Option<Range<usize>>,
+    /// When it began, since the context was made. On simulated cards, all times are predicted.
+    pub start: Duration,
+    /// How long it took, with its transfers and without any compiling.
+    pub duration: Duration,
+    /// How long it took to bring its arguments there.
+    pub transfers: Duration,
+    /// Why it ran there.
+    pub reason: String,
 }
 
 /// A place where a run waited for the device.
@@ -106,6 +130,7 @@ impl Recorder {
             Some(Event { activity, start, duration })
         });
         Profile {
+            calls: Vec::new(),
             events: events.collect(),
             sites: measured.into_iter().map(|(_, site)| site).collect(),
             kernels: plan.kernels.values().map(|kernel| (kernel.purpose, kernel.origin.clone())).collect(),
@@ -115,7 +140,38 @@ impl Recorder {
     }
 }
 
+fn microseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e3
+}
+
 impl Profile {
+    pub(crate) fn of_calls(calls: Vec<ScheduledCall>) -> Self {
+        let duration = calls.iter().map(|call| call.start + call.duration).max().unwrap_or_default();
+        Self { sites: Vec::new(), calls, kernels: Vec::new(), events: Vec::new(), lost_events: 0, duration }
+    }
+
+    /// A row for each device, with the calls that it ran.
+    fn write_calls(&self, mut out: impl Write) -> io::Result<()> {
+        let devices: BTreeSet<_> = self.calls.iter().map(|call| &call.device).collect();
+        for (row, device) in (2..).zip(devices) {
+            write!(
+                out,
+                ",\n{}",
+                json!({ "ph": "M", "pid": 1, "tid": row, "name": "thread_name", "args": { "name": device } })
+            )?;
+            for call in self.calls.iter().filter(|call| &call.device == device) {
+                let [start, duration, transfers] =
+                    [call.start, call.duration, call.transfers].map(microseconds);
+                let args = json!({ "reason": call.reason, "rows": call.rows, "transfers_us": transfers });
+                let slice = json!({
+                    "ph": "X", "pid": 1, "tid": row, "ts": start, "dur": duration, "cat": "call", "name": call.entry, "args": args,
+                });
+                write!(out, ",\n{slice}")?;
+            }
+        }
+        Ok(())
+    }
+
     /// Writes the host's launches and waits in Chrome's trace-event format, which Perfetto opens. Places
     /// that the source does not give are in the IR, which is called `ir_name`.
     ///
@@ -138,7 +194,7 @@ impl Profile {
         writeln!(out, r#"{{"ph":"M","pid":1,"tid":1,"name":"process_name","args":{{"name":"syncut"}}}},"#)?;
         write!(out, r#"{{"ph":"M","pid":1,"tid":1,"name":"thread_name","args":{{"name":"host"}}}}"#)?;
         let mut slice = |label: &str, start: Duration, duration: Duration| {
-            let [start, duration] = [start, duration].map(|time| time.as_nanos() as f64 / 1e3);
+            let [start, duration] = [start, duration].map(microseconds);
             write!(out, ",\n{{\"ph\":\"X\",\"pid\":1,\"tid\":1,\"ts\":{start},\"dur\":{duration},{label}}}")
         };
         slice(r#""cat":"run","name":"run""#, Duration::ZERO, self.duration)?;
@@ -149,6 +205,7 @@ impl Profile {
             };
             slice(label, event.start, event.duration)?;
         }
+        self.write_calls(&mut out)?;
         writeln!(out, "\n]}}")
     }
 }

@@ -25,7 +25,8 @@ use anyhow::{Result, bail};
 use clap::ValueEnum;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use syncut::{
-    BackEnd, CostModel, DeviceChoice, Executable, Options, Program, RunError, RunOptions, Value, ValueType,
+    BackEnd, CardChoice, CostModel, DeviceChoice, Executable, Options, Processor, Program, RunError,
+    RunOptions, Value, ValueType,
 };
 use syncut_futhark::tuning::{self, Tuning};
 
@@ -42,8 +43,12 @@ enum Device {
     Auto,
     /// The simulated device, which counts as a GPU does
     Sim,
-    /// The first NVIDIA card
+    /// An NVIDIA card
     Cuda,
+    /// The host's own cores
+    Cpu,
+    /// The CPU and every card, with each call where it is expected to end first
+    All,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -144,6 +149,12 @@ struct Machine {
     /// The device
     #[arg(long, value_enum, default_value = "auto")]
     device: Device,
+    /// The card: a part of its name, or `#k` for the one of that number. `--device all` takes it several times
+    #[arg(long = "card", value_name = "NAME")]
+    cards: Vec<CardChoice>,
+    /// The most memory to take on each card; arrays that are not in use are then evicted to the host
+    #[arg(long, value_name = "MIB")]
+    memory_limit: Option<u64>,
     /// Keep the default versions of kernels and places of loops, and do not choose by measuring
     #[arg(long)]
     repeatable: bool,
@@ -163,7 +174,15 @@ impl Machine {
             Device::Auto => DeviceChoice::Auto,
             Device::Sim => DeviceChoice::Simulated,
             Device::Cuda => DeviceChoice::Cuda,
+            Device::Cpu => DeviceChoice::Cpu,
+            Device::All => DeviceChoice::All,
         };
+        if let Some(last) = self.cards.last() {
+            options.card = last.clone();
+            options.processors =
+                self.cards.iter().cloned().map(Processor::Card).chain([Processor::Cpu]).collect();
+        }
+        options.memory_limit = self.memory_limit.map(|mebibytes| mebibytes.saturating_mul(1 << 20));
         options.machine = self.pass.costs.as_ref().map(|file| file.profile.clone());
         options.cache = files::cache_folder();
         options.repeatable = self.repeatable || tuning::is_repeatable();
@@ -172,7 +191,7 @@ impl Machine {
 
     /// Says which device was taken, unless the user named it.
     fn announce(&self, device: &str, fallback_reason: Option<&str>) {
-        if self.device == Device::Auto {
+        if matches!(self.device, Device::Auto | Device::All) {
             let reason = fallback_reason.map_or(String::new(), |reason| format!(": {reason}"));
             terminal::say(format_args!("running on {device}{reason}"));
         }

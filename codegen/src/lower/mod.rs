@@ -31,7 +31,7 @@ use crate::plan::Plan;
 
 /// The plan for some entry points of a program, or else the first construct that the back end does not support.
 pub(crate) fn lower(program: &Program, entries: &[FunctionId], options: &Options) -> Result<Plan, Error> {
-    let lowering = Lowering::new(program, &options.tuning);
+    let lowering = Lowering::new(program, options);
     let mut b = Builder::new(Plan::new(options.target));
 
     let id = program.constants();

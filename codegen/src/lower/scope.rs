@@ -12,7 +12,7 @@ use syncut_ir::{
 use super::inlining::CallGraph;
 use super::interleaving;
 use crate::build::{Builder, Select, View};
-use crate::options::Tuning;
+use crate::options::{Options, Tuning};
 use crate::plan::{Atom, DeviceFuncId, Func, HostFuncId};
 
 #[derive(Clone)]
@@ -79,6 +79,7 @@ pub(super) struct Lowering<'a> {
     pub program: &'a Program,
     pub tuning: &'a Tuning,
     pub calls: CallGraph,
+    is_for_gpu: bool,
     aliases: SideTable<FunctionId, OnceCell<Aliases>>,
     interleaved: SideTable<FunctionId, OnceCell<FxHashSet<VarId>>>,
     host_funcs: RefCell<FxHashMap<FunctionId, HostFuncId>>,
@@ -89,10 +90,11 @@ pub(super) struct Lowering<'a> {
 }
 
 impl<'a> Lowering<'a> {
-    pub fn new(program: &'a Program, tuning: &'a Tuning) -> Self {
+    pub fn new(program: &'a Program, options: &'a Options) -> Self {
         Self {
             program,
-            tuning,
+            tuning: &options.tuning,
+            is_for_gpu: options.target.is_gpu,
             calls: CallGraph::of(program),
             aliases: program.functions().map(|(id, _)| (id, OnceCell::new())).collect(),
             interleaved: program.functions().map(|(id, _)| (id, OnceCell::new())).collect(),
@@ -165,7 +167,10 @@ impl<'a> Scope<'a> {
 
     /// Whether the rows of a map's result are stored interleaved.
     pub fn is_interleaved(&self, result: VarId) -> bool {
-        self.lowering.interleaved[self.id].get_or_init(|| interleaving::of(self.function)).contains(&result)
+        self.lowering.is_for_gpu
+            && self.lowering.interleaved[self.id]
+                .get_or_init(|| interleaving::of(self.function))
+                .contains(&result)
     }
 
     pub fn set_home(&self, array: VarId, home: View) {

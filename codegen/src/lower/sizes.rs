@@ -14,8 +14,10 @@ fn default_size(class: &SizeClass, target: &Target) -> i64 {
         SizeClass::Grid => 1024,
         SizeClass::Tile => 16,
         SizeClass::RegisterTile => 4,
-        // About as many points as it takes to keep a large card busy.
-        SizeClass::Threshold(default, _) => default.unwrap_or(32 * 1024),
+        // About as many points as it takes to keep a large card busy, or a CPU.
+        SizeClass::Threshold(default, _) => {
+            default.unwrap_or(if target.is_gpu { 32 * 1024 } else { 4 * target.multiprocessors })
+        }
         SizeClass::Bespoke(_, default) => *default,
         SizeClass::SharedMemory | SizeClass::Registers | SizeClass::Cache => largest_size(class, target),
     }

@@ -27,7 +27,7 @@ use crate::plan::{InvalidPlan, Plan, verify};
 pub const PASSES: &[Pass] = &[
     Pass::on_program("versions", versions::run),
     Pass::on_program("copies", copies::run),
-    Pass::on_program("layouts", layouts::run),
+    Pass::on_program("layouts", layouts::run).only_for_gpus(),
     Pass::on_plan("tail-calls", tail_calls::run),
     Pass::on_plan("simplify", simplify::run),
     Pass::on_plan("dead-code", dead_code::run),
@@ -47,6 +47,7 @@ pub struct Pass {
     run: Run,
     /// The kinds of control under which it runs, if not all.
     controls: Option<&'static [Control]>,
+    needs_gpu: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -58,15 +59,24 @@ enum Run {
 
 impl Pass {
     const fn on_program(name: &'static str, run: fn(&Program) -> Program) -> Self {
-        Self { name, run: Run::OnProgram(run), controls: None }
+        Self { name, run: Run::OnProgram(run), controls: None, needs_gpu: false }
     }
 
     const fn on_plan(name: &'static str, run: fn(&mut Plan)) -> Self {
-        Self { name, run: Run::OnPlan(run), controls: None }
+        Self { name, run: Run::OnPlan(run), controls: None, needs_gpu: false }
     }
 
     const fn only_under(self, controls: &'static [Control]) -> Self {
         Self { controls: Some(controls), ..self }
+    }
+
+    const fn only_for_gpus(self) -> Self {
+        Self { needs_gpu: true, ..self }
+    }
+
+    fn runs_under(&self, options: &Options) -> bool {
+        self.controls.is_none_or(|only| only.contains(&options.control))
+            && (options.target.is_gpu || !self.needs_gpu)
     }
 }
 
@@ -112,8 +122,7 @@ pub fn compile_with(
     passes: &[Pass],
     verifies: bool,
 ) -> Result<Plan, CompileError> {
-    let passes =
-        passes.iter().filter(|pass| pass.controls.is_none_or(|only| only.contains(&options.control)));
+    let passes = passes.iter().filter(|pass| pass.runs_under(options));
     let finish = |plan: &mut Plan, pass| {
         plan.derive();
         if verifies {

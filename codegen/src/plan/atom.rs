@@ -71,6 +71,6 @@ impl From<Reg> for Atom {
 }
 
 /// The registers among some atoms.
-pub(crate) fn regs(atoms: impl IntoIterator<Item = Atom>) -> impl Iterator<Item = Reg> {
+pub fn regs(atoms: impl IntoIterator<Item = Atom>) -> impl Iterator<Item = Reg> {
     atoms.into_iter().filter_map(Atom::reg)
 }

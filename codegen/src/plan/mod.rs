@@ -24,8 +24,7 @@ mod verify;
 use std::collections::BTreeSet;
 
 pub(crate) use aliases::Aliases;
-pub(crate) use atom::regs;
-pub use atom::{Atom, Reg, RegType};
+pub use atom::{Atom, Reg, RegType, regs};
 pub use call::{Call, Calls, Func, Recursion};
 pub use device::{BlockScan, Code, DeviceFuncId, DeviceOp, Effects, Space};
 pub use host::{HostFuncId, HostOp, Read, SiteId};

@@ -8,7 +8,6 @@ use super::Context;
 use crate::Value;
 use crate::array::{Array, Resident};
 use crate::error::{RunError, RunResult};
-use crate::executor::Slice;
 use crate::value::byte_count;
 
 fn refused<T>(why: impl Into<String>) -> RunResult<T> {
@@ -43,11 +42,25 @@ fn locate<'a>(shape: &'a [usize], indices: &[usize]) -> RunResult<(u64, &'a [usi
 }
 
 /// In all of these, only the elements' part of a [`ValueType`] matters: the shape gives the rank. Bytes are the
-/// elements in row-major order, each in its little-endian form, where a `bool` is 0 or 1.
+/// elements in row-major order, each in its little-endian form, where a `bool` is 0 or 1. Under a scheduler, a new
+/// array stays on the host until a call needs it.
 impl Context {
-    /// An array that no failure of earlier work can spoil.
-    pub(crate) fn fresh_array(&self, ty: ValueType, shape: &[usize], slice: Slice) -> Array {
-        Array::on_device(ty, shape.into(), Resident { slice, batch: self.state.lock().batch.another() })
+    #[cfg(feature = "cuda")]
+    pub(crate) fn fresh_array(&self, ty: ValueType, shape: &[usize], slice: crate::executor::Slice) -> Array {
+        self.state().fresh_array(ty, shape, slice)
+    }
+
+    /// Under a scheduler, an array is read and changed on the host, so this gives it a copy there.
+    fn gather(&self, array: &Array) -> RunResult<()> {
+        self.scheduler.as_ref().map_or(Ok(()), |scheduler| scheduler.read(array).map(drop))
+    }
+
+    fn check_one_device(&self) -> RunResult<()> {
+        if self.scheduler.is_some() {
+            refused("an array has no address of its own while a scheduler may move it")
+        } else {
+            Ok(())
+        }
     }
 
     /// An array on the device with these bytes. The host keeps no copy, unless it is a scalar. The bytes are no
@@ -57,12 +70,10 @@ impl Context {
     /// If the shape has another number of bytes, or the device has no room.
     pub fn upload(&self, ty: ValueType, shape: &[usize], bytes: &[u8]) -> Result<Array, RunError> {
         check_size(ty, shape, bytes.len())?;
-        if shape.is_empty() {
+        if shape.is_empty() || self.scheduler.is_some() {
             return Ok(Value::from_bytes(ty, shape, bytes.into())?.into());
         }
-        let mut state = self.state.lock();
-        let slice = state.with_device(|runner, _| runner.upload(ty.element, bytes))?;
-        Ok(Array::on_device(ty, shape.into(), Resident { slice, batch: state.batch.another() }))
+        self.state().upload(ty, shape, bytes)
     }
 
     /// An array of zeros on the device. This does not wait.
@@ -71,13 +82,15 @@ impl Context {
     /// If the device has no room.
     pub fn zeros(&self, ty: ValueType, shape: &[usize]) -> Result<Array, RunError> {
         let bytes = size_of(ty, shape)?;
-        if shape.is_empty() {
-            return self.upload(ty, shape, &vec![0; bytes]);
+        if shape.is_empty() || self.scheduler.is_some() {
+            return Ok(Value::zeroed(ty.with_rank(shape.len()), shape.into())
+                .map_err(RunError::OutOfMemory)?
+                .into());
         }
-        let mut state = self.state.lock();
+        let mut state = self.state();
         let slice =
             state.with_device(|runner, _| runner.zeros(ty.element, (bytes / ty.element.bytes()) as u64))?;
-        Ok(Array::on_device(ty, shape.into(), Resident { slice, batch: state.batch.another() }))
+        Ok(state.fresh_array(ty, shape, slice))
     }
 
     /// Copies an array into the caller's memory. Unless the host has a current copy, this waits for the device.
@@ -85,14 +98,13 @@ impl Context {
     /// # Errors
     /// If `into` has another size; a failure of an earlier call; or an array that is lost or is another context's.
     pub fn read_into(&self, array: &Array, into: &mut [u8]) -> Result<(), RunError> {
+        self.gather(array)?;
         check_size(array.ty(), array.shape(), into.len())?;
         if let Some(value) = array.host_value() {
             into.copy_from_slice(value.bytes());
             return Ok(());
         }
-        let mut state = self.state.lock();
-        let Resident { slice, .. } = state.make_resident(array)?;
-        state.with_device(|runner, trace| runner.read(&slice, array.ty().element, into, trace))
+        self.state().read_into(array, into)
     }
 
     /// [`Self::read_into`], into a new value.
@@ -110,8 +122,9 @@ impl Context {
     /// # Errors
     /// An index that is out of bounds, or as for [`Self::read_into`].
     pub fn index(&self, array: &Array, indices: &[usize]) -> Result<Array, RunError> {
+        self.gather(array)?;
         let (ty, (start, shape)) = (array.ty(), locate(array.shape(), indices)?);
-        let resident = self.state.lock().resident(array)?;
+        let resident = if self.scheduler.is_some() { None } else { self.state().resident(array)? };
         match (resident, array.host_value()) {
             (Some(Resident { slice, batch }), on_host) if on_host.is_none() || !shape.is_empty() => {
                 let part = Array::on_device(
@@ -136,6 +149,7 @@ impl Context {
     /// An index that is out of bounds; a source of another type or shape; or an array that is lost or is another
     /// context's. The array then has the value that it had.
     pub fn update(&self, array: &mut Array, indices: &[usize], source: &Array) -> Result<(), RunError> {
+        self.gather(array).and_then(|()| self.gather(source))?;
         let (element, (start, shape)) = (array.ty().element, locate(array.shape(), indices)?);
         if (source.ty().element, source.shape()) != (element, shape) {
             let (given, given_shape) = (source.ty().element, source.shape());
@@ -143,7 +157,14 @@ impl Context {
                 "{given} of shape {given_shape:?} cannot replace {element} of shape {shape:?}"
             ));
         }
-        let mut state = self.state.lock();
+        if let (Some(_), Some(new)) = (&self.scheduler, source.host_value()) {
+            let mut value = array.take_host_value();
+            value.bytes_mut()[start as usize * element.bytes()..][..new.bytes().len()]
+                .copy_from_slice(new.bytes());
+            *array = value.into();
+            return Ok(());
+        }
+        let mut state = self.state();
         let from = state.resident(source)?;
         if indices.is_empty() {
             *array = source.clone();
@@ -168,14 +189,18 @@ impl Context {
 
     /// Gives an array a copy on the device now, and not when it is first used there, and waits for that.
     pub(crate) fn make_resident(&self, array: &Array) -> RunResult<()> {
-        let mut state = self.state.lock();
+        // A scheduler does not know yet where it will be needed.
+        if self.scheduler.is_some() {
+            return Ok(());
+        }
+        let mut state = self.state();
         state.make_resident(array)?;
         state.with_device(|runner, _| runner.await_uploads())
     }
 
     /// Gives an array memory on the device that nothing else shares, and drops its copy on the host.
     pub(crate) fn make_writable(&self, array: &mut Array) -> RunResult<()> {
-        self.state.lock().make_writable(array).map(drop)
+        self.state().make_writable(array).map(drop)
     }
 
     /// The device address of an array's first element, which stays valid as long as the array. The elements are
@@ -183,12 +208,13 @@ impl Context {
     /// can follow them.
     ///
     /// # Errors
-    /// For a scalar, or an array that is lost or is another context's.
+    /// Under a scheduler; for a scalar; or for an array that is lost or is another context's.
     pub fn address(&self, array: &Array) -> Result<u64, RunError> {
+        self.check_one_device()?;
         if array.shape().is_empty() {
             return refused("a scalar is not kept on the device");
         }
-        let mut state = self.state.lock();
+        let mut state = self.state();
         state.make_resident(array)?;
         match state.resident(array)? {
             Some(resident) => Ok(state.runner.address(&resident.slice, array.ty().element)),
@@ -200,11 +226,11 @@ impl Context {
     /// consumes the array may write to it.
     ///
     /// # Safety
-    /// The memory must be the card's, with room for the shape, until every array that may share it has been dropped
+    /// The memory must be the device's, which for the CPU is the host's, with room for the shape, until every array that may share it has been dropped
     /// and the context has been synced. Nothing else may write to it while the context's work uses it.
     ///
     /// # Errors
-    /// For a scalar or an address that is not aligned; or on the simulated device, one that is not from
+    /// Under a scheduler; for a scalar or an address that is not aligned; or on the simulated device, one that is not from
     /// [`Self::address`].
     #[expect(unsafe_code, reason = "a card may be able to reach the host's memory through any address")]
     pub unsafe fn borrow_memory(
@@ -213,6 +239,7 @@ impl Context {
         ty: ValueType,
         shape: &[usize],
     ) -> Result<Array, RunError> {
+        self.check_one_device()?;
         let bytes = size_of(ty, shape)? as u64;
         if shape.is_empty() {
             return refused("a scalar is not kept on the device");
@@ -223,7 +250,8 @@ impl Context {
         if !address.is_multiple_of(ty.element.bytes() as u64) || address.checked_add(bytes).is_none() {
             return refused(format!("no array of {} can be at the address {address:#x}", ty.with_rank(0)));
         }
-        let slice = self.state.lock().backend.borrow(address, ty.element, bytes)?;
-        Ok(self.fresh_array(ty, shape, slice))
+        // SAFETY: the caller's promise.
+        let slice = unsafe { self.state().backend.borrow(address, ty.element, bytes) }?;
+        Ok(self.state().fresh_array(ty, shape, slice))
     }
 }

@@ -8,18 +8,19 @@ use syncut_ir::PrimType;
 
 #[cfg(feature = "cuda")]
 use crate::choices::Chooser;
+use crate::cpu::{self, Cpu, Pool};
 #[cfg(feature = "cuda")]
 use crate::cuda::{self, Cuda, Resources};
 use crate::device::MemoryUse;
 use crate::error::{RunError, RunResult};
 use crate::executor::{Executor, Runner, Slice};
-use crate::sim::{Budget, Simulator};
 use crate::{DeviceChoice, RunOptions};
 
 /// A device's memory and compiled code, which outlive any one plan. A clone is the same device.
 #[derive(Clone)]
 pub(super) enum Backend {
-    Simulated(Budget),
+    /// The CPU device or the simulated one, as the pool says.
+    Cpu(Pool),
     #[cfg(feature = "cuda")]
     Cuda(Arc<Resources>),
 }
@@ -27,14 +28,17 @@ pub(super) enum Backend {
 impl Backend {
     /// The device that the options ask for; and why there is no GPU, if one would have been taken.
     pub fn open(options: &RunOptions) -> RunResult<(Self, Option<String>)> {
-        let simulated = Self::Simulated(Budget::default());
-        if options.device == DeviceChoice::Simulated {
-            return Ok((simulated, None));
+        let without_card = match options.device {
+            DeviceChoice::Auto | DeviceChoice::Simulated => Pool::simulated(options.memory_limit),
+            _ => Pool::real(),
+        };
+        if matches!(options.device, DeviceChoice::Simulated | DeviceChoice::Cpu) {
+            return Ok((Self::Cpu(without_card), None));
         }
         match Self::open_card(options) {
-            Err(RunError::NoDevice(reason)) if options.device == DeviceChoice::Auto => {
-                log::info!("running on the simulated device: {reason}");
-                Ok((simulated, Some(reason)))
+            Err(RunError::NoDevice(reason)) if options.device != DeviceChoice::Cuda => {
+                log::info!("running on {}: {reason}", without_card.device_name());
+                Ok((Self::Cpu(without_card), Some(reason)))
             }
             opened => Ok((opened?, None)),
         }
@@ -53,9 +57,45 @@ impl Backend {
 
     pub fn name(&self) -> &str {
         match self {
-            Self::Simulated(_) => "the simulated device",
+            Self::Cpu(pool) => pool.device_name(),
             #[cfg(feature = "cuda")]
             Self::Cuda(resources) => &resources.gpu.card.name,
+        }
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        matches!(self, Self::Cpu(pool) if pool.is_simulated())
+    }
+
+    /// Whether it is a card, or stands for one.
+    pub fn is_gpu(&self) -> bool {
+        !matches!(self, Self::Cpu(pool) if !pool.is_simulated())
+    }
+
+    /// Whether the two are streams of one card.
+    pub fn is_on_card_of(&self, other: &Self) -> bool {
+        match (self, other) {
+            #[cfg(feature = "cuda")]
+            (Self::Cuda(own), Self::Cuda(other)) => own.gpu.context() == other.gpu.context(),
+            _ => false,
+        }
+    }
+
+    /// How many cards CUDA sees.
+    pub fn count_cards() -> usize {
+        #[cfg(feature = "cuda")]
+        return crate::driver::cards().map_or(0, |cards| cards.len());
+        #[cfg(not(feature = "cuda"))]
+        0
+    }
+
+    /// Copies bytes to this card from an address of any, and waits.
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables, reason = "there are no cards"))]
+    pub fn copy_between_cards(&self, to: u64, source: &Self, from: u64, bytes: u64) -> RunResult<()> {
+        match (self, source) {
+            #[cfg(feature = "cuda")]
+            (Self::Cuda(own), Self::Cuda(source)) => own.gpu.copy_from(to, &source.gpu, from, bytes),
+            _ => unreachable!("both are cards"),
         }
     }
 
@@ -68,6 +108,7 @@ impl Backend {
         match self {
             #[cfg(feature = "cuda")]
             Self::Cuda(resources) if options.kernels.is_none() => resources.gpu.card.target,
+            Self::Cpu(pool) if !pool.is_simulated() => Target::cpu(cpu::threads::count() as i64),
             _ => Target::PORTABLE,
         }
     }
@@ -75,7 +116,7 @@ impl Backend {
     /// Does some work with this as the thread's device. The caller's own is current again afterwards.
     pub fn enter<T>(&self, work: impl FnOnce() -> RunResult<T>) -> RunResult<T> {
         match self {
-            Self::Simulated(_) => work(),
+            Self::Cpu(_) => work(),
             #[cfg(feature = "cuda")]
             Self::Cuda(resources) => {
                 let _entered = resources.gpu.enter()?;
@@ -87,8 +128,8 @@ impl Backend {
     pub fn load(&self, plan: &Arc<Plan>, options: &RunOptions) -> RunResult<Box<dyn Runner>> {
         self.enter(|| -> RunResult<Box<dyn Runner>> {
             match self {
-                Self::Simulated(budget) => {
-                    let device = Simulator::new(plan.clone(), options, budget.clone());
+                Self::Cpu(pool) => {
+                    let device = Cpu::new(plan.clone(), options, pool.clone());
                     Ok(Box::new(Executor::new(device, plan.clone(), options, None)?))
                 }
                 #[cfg(feature = "cuda")]
@@ -106,7 +147,7 @@ impl Backend {
     /// Whether a fault has left it unable to do anything more. This waits.
     pub fn is_dead(&self) -> bool {
         match self {
-            Self::Simulated(_) => false,
+            Self::Cpu(_) => false,
             #[cfg(feature = "cuda")]
             Self::Cuda(resources) => resources.is_dead(),
         }
@@ -115,7 +156,7 @@ impl Backend {
     /// Ends a dead device, so that it can be opened again.
     pub fn reset(&self) -> RunResult<()> {
         match self {
-            Self::Simulated(_) => Ok(()),
+            Self::Cpu(_) => Ok(()),
             #[cfg(feature = "cuda")]
             Self::Cuda(resources) => resources.gpu.reset(),
         }
@@ -124,7 +165,7 @@ impl Backend {
     /// Frees the memory that is only kept for reuse.
     pub fn clear(&self) {
         match self {
-            Self::Simulated(_) => {}
+            Self::Cpu(pool) => pool.clear(),
             #[cfg(feature = "cuda")]
             Self::Cuda(resources) => resources.clear(),
         }
@@ -132,22 +173,28 @@ impl Backend {
 
     pub fn memory_use(&self) -> MemoryUse {
         match self {
-            Self::Simulated(budget) => budget.memory_use(),
+            Self::Cpu(pool) => pool.memory_use(),
             #[cfg(feature = "cuda")]
             Self::Cuda(resources) => resources.memory_use(),
         }
     }
 
     /// The elements at an address, in memory that is not freed with them.
-    #[cfg_attr(not(feature = "cuda"), expect(unused_variables, reason = "a simulated buffer knows its size"))]
-    pub fn borrow(&self, address: u64, element: PrimType, bytes: u64) -> RunResult<Slice> {
+    ///
+    /// # Safety
+    /// As for [`crate::Context::borrow_memory`].
+    #[expect(unsafe_code, reason = "the CPU follows any address")]
+    pub unsafe fn borrow(&self, address: u64, element: PrimType, bytes: u64) -> RunResult<Slice> {
         match self {
-            Self::Simulated(budget) => match budget.buffer_at(address, element) {
-                Some((buffer, position)) => Ok(Slice::new(buffer, position)),
-                None => Err(RunError::Request(format!(
-                    "the simulated device has no array of {element} at the address {address:#x}"
-                ))),
-            },
+            // SAFETY: the caller's promise.
+            Self::Cpu(pool) => {
+                match unsafe { pool.buffer_at(address, element, bytes / element.bytes() as u64) } {
+                    Some((buffer, position)) => Ok(Slice::new(buffer, position)),
+                    None => Err(RunError::Request(format!(
+                        "the simulated device has no array of {element} at the address {address:#x}"
+                    ))),
+                }
+            }
             #[cfg(feature = "cuda")]
             Self::Cuda(_) => Ok(Slice::new(cuda::Buffer::foreign(address, bytes, ()), 0)),
         }

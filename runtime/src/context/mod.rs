@@ -2,21 +2,24 @@
 
 mod arrays;
 mod backend;
+mod calls;
+mod scheduler;
 mod state;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use syncut_codegen::plan::HostLoop;
 use syncut_ir::Program;
 
-use crate::array::{Array, Resident};
+use crate::array::Array;
 use crate::error::{RunError, RunResult};
-use crate::executor::Passed;
 use crate::meter::Tracer;
-use crate::planning::{Scope, check_types};
-use crate::{Counts, MemoryUse, Outcome, RunOptions, Timing, Value};
+use crate::planning::Scope;
+use crate::{Counts, DeviceChoice, MemoryUse, Outcome, RunOptions, ScheduledCall, Timing, Value};
 use backend::Backend;
+use scheduler::{Scheduler, lanes};
 use state::State;
 
 /// All the entry points of a program on one device, as they are written: optimise the program first.
@@ -27,6 +30,10 @@ use state::State;
 /// all others, and the context, stay usable.
 ///
 /// Any number of threads may share a context. Their calls take turns, and run on the device in that order.
+///
+/// With [`DeviceChoice::All`] or a [`RunOptions::memory_limit`], a scheduler places each call and moves its arrays.
+/// Calls that do not depend on each other then overlap, no argument is ever updated in place, and a failure loses only
+/// the arrays that depend on its call.
 ///
 /// ```
 /// # use syncut_ir::{Operator, PrimType, ProgramBuilder};
@@ -45,7 +52,15 @@ pub struct Context {
     device: String,
     is_simulated: bool,
     fallback_reason: Option<String>,
-    state: Mutex<State>,
+    /// One for each device or stream. Only a scheduler has more than one.
+    states: Arc<[Mutex<State>]>,
+    scheduler: Option<Arc<Scheduler>>,
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.await_calls();
+    }
 }
 
 impl std::fmt::Debug for Context {
@@ -66,13 +81,18 @@ impl Context {
     }
 
     pub(crate) fn open(program: &Program, options: &RunOptions, scope: Scope) -> RunResult<Self> {
-        let mut fallback_reason = None;
-        let state = State::new(program, options, scope, || {
-            let (backend, reason) = Backend::open(options)?;
-            fallback_reason = reason;
-            Ok(backend)
-        });
-        Ok(Self::with_state(state?, fallback_reason))
+        if options.device != DeviceChoice::All && options.memory_limit.is_none() {
+            let (backend, fallback_reason) = Backend::open(options)?;
+            return Ok(Self::with_states(
+                vec![State::new(program, options, scope, backend)?],
+                fallback_reason,
+            ));
+        }
+        let (lanes, states, fallback_reason) =
+            lanes::open(options, |options, backend| State::new(program, options, scope, backend))?;
+        let mut context = Self::with_states(states, fallback_reason);
+        context.scheduler = Some(Arc::new(Scheduler::new(program, options, lanes, context.states.clone())));
+        Ok(context)
     }
 
     /// For all entry points, on a stream of the caller's.
@@ -80,20 +100,42 @@ impl Context {
     pub(crate) fn open_on(
         program: &Program,
         options: &RunOptions,
-        stream: std::sync::Arc<cudarc::driver::CudaStream>,
+        stream: Arc<cudarc::driver::CudaStream>,
     ) -> RunResult<Self> {
-        let open =
-            || crate::cuda::Resources::on(crate::driver::Gpu::on_stream(stream)?, options).map(Backend::Cuda);
-        Ok(Self::with_state(State::new(program, options, Scope::All, open)?, None))
+        let resources = crate::cuda::Resources::on(crate::driver::Gpu::on_stream(stream)?, options)?;
+        Ok(Self::with_states(vec![State::new(program, options, Scope::All, Backend::Cuda(resources))?], None))
     }
 
-    fn with_state(state: State, fallback_reason: Option<String>) -> Self {
-        let (device, is_simulated) =
-            (state.backend.name().into(), matches!(state.backend, Backend::Simulated(_)));
-        Self { device, is_simulated, fallback_reason, state: state.into() }
+    fn with_states(states: Vec<State>, fallback_reason: Option<String>) -> Self {
+        let mut names: Vec<_> = states.iter().map(|state| state.backend.name()).collect();
+        names.dedup();
+        let (device, is_simulated) = (names.join(" and "), states[0].backend.is_simulated());
+        Self {
+            device,
+            is_simulated,
+            fallback_reason,
+            states: states.into_iter().map(Mutex::new).collect(),
+            scheduler: None,
+        }
     }
 
-    /// The device's name.
+    /// That of the only device, or of the first.
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.states[0].lock()
+    }
+
+    fn each_state(&self) -> impl Iterator<Item = MutexGuard<'_, State>> {
+        self.states.iter().map(Mutex::lock)
+    }
+
+    /// Waits for the calls that a scheduler has under way, and leaves their failures to be reported later.
+    fn await_calls(&self) {
+        if let Some(scheduler) = &self.scheduler {
+            scheduler.wait(u64::MAX);
+        }
+    }
+
+    /// The device's name, or the names of all of them.
     pub fn device(&self) -> &str {
         &self.device
     }
@@ -114,19 +156,23 @@ impl Context {
     /// # Errors
     /// An entry point that is unknown or not supported, or a constant that fails.
     pub fn prepare(&self, entries: &[&str]) -> Result<(), RunError> {
-        let mut state = self.state.lock();
-        state.apply_params()?;
-        for name in entries {
-            let entry = state.entry(name)?;
-            state.with_device(|runner, _| runner.load(entry))?;
+        for mut state in self.each_state() {
+            state.apply_params()?;
+            for name in entries {
+                let entry = state.entry(name)?;
+                state.with_device(|runner, _| runner.load(entry))?;
+            }
+            state.with_device(|runner, trace| runner.compute_constants(trace))?;
         }
-        state.with_device(|runner, trace| runner.compute_constants(trace))
+        Ok(())
     }
 
     pub(crate) fn compile_all(&self) -> RunResult<()> {
-        let mut state = self.state.lock();
-        let entries = state.plan.entries.len();
-        state.with_device(|runner, _| (0..entries).try_for_each(|entry| runner.load(entry)))
+        for mut state in self.each_state() {
+            let entries = state.plan.entries.len();
+            state.with_device(|runner, _| (0..entries).try_for_each(|entry| runner.load(entry)))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn run_first_entry(
@@ -135,7 +181,10 @@ impl Context {
         runs: usize,
         trace: Tracer<'_>,
     ) -> RunResult<Outcome> {
-        self.state.lock().with_device(|runner, _| runner.run(args, runs, trace))
+        match &self.scheduler {
+            Some(scheduler) => scheduler.run(args, runs, trace),
+            None => self.state().with_device(|runner, _| runner.run(args, runs, trace)),
+        }
     }
 
     /// Runs an entry point. A value of an opaque type is passed and returned as its components.
@@ -158,30 +207,15 @@ impl Context {
     /// As for [`Self::call`].
     pub fn call_in_place(&self, entry: &str, args: &[Array]) -> Result<Vec<Array>, RunError> {
         // A copy on the host would go stale.
-        let may_change = args.iter().all(|array| array.shape().is_empty() || !array.is_on_host());
+        let may_change = args.iter().all(|array| array.ty().rank == 0 || !array.is_on_host());
         self.start(entry, args.into(), usize::from(may_change))
     }
 
-    /// `kept` is how many handles on each argument's memory do not count as sharing it.
     fn start(&self, entry: &str, args: Vec<Array>, kept: usize) -> RunResult<Vec<Array>> {
-        let mut state = self.state.lock();
-        let (position, plan) = (state.entry(entry)?, state.plan.clone());
-        let entry = &plan.entries[position];
-        check_types(&entry.params.iter().map(|&(ty, _)| ty).collect::<Vec<_>>(), args.iter().map(Array::ty))?;
-        // Each array is dropped here, so that it no longer counts as sharing its memory.
-        let pass = |array: Array| match array.host_value().and_then(Value::as_scalar) {
-            Some(scalar) => Ok(Passed::Scalar(scalar)),
-            None => Ok(Passed::Array(state.make_resident(&array)?.slice, array.shape().into())),
-        };
-        let args = args.into_iter().map(pass).collect::<RunResult<_>>()?;
-        let results = state.with_device(|runner, trace| runner.start(position, args, kept, trace))?;
-        let result = |(passed, &ty)| match passed {
-            Passed::Scalar(scalar) => Array::from(Value::from(scalar).with_signedness_of(ty)),
-            Passed::Array(slice, shape) => {
-                Array::on_device(ty, shape, Resident { slice, batch: state.batch.clone() })
-            }
-        };
-        Ok(results.into_iter().zip(&entry.results).map(result).collect())
+        match &self.scheduler {
+            Some(scheduler) => scheduler.call(entry, args),
+            None => self.state().start(entry, args, kept),
+        }
     }
 
     /// Waits until the device has done all that it was asked to.
@@ -189,7 +223,10 @@ impl Context {
     /// # Errors
     /// The first failure that has not been reported.
     pub fn sync(&self) -> Result<(), RunError> {
-        self.state.lock().with_device(|runner, trace| runner.finish(trace))
+        match &self.scheduler {
+            Some(scheduler) => scheduler.sync(),
+            None => self.state().with_device(|runner, trace| runner.finish(trace)),
+        }
     }
 
     /// Waits for the device, and frees the memory that is only kept for reuse.
@@ -202,12 +239,13 @@ impl Context {
     /// If the driver will not open the card again. After an access out of bounds, NVIDIA's does not for the rest of
     /// the process. Every use then goes on failing with the fault.
     pub fn clear_caches(&self) -> Result<(), RunError> {
-        self.state.lock().clear()
+        self.await_calls();
+        self.each_state().try_for_each(|mut state| state.clear())
     }
 
     /// The values of tunable sizes that calls run with, as in [`RunOptions::params`].
     pub fn params(&self) -> BTreeMap<String, i64> {
-        let state = self.state.lock();
+        let state = self.state();
         state.next_params.as_ref().unwrap_or(&state.options.params).clone()
     }
 
@@ -217,20 +255,38 @@ impl Context {
     /// # Errors
     /// An unknown size, or a value that it cannot have. Nothing is changed then.
     pub fn set_params(&self, params: BTreeMap<String, i64>) -> Result<(), RunError> {
-        self.state.lock().set_params(params)
+        self.await_calls();
+        self.each_state().try_for_each(|mut state| state.set_params(params.clone()))
     }
 
     /// Hands each line that the program traces to `tracer`, in place of standard error. It runs during a call, and
     /// must not use the context.
     pub fn set_tracer(&self, tracer: Box<dyn FnMut(&str) + Send>) {
-        self.state.lock().tracer = tracer;
+        match &self.scheduler {
+            Some(scheduler) => *scheduler.tracer.lock() = tracer,
+            None => self.state().tracer = tracer,
+        }
     }
 
-    /// Starts or stops timing each launch and copy, for [`Self::take_timings`].
+    /// Starts or stops timing each launch and copy, for [`Self::take_timings`], and noting where each call runs, for
+    /// [`Self::take_schedule`].
     pub fn set_profiling(&self, is_on: bool) {
-        let mut state = self.state.lock();
-        state.is_timing = is_on;
-        state.runner.set_timing(is_on);
+        for mut state in self.each_state() {
+            state.is_timing = is_on;
+            state.runner.set_timing(is_on);
+        }
+        if let Some(scheduler) = &self.scheduler {
+            let mut log = scheduler.log.lock();
+            *log = is_on.then(|| log.take().unwrap_or_default());
+        }
+    }
+
+    /// Where a scheduler has run each call since this was last called, while profiling is on. This waits for those calls.
+    pub fn take_schedule(&self) -> Vec<ScheduledCall> {
+        self.await_calls();
+        let taken =
+            self.scheduler.as_ref().and_then(|scheduler| scheduler.log.lock().as_mut().map(std::mem::take));
+        taken.unwrap_or_default()
     }
 
     /// What has been timed since this was last called, in order. This waits for that work.
@@ -238,25 +294,34 @@ impl Context {
     /// # Errors
     /// A fault of the device.
     pub fn take_timings(&self) -> Result<Vec<Timing>, RunError> {
-        let mut state = self.state.lock();
-        let latest = state.with_device(|runner, _| runner.take_timings())?;
-        state.timings.extend(latest);
-        Ok(std::mem::take(&mut state.timings))
+        self.await_calls();
+        let mut timings = Vec::new();
+        for mut state in self.each_state() {
+            let latest = state.with_device(|runner, _| runner.take_timings())?;
+            timings.extend(state.timings.drain(..).chain(latest));
+        }
+        Ok(timings)
     }
 
     /// All that it has asked of the device, apart from computing the constants. Each upload and each download
     /// counts as a sync.
     pub fn counts(&self) -> Counts {
-        *self.state.lock().runner.counts()
+        self.each_state().fold(Counts::default(), |all, mut state| all.plus(*state.runner.counts()))
     }
 
-    /// How much of the device's memory it takes, and has taken at most.
+    /// How much of the device's memory it takes, and has taken at most. With several devices it is the sum over the cards.
     pub fn memory(&self) -> MemoryUse {
-        self.state.lock().backend.memory_use()
+        let mut all = MemoryUse::default();
+        for state in self.each_state().filter(|state| state.backend.is_gpu() || self.states.len() == 1) {
+            let MemoryUse { live, peak, reserved } = state.backend.memory_use();
+            all =
+                MemoryUse { live: all.live + live, peak: all.peak + peak, reserved: all.reserved + reserved };
+        }
+        all
     }
 
     /// The loops that the host runs, or has run, although the device was asked to; and why.
     pub fn host_loops(&self) -> Vec<HostLoop> {
-        self.state.lock().runner.host_loops()
+        self.state().runner.host_loops()
     }
 }

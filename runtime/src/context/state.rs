@@ -8,7 +8,7 @@ use syncut_codegen::plan::Plan;
 use syncut_ir::Program;
 
 use super::backend::Backend;
-use crate::array::{Array, Batch, Resident};
+use crate::array::{Array, Batch, ELSEWHERE, Resident};
 use crate::error::{RunError, RunResult};
 use crate::executor::Runner;
 use crate::meter::Tracer;
@@ -37,13 +37,7 @@ pub(super) struct State {
 }
 
 impl State {
-    pub fn new(
-        program: &Program,
-        options: &RunOptions,
-        scope: Scope,
-        open: impl FnOnce() -> RunResult<Backend>,
-    ) -> RunResult<Self> {
-        let backend = open()?;
+    pub fn new(program: &Program, options: &RunOptions, scope: Scope, backend: Backend) -> RunResult<Self> {
         let (plan, refusals) = planning::plan(program, options, scope, backend.target(options))?;
         let plan = Arc::new(plan);
         let mut runner = backend.load(&plan, options)?;
@@ -149,11 +143,13 @@ impl State {
     /// An array's current copy on this device. With none, it has one on the host.
     pub fn resident<'a>(&self, array: &'a Array) -> RunResult<Option<&'a Resident>> {
         self.check_alive()?;
-        let Some(resident @ Resident { batch, .. }) = array.0.device.get() else { return Ok(None) };
+        let Some(resident @ Resident { batch, .. }) = array.0.device.get() else {
+            return if array.is_on_host() { Ok(None) } else { Err(RunError::Request(ELSEWHERE.into())) };
+        };
         let problem = if batch.owner.is_reset.load(Relaxed) {
             "this array was lost when the device was reset"
         } else if !Arc::ptr_eq(&batch.owner, &self.batch.owner) {
-            "this array is on another pipeline's or context's device: read it there first"
+            ELSEWHERE
         } else if batch.has_failed.load(Relaxed) {
             "this array was lost when a kernel failed"
         } else {
@@ -185,6 +181,7 @@ impl State {
         let resident = copies.device.get_mut().expect("it has just been set");
         self.with_device(|runner, _| runner.make_unique(&mut resident.slice, 0, element, count))?;
         copies.host.take();
+        copies.spread.take();
         Ok(resident)
     }
 }

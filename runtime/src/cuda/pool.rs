@@ -26,6 +26,8 @@ const SLACK: u64 = 32 << 20;
 pub(super) struct Pool {
     gpu: Arc<Gpu>,
     stock: Arc<Mutex<Stock>>,
+    /// The most bytes that may be live.
+    limit: u64,
 }
 
 #[derive(Default)]
@@ -70,8 +72,8 @@ fn rounded(bytes: u64, sizes: u64) -> Option<u64> {
 }
 
 impl Pool {
-    pub fn new(gpu: Arc<Gpu>) -> Self {
-        Self { gpu, stock: Arc::default() }
+    pub fn new(gpu: Arc<Gpu>, limit: Option<u64>) -> Self {
+        Self { gpu, stock: Arc::default(), limit: limit.unwrap_or(u64::MAX) }
     }
 
     pub fn allocate(&self, bytes: u64) -> RunResult<Buffer> {
@@ -79,6 +81,9 @@ impl Pool {
             || RunError::OutOfMemory(format!("{} has no room for {bytes} more bytes", self.gpu.card.name));
         let capacity = rounded(bytes.max(1), if bytes < LARGE { 4 } else { 64 }).ok_or_else(exhausted)?;
         let mut stock = self.stock.lock();
+        if stock.bytes.live.saturating_add(capacity) > self.limit {
+            return Err(exhausted());
+        }
         let room = loop {
             match stock.take(capacity) {
                 Some(room) => break room,

@@ -72,7 +72,8 @@ impl Resources {
                 gpu.card.name
             )));
         }
-        let (pool, staging) = (Pool::new(gpu.clone()), Staging::new(gpu.clone()).into());
+        let (pool, staging) =
+            (Pool::new(gpu.clone(), options.memory_limit), Staging::new(gpu.clone()).into());
         Ok(Arc::new(Self {
             compiler: Compiler::new(&gpu.card, options),
             gpu,

@@ -52,6 +52,7 @@ impl Card {
             let limit = |which, portable: i64| attribute(which).map(|own| portable.min(own.into()));
             let portable = Target::PORTABLE;
             let target = Target {
+                is_gpu: true,
                 multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.into(),
                 threads_per_multiprocessor: attribute(
                     Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,

@@ -89,6 +89,32 @@ impl Gpu {
         checked(unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes as usize, self.stream) })
     }
 
+    /// Copies from a stream's memory on any card, and waits. Where the cards are not peers, the driver goes through the host.
+    pub(crate) fn copy_from(&self, to: u64, source: &Self, from: u64, bytes: u64) -> RunResult<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        if self.context() == source.context() {
+            self.copy(to, from, bytes)?;
+        } else {
+            if self.card.reaches(&source.card) {
+                self.connect(source)?;
+            }
+            // SAFETY: no host memory is involved.
+            checked(unsafe {
+                sys::cuMemcpyPeerAsync(
+                    to,
+                    self.context(),
+                    from,
+                    source.context(),
+                    bytes as usize,
+                    self.stream,
+                )
+            })?;
+        }
+        self.synchronise()
+    }
+
     /// Starts to fill device memory with zeros.
     pub fn zero(&self, address: u64, bytes: u64) -> RunResult<()> {
         // SAFETY: no host memory is involved.

@@ -77,8 +77,13 @@ pub(crate) trait Runner: Send {
     /// The loops that the host has run although the device was asked to.
     fn host_loops(&self) -> Vec<HostLoop>;
     fn set_timing(&mut self, is_on: bool);
+    /// The time spent on compiling so far, and a simulated device's own time if it keeps one.
+    fn clocks(&self) -> (Duration, Option<Duration>);
+    /// From now on, a launch fails once this much time has been spent on anything but compiling.
+    fn set_time_limit(&mut self, limit: Option<Duration>);
     fn take_timings(&mut self) -> RunResult<Vec<Timing>>;
 
+    fn allocate(&mut self, element: PrimType, count: u64) -> RunResult<Slice>;
     fn zeros(&mut self, element: PrimType, count: u64) -> RunResult<Slice>;
     fn upload(&mut self, element: PrimType, bytes: &[u8]) -> RunResult<Slice>;
     fn write(&mut self, to: &Slice, element: PrimType, bytes: &[u8]) -> RunResult<()>;
@@ -138,8 +143,7 @@ impl<D: Device> Executor<D> {
     }
 
     pub(super) fn copied(&mut self, slice: &Slice, element: PrimType, count: u64) -> RunResult<Slice> {
-        let room = if element == PrimType::Unit { 0 } else { count };
-        let copy = Slice::new(self.meter.allocate(element, room, false)?, 0);
+        let copy = self.allocate(element, count)?;
         self.copy(&copy, slice, element, count).map(|()| copy)
     }
 
@@ -290,8 +294,22 @@ impl<D: Device> Runner for Executor<D> {
         self.meter.stopwatch.is_running = is_on;
     }
 
+    fn clocks(&self) -> (Duration, Option<Duration>) {
+        (self.meter.device().loading_time(), self.meter.device().clock())
+    }
+
+    fn set_time_limit(&mut self, limit: Option<Duration>) {
+        self.deadline = limit.map(|limit| (Instant::now() + limit, self.meter.device().loading_time()));
+    }
+
     fn take_timings(&mut self) -> RunResult<Vec<Timing>> {
         self.meter.stopwatch.take(&self.plan)
+    }
+
+    fn allocate(&mut self, element: PrimType, count: u64) -> RunResult<Slice> {
+        // Certificates take no room.
+        let room = if element == PrimType::Unit { 0 } else { count };
+        Ok(Slice::new(self.meter.allocate(element, room, false)?, 0))
     }
 
     fn zeros(&mut self, element: PrimType, count: u64) -> RunResult<Slice> {

@@ -4,6 +4,7 @@
 //! have done either first, and in every loop it looks whether one has failed.
 
 mod entry;
+mod hot_loops;
 mod lookahead;
 mod regions;
 mod shapes;
@@ -12,19 +13,18 @@ mod trials;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(crate) use entry::{Passed, Runner, Slice};
-use rustc_hash::FxHashMap;
-use syncut_codegen::plan::{Atom, Call, HostFuncId, HostOp, Instr, KernelId, LoopId, Plan, Reg, slot, walk};
+use syncut_codegen::plan::{Atom, Call, HostFuncId, HostOp, Instr, KernelId, Plan, Reg, slot, walk};
 use syncut_ir::{CALL_DEPTH_LIMIT, PrimType, ValueType, descend};
 
-use crate::bytecode::ScalarLoop;
 use crate::choices::{Choice, Chooser};
 use crate::device::{Device, Registers};
 use crate::error::{RunError, RunResult, failure};
 use crate::meter::{Meter, Tracer};
 use crate::{RunOptions, Value};
+use hot_loops::HotLoops;
 use regions::Regions;
 use takeover::StandIn;
 use trials::Trial;
@@ -51,8 +51,9 @@ pub(crate) struct Executor<D: Device> {
     trial: Option<Trial>,
     /// The most memory that a trial may hold.
     bytes_for_trials: u64,
-    /// For each loop that has been met: its bytecode, if it only computes.
-    scalar_loops: FxHashMap<LoopId, Option<ScalarLoop>>,
+    /// When the call must have ended, and how long compiling had taken when that was set.
+    deadline: Option<(Instant, Duration)>,
+    hot_loops: HotLoops,
     // Last, so that every buffer is dropped before its device.
     meter: Meter<D>,
 }
@@ -97,7 +98,8 @@ impl<D: Device> Executor<D> {
             choice: Arc::default(),
             trial: None,
             bytes_for_trials: 0,
-            scalar_loops: FxHashMap::default(),
+            deadline: None,
+            hot_loops: HotLoops::default(),
             meter,
         })
     }
@@ -184,6 +186,7 @@ impl<D: Device> Executor<D> {
     }
 
     fn instr(&mut self, plan: &Plan, instr: &Instr<HostOp>, trace: Tracer<'_>) -> RunResult<()> {
+        self.hot_loops.note(instr);
         match instr {
             Instr::Compute { dst, op, args } => {
                 if let Some(trial) = &mut self.trial {
@@ -205,10 +208,7 @@ impl<D: Device> Executor<D> {
                 }
                 self.block(plan, taken, trace)?;
             }
-            Instr::For { id, .. } | Instr::While { id, .. } if self.run_as_bytecode(plan, *id, instr)? => {}
-            Instr::For { .. } | Instr::While { .. } => {
-                _ = self.looping(plan, instr, trace, |_, _| Ok(false))?
-            }
+            Instr::For { id, .. } | Instr::While { id, .. } => self.run_loop(plan, *id, instr, trace)?,
             Instr::Check { condition, .. } if self.registers.bits(*condition) != 0 => {}
             Instr::Check { message, values, .. } => {
                 let values: Vec<_> = values.iter().map(|&value| self.registers.bits(value)).collect();
@@ -296,6 +296,11 @@ impl<D: Device> Executor<D> {
             }
             HostOp::Launch { kernel, .. } => {
                 self.trial.as_ref().map_or(Ok(()), Trial::check_time)?;
+                if let Some((deadline, loaded)) = self.deadline
+                    && Instant::now() > deadline + (self.meter.device().loading_time() - loaded)
+                {
+                    return Err(RunError::Request("the call is too slow on this device".into()));
+                }
                 if !self.meter.device().has_kernel(*kernel) {
                     self.load_ahead(plan, *kernel)?;
                 }
@@ -316,16 +321,6 @@ impl<D: Device> Executor<D> {
         let too_large =
             || RunError::OutOfMemory(format!("no array can have the shape {:?}", Vec::from_iter(sizes())));
         sizes().try_fold(1, u64::checked_mul).ok_or_else(too_large)
-    }
-
-    /// False if the loop must be walked, as it also must while a kernel's failure may be about to end it.
-    fn run_as_bytecode(&mut self, plan: &Plan, id: LoopId, looping: &Instr<HostOp>) -> RunResult<bool> {
-        let compiled = self.scalar_loops.entry(id).or_insert_with(|| ScalarLoop::of(looping, plan));
-        let Some(compiled) = compiled.as_ref().filter(|_| !self.meter.may_fail()) else { return Ok(false) };
-        compiled
-            .run(&mut self.registers.scalars)
-            .map_err(|(message, values)| failure(plan, message, &values))?;
-        Ok(true)
     }
 
     fn download(

@@ -4,6 +4,7 @@ use syncut_codegen::plan::{Atom, DeviceOp, Instr, Kernel, Plan, Region, Schedule
 use syncut_ir::descend;
 
 use super::MachineProfile;
+use crate::device::Registers;
 
 /// The iterations of a loop whose count is not known.
 pub(crate) const TRIPS: f64 = 32.0;
@@ -43,6 +44,18 @@ impl Work {
             }
         }
         work
+    }
+
+    /// The points of a kernel that is being launched, and what each does.
+    pub fn of_launch<B>(kernel: &Kernel, plan: &Plan, registers: &Registers<B>) -> (f64, Self) {
+        let size = |atom: Atom| {
+            atom.reg().is_none_or(|reg| kernel.params.contains(&reg)).then(|| registers.size(atom) as f64)
+        };
+        (Self::points(kernel, &size).unwrap_or(0.0), Self::of(kernel, plan, &size))
+    }
+
+    pub fn instructions(self) -> f64 {
+        self.instructions
     }
 
     /// How many points a kernel has, if that is known.

@@ -4,9 +4,9 @@
 
 use rustc_hash::FxHashMap;
 use syncut_codegen::plan::Distribution;
+use syncut_native::{Access, BadAccess, Span};
 
-use super::memory::Identity;
-use crate::bytecode::{BadAccess, Bytecode, Machine, Stop};
+use crate::cpu::memory::Identity;
 
 /// How many of a region's accesses are watched. Loops repeat themselves, and watching is slow.
 const BUDGET: u64 = 1 << 18;
@@ -32,7 +32,7 @@ impl Actors {
     }
 }
 
-pub(super) struct Watch {
+pub(in crate::cpu) struct Watch {
     /// Readers, then writers.
     touched: FxHashMap<(u64, u64), [Option<Actors>; 2]>,
     /// The elements among those that are the totals of unfinished reductions.
@@ -74,15 +74,12 @@ impl Watch {
         (self.phase, self.distribution) = (self.phase + 1, distribution);
     }
 
-    /// Runs a kernel, and watches its accesses to the buffers that it was `lent`.
-    pub fn run(&mut self, machine: &mut Machine<'_>, code: &Bytecode, lent: &[Identity]) -> Result<(), Stop> {
-        machine.run_with(|frame, memory, position, writes| {
-            // The memories before and after those are a thread's own.
-            let position_among_lent = (memory as usize).checked_sub(code.reservations);
-            let Some(&buffer) = position_among_lent.and_then(|at| lent.get(at)) else { return Ok(()) };
-            let point = code.point.map(|point| frame[point as usize]);
-            self.access(buffer, position, point, writes).map_err(Stop::Fault)
-        })
+    /// Watches an access of a kernel, if it is to one of the buffers that the kernel was `lent`. The rest are a thread's own.
+    pub fn observe(&mut self, lent: &[(Span, Identity)], access: Access) -> Result<(), BadAccess> {
+        match lent.iter().find(|(span, _)| span.address == access.buffer) {
+            Some(&(_, buffer)) => self.access(buffer, access.position, access.point, access.writes),
+            None => Ok(()),
+        }
     }
 
     pub fn access(

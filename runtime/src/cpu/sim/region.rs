@@ -10,8 +10,7 @@ use syncut_codegen::plan::{
 };
 use syncut_ir::{SideTable, descend};
 
-use super::Simulator;
-use super::memory::Buffer;
+use crate::cpu::{Buffer, Cpu};
 use crate::device::{Device, Ending, Entry, Registers};
 use crate::error::{RunError, RunResult};
 
@@ -24,7 +23,7 @@ pub(crate) struct Visit {
     shape: Shape,
     limit: Option<Duration>,
     /// The free bytes of the arena.
-    pub(super) room: u64,
+    pub(in crate::cpu) room: u64,
     slots: SideTable<AllocationId, Vec<Slot>>,
     resume: Option<CheckpointId>,
     saved: Vec<(Reg, u64, Option<Buffer>)>,
@@ -40,7 +39,7 @@ struct Slot {
 }
 
 impl Visit {
-    pub(super) fn new(Entry { region, reached, arena_bytes: room, limit, shape, .. }: Entry) -> Self {
+    pub(in crate::cpu) fn new(Entry { region, reached, arena_bytes: room, limit, shape, .. }: Entry) -> Self {
         let (slots, saved, unfinished) = Default::default();
         Self {
             region,
@@ -72,7 +71,7 @@ impl From<RunError> for Break {
 type Flow = Result<(), Break>;
 
 struct Grid<'a> {
-    device: &'a mut Simulator,
+    device: &'a mut Cpu,
     plan: &'a Plan,
     region: &'a Region,
     visit: &'a mut Visit,
@@ -82,8 +81,8 @@ struct Grid<'a> {
 }
 
 /// How one launch of a region ended, and the barriers that it passed.
-pub(super) fn run(
-    device: &mut Simulator,
+pub(in crate::cpu) fn run(
+    device: &mut Cpu,
     visit: &mut Visit,
     host: &mut Registers<Buffer>,
 ) -> RunResult<(Ending, u64)> {
@@ -239,7 +238,7 @@ impl Grid<'_> {
         let watch = &mut self.device.watches[slot(self.visit.region)];
         watch.begin_phase(Distribution::Repeated);
         let bits = (watch.access(buffer.identity(), position, None, false))
-            .and_then(|()| buffer.memory().load(position))
+            .and_then(|()| buffer.storage().load(position))
             .map_err(|problem| RunError::Fault(format!("a region {problem}")))?;
         self.registers.scalars[slot(dst)] = bits;
         Ok(())
@@ -327,7 +326,7 @@ mod tests {
     fn run(plan: Plan) -> RunResult<String> {
         let (plan, options) =
             (Arc::new(plan), RunOptions { control: Control::Device, ..RunOptions::default() });
-        let device = Simulator::new(plan.clone(), &options, Default::default());
+        let device = Cpu::new(plan.clone(), &options, crate::cpu::Pool::simulated(None));
         let mut executor = Executor::new(device, plan, &options, None)?;
         Ok(executor.run(&[3i64.into()], 1, &mut |_| {})?.values[0].to_string())
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use syncut_codegen::plan::{Atom, Kernel, Plan, Schedule, Shape};
+use syncut_codegen::plan::{Kernel, Plan, Schedule, Shape};
 
 use crate::MachineProfile;
 use crate::device::Registers;
@@ -10,7 +10,7 @@ use crate::forecast;
 use crate::machine::Work;
 
 /// In nanoseconds.
-pub(super) struct Clock {
+pub(in crate::cpu) struct Clock {
     machine: MachineProfile,
     host: f64,
     device: f64,
@@ -45,11 +45,8 @@ impl Clock {
         registers: &Registers<B>,
         shape: Option<Shape>,
     ) {
-        let size = |atom: Atom| {
-            atom.reg().is_none_or(|reg| kernel.params.contains(&reg)).then(|| registers.size(atom) as f64)
-        };
-        let points = Work::points(kernel, &size).unwrap_or(0.0);
-        let work = Work::of(kernel, plan, &size).time(points, &self.machine);
+        let (points, work) = Work::of_launch(kernel, plan, registers);
+        let work = work.time(points, &self.machine);
         let combines = matches!(kernel.schedule, Schedule::Reduce(_) | Schedule::Scan(_));
         self.device += work
             * (1.0 + shape.map_or(0.0, |shape| forecast::loss(kernel, points, shape, &plan.target)))

@@ -1,0 +1,104 @@
+//! Opens the devices that a scheduler has.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+
+use crate::context::backend::Backend;
+use crate::context::state::State;
+use crate::error::{RunError, RunResult};
+use crate::{DeviceChoice, Processor, RunOptions};
+
+/// A device, or one stream of a card. It runs one call at a time, and has memory of its own.
+pub(in crate::context) struct Lane {
+    /// No other lane in the process has it.
+    pub id: u64,
+    pub name: String,
+    /// The first lane whose times are as good as this one's own.
+    pub kind: usize,
+    /// The first lane on the same card.
+    pub card: Option<usize>,
+    /// That of a simulated card, against the machine profile's.
+    pub speed: f64,
+    /// What the call that is running has traced.
+    pub traces: Arc<Mutex<Vec<String>>>,
+}
+
+/// The CPU and each card. A card has two streams, so that transfers and small calls overlap, unless its memory is rationed.
+fn all_processors(options: &RunOptions) -> Vec<Processor> {
+    let streams = if options.memory_limit.is_some() { 1 } else { 2 };
+    // With no card at all, the attempt on the first gives the reason.
+    let cards = (0..streams)
+        .flat_map(|_| 0..Backend::count_cards().max(1))
+        .map(|number| Processor::Card(number.into()));
+    cards.chain([Processor::Cpu]).collect()
+}
+
+/// The options for each lane, and its speed.
+fn lane_options(options: &RunOptions) -> RunResult<Vec<(RunOptions, f64)>> {
+    if options.device != DeviceChoice::All {
+        return Ok(vec![(options.clone(), 1.0)]);
+    }
+    let processors =
+        if options.processors.is_empty() { all_processors(options) } else { options.processors.clone() };
+    let simulated =
+        processors.iter().filter(|processor| matches!(processor, Processor::Simulated { .. })).count();
+    if simulated != 0 && simulated != processors.len() {
+        return Err(RunError::Request("simulated cards and real devices cannot share a context".into()));
+    }
+    let of = |processor| {
+        let (device, card, speed) = match processor {
+            Processor::Cpu => (DeviceChoice::Cpu, options.card.clone(), 1.0),
+            Processor::Card(card) => (DeviceChoice::Cuda, card, 1.0),
+            Processor::Simulated { speed } => (DeviceChoice::Simulated, options.card.clone(), speed),
+        };
+        if !crate::machine::PLAUSIBLE.contains(&speed) {
+            return Err(RunError::Request(format!("a simulated card cannot have the speed {speed}")));
+        }
+        Ok((RunOptions { device, card, ..options.clone() }, speed))
+    };
+    processors.into_iter().map(of).collect()
+}
+
+/// The lanes with their states, and why there is no GPU among them if one would have been taken.
+pub(in crate::context) fn open(
+    options: &RunOptions,
+    mut state: impl FnMut(&RunOptions, Backend) -> RunResult<State>,
+) -> RunResult<(Vec<Lane>, Vec<State>, Option<String>)> {
+    static OPENED: AtomicU64 = AtomicU64::new(0);
+    let takes_any = options.device == DeviceChoice::All && options.processors.is_empty();
+    let (mut lanes, mut states, mut no_gpu) = (Vec::<Lane>::new(), Vec::<State>::new(), None);
+    for (mut options, speed) in lane_options(options)? {
+        let (backend, reason) = match Backend::open(&options) {
+            Err(RunError::NoDevice(reason)) if takes_any => {
+                log::info!("leaving out a card: {reason}");
+                no_gpu = Some(reason);
+                continue;
+            }
+            opened => opened?,
+        };
+        no_gpu = no_gpu.or(reason);
+        if backend.is_simulated() {
+            // With a profile it keeps the time.
+            options.machine.get_or_insert_default();
+        }
+        let (own, mut state) = (lanes.len(), state(&options, backend)?);
+        let backend = &state.backend;
+        let is_alike =
+            |(other, lane): (&State, &Lane)| other.backend.name() == backend.name() && lane.speed == speed;
+        let kind = states.iter().zip(&lanes).position(is_alike).unwrap_or(own);
+        let first_stream = states.iter().position(|other| other.backend.is_on_card_of(backend));
+        let card = backend.is_gpu().then(|| first_stream.unwrap_or(own));
+        let (name, traces) = (format!("{own}: {}", backend.name()), Arc::<Mutex<Vec<String>>>::default());
+        let collected = traces.clone();
+        state.tracer = Box::new(move |line| collected.lock().push(line.into()));
+        lanes.push(Lane { id: OPENED.fetch_add(1, Relaxed), name, kind, card, speed, traces });
+        states.push(state);
+    }
+    if takes_any && lanes.iter().any(|lane| lane.card.is_some()) {
+        no_gpu = None;
+    }
+    Ok((lanes, states, no_gpu))
+}

@@ -1,0 +1,339 @@
+//! The two devices that run kernels as native code: the CPU device, and the simulated one.
+//!
+//! Both run each kernel at once, but behave like a GPU towards the host: a failure is only reported by the next wait,
+//! and later kernels do nothing until then. Both notice every access outside a buffer. The CPU device uses all cores.
+//! The simulated device runs one point after another, and also notices every read of memory that nothing has written,
+//! and in a region a barrier that is missing.
+
+mod cores;
+mod memory;
+mod sim;
+pub(crate) mod threads;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use syncut_codegen::cuda::abi;
+use syncut_codegen::plan::{Atom, Kernel, KernelId, Plan, Region, RegionId, Schedule, Shape, slot};
+use syncut_ir::PrimType;
+use syncut_native::{
+    Access, Arguments, BadAccess, Checks, CompileError, Compiler, NativeKernel, Part, Stop, Task, Worker,
+};
+
+use crate::RunOptions;
+use crate::device::{Device, Ending, Entry, Place, Registers, Report};
+use crate::error::{RunError, RunResult};
+use cores::{Cores, Launch};
+pub(crate) use memory::{Buffer, Pool};
+use sim::{Clock, GRID_BLOCKS, Visit, Watch};
+
+pub(crate) struct Cpu {
+    plan: Arc<Plan>,
+    pool: Pool,
+    code: Code,
+    cores: Cores,
+    report: Report,
+    fault: Option<RunError>,
+    in_flight: Vec<u64>,
+    /// Only the simulated device has these: code that lets races be seen, a watch for each region, and maybe a clock.
+    observed_code: Code,
+    watches: Vec<Watch>,
+    clock: Option<Clock>,
+}
+
+/// Kernels, each of which is compiled when it is first launched.
+struct Code {
+    compiler: Compiler,
+    compiling: Duration,
+}
+
+impl Code {
+    fn new(plan: &Arc<Plan>, checks: Checks) -> Self {
+        Self { compiler: Compiler::new(plan.clone(), checks), compiling: Duration::ZERO }
+    }
+
+    fn kernel(&mut self, id: KernelId, part: Part) -> Result<NativeKernel, CompileError> {
+        let start = (!self.compiler.has(id, part)).then(Instant::now);
+        let kernel = self.compiler.kernel(id, part);
+        self.compiling += start.map_or(Duration::ZERO, |start| start.elapsed());
+        kernel
+    }
+}
+
+/// Why a launch did not come to its end.
+enum Halt {
+    Stopped(Stop),
+    NoCode(CompileError),
+}
+
+impl From<Stop> for Halt {
+    fn from(stop: Stop) -> Self {
+        Self::Stopped(stop)
+    }
+}
+
+impl From<CompileError> for Halt {
+    fn from(error: CompileError) -> Self {
+        Self::NoCode(error)
+    }
+}
+
+fn host_fault(problem: BadAccess) -> RunError {
+    RunError::Fault(format!("the host {problem}"))
+}
+
+impl Cpu {
+    /// The pool says which of the two devices it is.
+    pub fn new(plan: Arc<Plan>, options: &RunOptions, pool: Pool) -> Self {
+        Self {
+            code: Code::new(&plan, if pool.is_simulated() { Checks::Writes } else { Checks::Bounds }),
+            cores: Cores::default(),
+            report: Report::default(),
+            fault: None,
+            in_flight: Vec::new(),
+            observed_code: Code::new(&plan, Checks::Observed),
+            watches: plan.regions.values().map(|_| Watch::default()).collect(),
+            clock: options.machine.clone().filter(|_| pool.is_simulated()).map(Clock::new),
+            plan,
+            pool,
+        }
+    }
+
+    /// After a failure it is no fault if the host reads what was never written.
+    fn note_host_read(&mut self, problem: BadAccess) {
+        if !self.has_failed() {
+            self.fault = Some(host_fault(problem));
+        }
+    }
+
+    /// Runs a kernel, by itself or as a phase of a region.
+    fn run_kernel(&mut self, id: KernelId, registers: &Registers<Buffer>, region: Option<(RegionId, Shape)>) {
+        let (plan, kernel) = (&*self.plan, &self.plan.kernels[id]);
+        if let Some(clock) = &mut self.clock {
+            clock.kernel(kernel, plan, registers, region.map(|(_, shape)| shape));
+        }
+        let watch = region.map(|(region, _)| &mut self.watches[slot(region)]).filter(|watch| watch.is_on());
+        let (code, mut lent) =
+            (if watch.is_some() { &mut self.observed_code } else { &mut self.code }, Vec::new());
+        // The registers keep the buffers alive, and only this device, which is borrowed, ever touches them.
+        let span = |reg| {
+            let buffer = registers.buffer(reg);
+            let span = buffer.storage().span();
+            lent.extend(watch.as_ref().map(|_| (span, buffer.identity())));
+            span
+        };
+        let arguments = Arguments::new(kernel, plan, |reg| registers.bits(reg.into()), span);
+        let mut observer = watch.map(|watch| move |access: Access| watch.observe(&lent, access));
+        let mut worker = Worker::default();
+        worker.observer = observer.as_mut().map(|observer| observer as _);
+
+        let (mut launch, count) = (Launch { id, code, arguments }, outer_count(kernel, registers));
+        let outcome = if self.pool.is_simulated() {
+            launch.alone(Part::Whole, &mut worker, Task { range: 0..count, ..Task::default() })
+        } else {
+            self.cores.run(plan, launch, count, registers, &mut worker)
+        };
+
+        self.report.traces.append(&mut worker.traces);
+        self.report.traces_were_lost |= self.report.traces.len() > abi::TRACES;
+        self.report.traces.truncate(abi::TRACES);
+        match outcome {
+            Ok(()) => {}
+            Err(Halt::Stopped(Stop::Failed(message, mut values))) => {
+                values.truncate(abi::FAILURE_VALUES);
+                self.report.failure = Some((message, values));
+            }
+            Err(Halt::Stopped(Stop::Fault(problem))) => {
+                let place =
+                    kernel.origin.position.map_or(String::new(), |at| format!(" from line {}", at.line));
+                self.fault = Some(RunError::Fault(format!("a kernel{place} {problem}")));
+            }
+            Err(Halt::Stopped(Stop::Exhausted(count))) => self.fault = Some(self.pool.exhausted(count)),
+            Err(Halt::Stopped(Stop::Asked)) => unreachable!("a kernel asks the host nothing"),
+            Err(Halt::NoCode(error)) => self.fault = Some(RunError::Request(error.to_string())),
+        }
+    }
+
+    fn take_report(&mut self) -> RunResult<Report> {
+        let report = std::mem::take(&mut self.report);
+        self.fault.take().map_or(Ok(report), Err)
+    }
+}
+
+/// The points or the segments that have something to do.
+fn outer_count(kernel: &Kernel, registers: &Registers<Buffer>) -> u64 {
+    match &kernel.schedule {
+        Schedule::Threads { count, .. } | Schedule::Blocks { count, .. } => registers.size(*count),
+        Schedule::Scan(parts) if registers.size(parts.length) == 0 => 0,
+        Schedule::Reduce(parts) | Schedule::Scan(parts) => registers.size(parts.segments),
+    }
+}
+
+impl Device for Cpu {
+    type Buffer = Buffer;
+    type Visit = Visit;
+    type Timestamp = Instant;
+
+    fn load_kernels(&mut self, _: &[KernelId]) -> RunResult<()> {
+        Ok(())
+    }
+
+    fn allocate(&mut self, element: PrimType, count: u64, unspecified: bool) -> RunResult<Buffer> {
+        self.pool.allocate(element, count, unspecified)
+    }
+
+    fn zeros(&mut self, element: PrimType, count: u64) -> RunResult<Buffer> {
+        self.pool.allocate(element, count, false).inspect(|buffer| buffer.storage().clear())
+    }
+
+    fn upload(&mut self, to: Place<'_, Buffer>, bytes: &[u8]) -> RunResult<()> {
+        to.buffer.storage().write(to.position, bytes).map_err(host_fault)
+    }
+
+    fn await_uploads(&mut self) -> RunResult<()> {
+        Ok(())
+    }
+
+    fn copy(&mut self, to: Place<'_, Buffer>, from: Place<'_, Buffer>, count: u64) -> RunResult<()> {
+        debug_assert!(!to.buffer.is(from.buffer));
+        to.buffer
+            .storage()
+            .copy(to.position, &mut from.buffer.storage(), from.position, count)
+            .map_err(host_fault)
+    }
+
+    fn launch(
+        &mut self,
+        id: KernelId,
+        registers: &Registers<Buffer>,
+        may_be_cancelled: bool,
+    ) -> RunResult<bool> {
+        if outer_count(&self.plan.kernels[id], registers) == 0 {
+            return Ok(false);
+        }
+        if let Some(clock) = &mut self.clock {
+            clock.launch();
+        }
+        if self.fault.is_some() || (may_be_cancelled && self.report.failure.is_some()) {
+            return Ok(true);
+        }
+        let kernel = &self.plan.kernels[id];
+        if self.pool.is_simulated() && kernel.thread_bytes != Atom::ZERO {
+            let users = kernel
+                .scratch_users()
+                .map_or(u64::MAX, |[a, b]| registers.size(a).saturating_mul(registers.size(b)));
+            let holders = users.min(GRID_BLOCKS * Region::THREADS as u64);
+            self.pool.count_briefly(holders.saturating_mul(registers.size(kernel.thread_bytes)));
+        }
+        self.run_kernel(id, registers, None);
+        Ok(true)
+    }
+
+    fn fetch(&mut self, elements: &[Place<'_, Buffer>]) -> RunResult<()> {
+        if let Some(clock) = &mut self.clock {
+            clock.fetch(elements.len());
+        }
+        for place in elements {
+            let word = place.buffer.storage().load(place.position);
+            self.in_flight.push(word.unwrap_or(0));
+            if let Err(problem) = word {
+                self.note_host_read(problem);
+            }
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self, everything: bool, fetched: &mut Vec<u64>) -> RunResult<Report> {
+        if let Some(clock) = &mut self.clock {
+            clock.wait(everything);
+        }
+        fetched.append(&mut self.in_flight);
+        self.take_report()
+    }
+
+    fn download(&mut self, start: Place<'_, Buffer>, into: &mut [u8]) -> RunResult<Report> {
+        if let Some(clock) = &mut self.clock {
+            clock.wait(true);
+        }
+        if let Err(problem) = start.buffer.storage().read(start.position, into) {
+            self.note_host_read(problem);
+        }
+        self.take_report()
+    }
+
+    fn grid_blocks(&self, _: Shape) -> Result<u64, &str> {
+        Ok(GRID_BLOCKS)
+    }
+
+    fn has_kernel(&self, _: KernelId) -> bool {
+        true
+    }
+
+    fn is_ready(&mut self, _: &Entry, _: bool) -> bool {
+        true
+    }
+
+    fn await_compiling(&mut self, _: Duration) -> bool {
+        true
+    }
+
+    fn visit(&mut self, entry: Entry, _: &Registers<Buffer>) -> RunResult<Visit> {
+        debug_assert!(entry.start.is_none(), "the host only starts a region that is not ready");
+        Ok(Visit::new(entry))
+    }
+
+    fn loading_time(&self) -> Duration {
+        self.code.compiling + self.observed_code.compiling
+    }
+
+    fn extend(&mut self, visit: &mut Visit, bytes: u64) -> RunResult<()> {
+        visit.room = bytes;
+        Ok(())
+    }
+
+    fn run_region(
+        &mut self,
+        visit: &mut Visit,
+        registers: &mut Registers<Buffer>,
+        may_be_cancelled: bool,
+    ) -> RunResult<(Report, Ending, u64)> {
+        if let Some(clock) = &mut self.clock {
+            clock.launch();
+        }
+        let is_cancelled = self.fault.is_some() || (may_be_cancelled && self.report.failure.is_some());
+        let (ending, barriers) =
+            if is_cancelled { (Ending::Failed, 0) } else { sim::run_region(self, visit, registers)? };
+        if let Some(clock) = &mut self.clock {
+            clock.wait(true);
+        }
+        Ok((self.take_report()?, ending, barriers))
+    }
+
+    fn length(buffer: &Buffer, _: PrimType) -> u64 {
+        buffer.storage().length()
+    }
+
+    fn is_shared(buffer: &Buffer) -> bool {
+        buffer.is_shared()
+    }
+
+    fn address(buffer: &Buffer) -> u64 {
+        buffer.address()
+    }
+
+    fn timestamp(&mut self) -> RunResult<Instant> {
+        Ok(Instant::now())
+    }
+
+    fn time_between(start: &Instant, end: &Instant) -> RunResult<Duration> {
+        Ok(*end - *start)
+    }
+
+    fn clock(&self) -> Option<Duration> {
+        self.clock.as_ref().map(Clock::now)
+    }
+
+    fn has_failed(&self) -> bool {
+        self.report.failure.is_some() || self.fault.is_some()
+    }
+}
