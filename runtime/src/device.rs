@@ -172,6 +172,10 @@ pub(crate) const MOST_IN_FLIGHT: usize = 1024;
 /// An element in device memory.
 pub(crate) struct Place<'a, Buffer> {
     pub buffer: &'a Buffer,
+    #[cfg_attr(
+        not(feature = "cuda"),
+        expect(dead_code, reason = "only a card's buffers do not know theirs")
+    )]
     pub element: PrimType,
     pub position: u64,
 }

@@ -53,6 +53,9 @@ impl Counts {
 /// Takes each line that the program traces.
 pub(crate) type Tracer<'a> = &'a mut dyn FnMut(&str);
 
+/// One that a context keeps.
+pub(crate) type OwnedTracer = Box<dyn FnMut(&str) + Send>;
+
 /// Where traces go unless the caller takes them.
 pub(crate) fn to_standard_error(line: &str) {
     _ = writeln!(std::io::stderr(), "{line}");

@@ -15,7 +15,7 @@ pub(crate) use datum::Datum;
 pub(crate) use log::{Log, say};
 use report::Tally;
 pub use settings::Settings;
-use syncut::{Context, Program, RunOptions};
+use syncut::{Context, DeviceChoice, Program, RunOptions};
 
 use crate::entries::{self, Entry};
 use crate::refusal::{Answer, Refusal, check_count};
@@ -50,7 +50,10 @@ impl Instance {
         if let Some(log) = &call_log {
             log(&format!("Using device: {}", context.device()));
         }
-        let (types, tally) = (Types::of(&program), Mutex::new(Tally::new(settings.profiles())));
+        let (types, tally) = (
+            Types::of(&program),
+            Mutex::new(Tally::new(settings.profiles(), options.device == DeviceChoice::All)),
+        );
         let instance =
             Self { entries: entries::of(&program, &types), program, types, context, call_log, tally };
         instance.pause_profiling(false);

@@ -14,6 +14,8 @@ const VERSION: u32 = 1;
 pub(super) struct Tally {
     times_kernels: bool,
     is_paused: bool,
+    /// Whether calls overlap. Their waits cannot be told apart from those of copies then, so all are counted.
+    overlaps: bool,
     syncs: u64,
     launches: u64,
     /// The context's totals at that report.
@@ -21,8 +23,8 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn new(times_kernels: bool) -> Self {
-        Self { times_kernels, is_paused: false, syncs: 0, launches: 0, reported: Counts::default() }
+    pub fn new(times_kernels: bool, overlaps: bool) -> Self {
+        Self { times_kernels, is_paused: false, overlaps, syncs: 0, launches: 0, reported: Counts::default() }
     }
 }
 
@@ -59,6 +61,10 @@ impl Instance {
     /// Does some work, and counts its syncs and launches unless profiling is paused.
     pub(super) fn counting<T>(&self, work: impl FnOnce() -> T) -> T {
         let mut tally = lock(&self.tally);
+        if tally.overlaps {
+            drop(tally);
+            return work();
+        }
         let (before, outcome, after) = (self.context.counts(), work(), self.context.counts());
         if !tally.is_paused {
             tally.syncs += after.syncs.saturating_sub(before.syncs);
@@ -85,6 +91,10 @@ impl Instance {
         };
         let events = self.context.take_timings()?.into_iter().map(event).collect();
         let (counts, peak) = (self.context.counts(), self.context.memory().peak);
+        if tally.overlaps {
+            tally.syncs = counts.syncs.saturating_sub(tally.reported.syncs);
+            tally.launches = counts.launches.saturating_sub(tally.reported.launches);
+        }
         let report = Report {
             version: VERSION,
             syncs: tally.syncs,

@@ -11,7 +11,7 @@ use super::backend::Backend;
 use crate::array::{Array, Batch, ELSEWHERE, Resident};
 use crate::error::{RunError, RunResult};
 use crate::executor::Runner;
-use crate::meter::Tracer;
+use crate::meter::{OwnedTracer, Tracer};
 use crate::planning::{self, Refusals, Scope};
 use crate::{RunOptions, Timing};
 
@@ -30,7 +30,7 @@ pub(super) struct State {
     pub batch: Arc<Batch>,
     /// The fault that killed the device.
     fatal: Option<RunError>,
-    pub tracer: Box<dyn FnMut(&str) + Send>,
+    pub tracer: OwnedTracer,
     pub is_timing: bool,
     /// Those of earlier plans, until they are taken.
     pub timings: Vec<Timing>,

@@ -12,7 +12,7 @@ use crate::device::Registers;
 use crate::machine::Work;
 
 /// The instructions in a piece of work that is worth handing to another core. They take a few microseconds.
-const PIECE: f64 = 32_000.0;
+const PIECE: f64 = 48_000.0;
 const NANOSECONDS_PER_INSTRUCTION: f64 = 0.2;
 /// More pieces than threads even out their loads.
 const PIECES_PER_THREAD: u64 = 8;

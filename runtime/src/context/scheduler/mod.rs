@@ -14,14 +14,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, RwLock};
 use syncut_codegen::plan::Entry;
 use syncut_ir::Program;
 
 use super::state::State;
 use crate::array::{Array, Copies};
 use crate::error::{RunError, RunResult};
-use crate::meter::{Tracer, to_standard_error};
+use crate::meter::{OwnedTracer, Tracer, to_standard_error};
 use crate::planning::check_types;
 use crate::{Counts, MachineProfile, Outcome, Profile, RunOptions, ScheduledCall, Value};
 use lanes::Lane;
@@ -50,9 +50,11 @@ pub(super) struct Scheduler {
     machine: MachineProfile,
     is_simulated: bool,
     planner: Mutex<Planner>,
+    /// A call holds this for reading while it runs, or for writing if it needs all the memory.
+    turns: RwLock<()>,
     order: Mutex<Order>,
     has_ended: Condvar,
-    pub tracer: Mutex<Box<dyn FnMut(&str) + Send>>,
+    pub tracer: Mutex<OwnedTracer>,
     /// The calls so far, if they are being logged.
     pub log: Mutex<Option<Vec<ScheduledCall>>>,
 }
@@ -108,6 +110,7 @@ impl Scheduler {
             is_simulated,
             // The times of simulated cards are the same in every run.
             planner: Planner::new(lanes.len(), is_simulated, options.repeatable && !is_simulated).into(),
+            turns: RwLock::default(),
             order: Mutex::default(),
             has_ended: Condvar::new(),
             tracer: Mutex::new(Box::new(to_standard_error)),

@@ -67,8 +67,10 @@ impl Scheduler {
             .unwrap_or_default();
         let (mut excluded, mut rows) =
             (Vec::new(), division.and_then(|division| self.divisible_rows(task, division)));
-        let mut last_error = None;
+        let (mut last_error, mut is_alone) = (None, false);
         loop {
+            let _turn =
+                if is_alone { (None, Some(self.turns.write())) } else { (Some(self.turns.read()), None) };
             let transfers = |share: &Share| self.transfer_times(task, share);
             let request = Request {
                 class: &class,
@@ -86,7 +88,7 @@ impl Scheduler {
             let running = attempts.iter().map(|attempt| attempt.running).max().unwrap_or_default();
             let lesson = match attempts.iter().find_map(|attempt| attempt.results.as_ref().err()) {
                 None => Lesson::Took(running),
-                Some(RunError::OutOfMemory(_)) => Lesson::Hopeless,
+                Some(RunError::OutOfMemory(_)) if is_alone => Lesson::Hopeless,
                 Some(_) if decision.limit.is_some_and(|limit| running >= limit) => Lesson::Hopeless,
                 Some(_) => Lesson::Nothing,
             };
@@ -96,6 +98,8 @@ impl Scheduler {
             match (outcomes.into_iter().collect::<RunResult<Vec<_>>>(), lesson, &decision.shares[..]) {
                 // Only the whole call can tell which of its failures comes first.
                 (Err(_), _, [_, _, ..]) => {}
+                // What other calls are using cannot be evicted, so it tries once more when they are done.
+                (Err(RunError::OutOfMemory(_)), ..) if !is_alone => is_alone = true,
                 (Err(error @ RunError::OutOfMemory(_)), _, [share]) => {
                     excluded.push(self.lanes[share.lane].kind);
                     last_error = Some(error);
