@@ -63,10 +63,10 @@ pub use syncut_ir::{
     parse,
 };
 /// What `syncut transfers` is made of. It is not covered by the compatibility promise.
-#[cfg(feature = "cuda")]
+#[cfg(feature = "cuda-own-version")]
 #[doc(hidden)]
 pub use syncut_measure as transfers;
-#[cfg(feature = "cuda")]
+#[cfg(feature = "cuda-own-version")]
 #[doc(hidden)]
 pub use syncut_runtime::exit_if_compiling;
 #[cfg(feature = "run")]
@@ -76,7 +76,7 @@ pub use syncut_runtime::{
     Processor, Profile, RunError, RunOptions, ScheduledCall, SyncKind, Team, Timing, Value, cuda_source,
     interpret, loop_placements, read_values,
 };
-#[cfg(feature = "cuda")]
+#[cfg(feature = "cuda-own-version")]
 pub use syncut_runtime::{KernelBundle, compile_cuda, cudarc};
 #[cfg(feature = "run")]
 #[doc(hidden)]

@@ -101,6 +101,20 @@ fn the_device_is_named_or_refused() {
 }
 
 #[test]
+fn the_cpu_gives_times_and_several_devices_say_where_each_run_went() {
+    let on = |options: &[&str]| succeeds(&[&["run", CG, "--runs", "2"], options].concat(), "200 1 0.5");
+    let stats = on(&["--device", "cpu", "--stats", "-"]);
+    assert!(
+        stats.starts_with("27i32") && stats.contains("\"the CPU\"") && stats.contains("median_us"),
+        "{stats}"
+    );
+    let timeline = on(&["--device", "all", "--trace", "-"]);
+    assert!(timeline.starts_with("27i32") && timeline.contains("\"reason\""), "{timeline}");
+    fails(1, &["run", CG, "--device", "sim", "--memory-limit", "1"], "200000 1 0.5", "out of device memory");
+    fails(1, &["tune", CG, "--device", "cpu", "-o", "-"], "200 1 0.5", "the first card");
+}
+
+#[test]
 fn bad_input_gives_status_1_and_bad_usage_2() {
     fails(1, &["opt", "missing.fut_gpu"], "", "cannot read missing.fut_gpu");
     fails(1, &["opt", "-"], b"types {\n\xff}", "<stdin>:2:1: this is not UTF-8");

@@ -64,6 +64,12 @@ pub fn run(args: &Args) -> Result<()> {
     if machine.device == Device::Sim {
         bail!(NEEDS_GPU);
     }
+    if matches!(machine.device, Device::Cpu | Device::All)
+        || !machine.cards.is_empty()
+        || machine.memory_limit.is_some()
+    {
+        bail!("tuning takes the whole of the first card; `CUDA_VISIBLE_DEVICES` says which that is");
+    }
     let hardware = Hardware::survey();
     let cards = hardware.cards().map_err(|reason| anyhow!("{NEEDS_GPU}: {reason}"))?;
     let card = cards.first().context(NEEDS_GPU)?;
