@@ -147,9 +147,9 @@ fn agrees(op: ScalarOp, kernel: Kernel, found: Scalar, expected: Scalar) -> bool
         || is_approximate && (found - expected).abs() <= precision * expected.abs().max(1e-2)
 }
 
-fn check(options: &RunOptions) {
+fn check(options: &RunOptions, groups: impl Iterator<Item = (Vec<ScalarOp>, Kernel)>) {
     let mut wrong = Vec::new();
-    for (ops, kernel) in groups() {
+    for (ops, kernel) in groups {
         let (program, args) = program(&ops, kernel);
         let (found, counts) = common::run_with(&program, &args, options);
         let found = found.outcome.unwrap();
@@ -170,7 +170,16 @@ fn check(options: &RunOptions) {
 
 #[test]
 fn each_gives_its_results_in_kernels() {
-    check(&common::run_options(Control::Host));
+    check(&common::run_options(Control::Host), groups());
+}
+
+/// A kernel with one operation on wide numbers is simple enough for vectors, if the operation has such a form.
+#[test]
+fn each_gives_its_results_in_vectors_on_the_cpu() {
+    let mut options = common::run_options(Control::Host);
+    options.device = DeviceChoice::Cpu;
+    let wide = ScalarOp::all().filter(|op| op.ty().bytes() >= 4 && op.result_type() == op.ty());
+    check(&options, wide.map(|op| (vec![op], Kernel::Parallel)));
 }
 
 #[test]
@@ -178,7 +187,7 @@ fn each_gives_its_results_in_kernels() {
 fn each_gives_its_results_as_cuda_on_the_emulator() {
     let mut options = common::run_options(Control::Host);
     options.device = DeviceChoice::Cuda;
-    check(&options);
+    check(&options, groups());
 }
 
 #[test]
