@@ -141,7 +141,7 @@ fn a_region_has_scratch_memory_only_for_the_threads_that_have_a_point() {
 fn a_loop_that_never_waits_stays_on_the_host_if_its_array_would_outgrow_the_arena() {
     let (program, mut options) = (fixture("choices", "appending"), run_options(Control::Auto));
     options.device = syncut::DeviceChoice::Simulated;
-    for (input, reasons) in [("40 10", &[][..]), ("40 60000", &[HostReason::Memory])] {
+    for (input, reasons) in [("40 10", &[][..]), ("40 20000", &[]), ("40 50000", &[HostReason::Memory])] {
         let outcome = Executable::load(&program, &options).unwrap().run(&arguments(&program, input)).unwrap();
         assert!(outcome.counts.syncs <= 2, "{:?}", outcome.counts);
         assert_eq!(outcome.host_loops.into_iter().map(|stayed| stayed.reason).collect::<Vec<_>>(), reasons);

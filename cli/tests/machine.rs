@@ -65,8 +65,19 @@ fn on_the_emulator_an_old_or_shared_card_runs_loops_on_the_host_and_says_why() {
         ("EMULATOR_NVRTC_IS_OLD", "graph", "NVRTC is older than 12.4"),
         ("EMULATOR_IS_SHARED", "persistent", "would not run all its blocks"),
     ] {
-        let mut command =
-            emulated(&["run", CG, "--device", "cuda", "--form", form, "--repeatable", "--stats", "-"]);
+        let mut command = emulated(&[
+            "run",
+            CG,
+            "--device",
+            "cuda",
+            "--form",
+            form,
+            "--team",
+            "grid",
+            "--repeatable",
+            "--stats",
+            "-",
+        ]);
         command.env(card, "1");
         let output = finish(&mut command, "200 1 0.5");
         let [out, messages] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());

@@ -142,15 +142,16 @@ pub(crate) fn of(
         spare_bytes: 0,
     };
     walk.block(&region.body, 1.0);
-    let spare = match walk.spare_bytes {
+    // A loop with no read to save must not wait for room either.
+    let growth = if walk.has_reads { 0 } else { walk.growth as u64 };
+    let spare = match walk.spare_bytes.max(growth) {
         0 => 0,
         bytes => bytes.clamp(*SPARE_BYTES.start(), *SPARE_BYTES.end()),
     };
     Forecast {
         times: walk.times,
         host_time: walk.host_time,
-        may_overflow: walk.spare_bytes > MOST_SPARE_BYTES
-            || (!walk.has_reads && walk.growth > *SPARE_BYTES.end() as f64),
+        may_overflow: walk.spare_bytes > MOST_SPARE_BYTES || growth > *SPARE_BYTES.end(),
         reached: walk.reached,
         arena_bytes: walk.exact_bytes.saturating_add(spare).min(abi::LARGEST_ARRAY),
     }
@@ -309,8 +310,8 @@ impl Walk<'_> {
             self.exact_bytes = self.exact_bytes.saturating_add(room(count));
             self.largest = self.largest.max(count);
         } else {
-            self.growth += times * room(count) as f64;
             // A buffer that doubles as it grows leaves as much again behind it.
+            self.growth += 2.0 * times * room(count) as f64;
             self.spare_bytes =
                 self.spare_bytes.saturating_add(room(count.max(self.largest)).saturating_mul(2));
         }
