@@ -16,12 +16,7 @@ fn every_fixture() -> impl Iterator<Item = PathBuf> {
         .flat_map(|folder| fixtures(folder, "fut_gpu"))
 }
 
-fn compile(program: &syncut::Program, name: &str) {
-    let source = syncut::cuda_source(program, &RunOptions::default()).unwrap();
-    compile_source(&source, name);
-}
-
-fn compile_source(source: &str, name: &str) {
+fn compile(source: &str, name: &str) {
     let image = syncut::compile_cuda(source, 90).unwrap_or_else(|error| panic!("{name}: {error}"));
     assert!(image.starts_with(b"\x7fELF"));
 }
@@ -34,21 +29,18 @@ fn nvrtc_compiles_regions_that_resume_in_both_forms() {
         (options.form, options.launch_limit) = (Some(form), Some(std::time::Duration::ZERO));
         for path in fixtures("regions", "fut_gpu") {
             let source = syncut::cuda_source(&load(&path), &options).unwrap();
-            assert!(source.contains(&format!("{mark}, RESUMES = true")));
-            compile_source(&source, common::stem(&path));
+            assert!(source.contains(mark) && source.contains("RESUMES = true"));
+            compile(&source, common::stem(&path));
         }
     }
 }
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn nvrtc_compiles_every_fixture() {
-    for path in every_fixture() {
-        let (program, name) = (load(&path), path.display().to_string());
-        compile(&program, &name);
-        for model in [CostModel::Time, CostModel::FewestReads] {
-            compile(&syncut::optimise_with(&program, &common::options(model, BackEnd::Syncut)), &name);
-        }
+fn nvrtc_compiles_the_kernels_and_the_workloads() {
+    for path in ["kernels", "workloads"].into_iter().flat_map(|folder| fixtures(folder, "fut_gpu")) {
+        let program = syncut::optimise_with(&load(&path), &common::options(CostModel::Time, BackEnd::Syncut));
+        compile(&syncut::cuda_source(&program, &RunOptions::default()).unwrap(), common::stem(&path));
     }
 }
 

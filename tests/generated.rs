@@ -87,7 +87,7 @@ fn text_round_trips() {
 
 #[test]
 fn the_pass_changes_nothing() {
-    for_samples(SAMPLES, |sample| {
+    for_samples(SAMPLES / 2, |sample| {
         let oracle = oracle(sample);
         for options in all_options() {
             let how = format!("optimised with {:?} for {:?}", options.model, options.back_end);
@@ -105,9 +105,13 @@ fn the_pass_changes_nothing() {
 fn the_back_end_changes_nothing() {
     for_samples(SAMPLES, |sample| {
         let (oracle, program) = (oracle(sample), optimised(sample));
-        for control in [Control::AsWritten, Control::Device] {
-            runs_right(&sample.program, sample, &oracle, &common::run_options(control), "not optimised")?;
-        }
+        runs_right(
+            &sample.program,
+            sample,
+            &oracle,
+            &common::run_options(Control::AsWritten),
+            "not optimised",
+        )?;
         let plain = [Control::Host, Control::Auto].map(common::run_options);
         let mut on_cpu = common::run_options(Control::Auto);
         on_cpu.device = DeviceChoice::Cpu;

@@ -49,9 +49,6 @@ impl Scheduler {
             let mut residents = self.residents[lane].lock();
             if residents.len() == residents.capacity() {
                 residents.retain(|array| array.strong_count() > 0);
-                // The next sweep then comes only after as many more.
-                let alive = residents.len();
-                residents.reserve(alive);
             }
             residents.push(Arc::downgrade(&array.0));
         }
