@@ -92,9 +92,8 @@ fn each_fixture_for_regions_has_one() {
 #[test]
 fn graphs_give_the_same_results() {
     check_folder("workloads", GRAPH, |name, [whole, paused]| {
-        let has_scan = ["bfs", "quickselect", "summary"].contains(&name);
-        assert!(has_scan || (whole.syncs, whole.regions) == (1, 1), "{name}: {whole:?}");
-        assert!(has_scan || paused.regions > 3, "{name}: {paused:?}");
+        assert_eq!((whole.syncs, whole.regions), (1, 1), "{name}");
+        assert!(paused.regions > 3, "{name}: {paused:?}");
     });
     for folder in ["traps", "regions"] {
         check_folder(folder, GRAPH, |_, _| {});

@@ -1,9 +1,11 @@
 //! What the executor needs from a device.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use syncut_codegen::plan::{
-    Atom, CheckpointId, KernelId, MessageId, Plan, Reached, Reg, RegionId, Shape, slot,
+    AllocationId, Atom, CheckpointId, KernelId, MessageId, Plan, Reached, Reg, RegionId, Shape, slot,
 };
 use syncut_ir::{PrimType, ScalarOp};
 
@@ -70,6 +72,9 @@ pub(crate) trait Device: Send {
 
     /// Whether a visit could start with no compiling. If not, and if it `compiles`, that starts in the background.
     fn is_ready(&mut self, entry: &Entry, compiles: bool) -> bool;
+
+    /// Has a build for the entry's constants compiled in the background. Visits use it once it is there.
+    fn specialise(&mut self, _entry: &Entry) {}
 
     /// Waits for each compilation in the background until it has gone on for this long. True if none is left.
     fn await_compiling(&mut self, patience: Duration) -> bool;
@@ -141,7 +146,14 @@ pub(crate) struct Entry {
     pub start: Option<CheckpointId>,
     pub reached: Reached,
     pub shape: Shape,
+    /// All the memory that it starts with.
     pub arena_bytes: u64,
+    /// The allocations whose sizes are certain, and the bytes of that memory for each of their buffers.
+    pub certain: Arc<BTreeMap<AllocationId, u64>>,
+    /// Whether there are others, for which it may have to hand back.
+    pub may_outgrow: bool,
+    /// The inputs that have been the same in all its visits, once a build for them is worth having.
+    pub constants: Option<Vec<(Reg, u64)>>,
     /// The elements in the longest buffer that it is given.
     pub longest: u64,
     /// How long each launch runs before it pauses.

@@ -3,9 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use syncut_codegen::Control;
-use syncut_codegen::plan::{
-    Form, HostLoop, HostReason, Instr, LoopId, Plan, Region, RegionId, RegionOp, Schedule,
-};
+use syncut_codegen::plan::{Form, HostLoop, HostReason, Instr, LoopId, Plan, Region, RegionId, RegionOp};
 use syncut_ir::{Origin, descend};
 
 use crate::options::{LoopControl, RunOptions};
@@ -44,13 +42,10 @@ impl Wishes {
 
     /// Why no run will have the device run a region, whichever branches it takes.
     pub fn refusal(&self, plan: &Plan, region: &Region) -> Option<HostReason> {
-        let Some((control, form)) = self.setting(plan, region) else { return Some(HostReason::Asked) };
-        let least = |weight: &dyn Fn(&Schedule) -> usize| least_total(plan, region, &region.body, weight);
-        let has_scan = least(&|schedule| usize::from(matches!(schedule, Schedule::Scan(_)))) > 0;
-        if control == Control::Auto && !is_worth_compiling(region, least(&|_| 1)) {
-            return Some(HostReason::TooLarge);
-        }
-        (form == Some(Form::Graph) && has_scan).then_some(HostReason::Scan)
+        let Some((control, _)) = self.setting(plan, region) else { return Some(HostReason::Asked) };
+        let is_too_large =
+            control == Control::Auto && !is_worth_compiling(region, fewest_phases(&region.body));
+        is_too_large.then_some(HostReason::TooLarge)
     }
 
     pub fn refusals(&self, plan: &Plan) -> Declined {
@@ -63,21 +58,12 @@ pub(crate) fn is_worth_compiling(region: &Region, phases: usize) -> bool {
     !region.loops.is_empty() || phases <= PHASES_WITHOUT_A_LOOP
 }
 
-/// The sum of a weight over some code's phases, with the lightest case of each branch.
-fn least_total(
-    plan: &Plan,
-    region: &Region,
-    code: &[Instr<RegionOp>],
-    weight: &dyn Fn(&Schedule) -> usize,
-) -> usize {
+/// The phases that some code runs if it takes the shortest case of each branch.
+fn fewest_phases(code: &[Instr<RegionOp>]) -> usize {
     let mut total = 0;
     for instr in code {
-        if let Instr::Op(RegionOp::Run(phase)) = *instr {
-            total += weight(&plan.kernels[region.phases[phase].kernel].schedule);
-        }
-        let cases =
-            instr.blocks().into_iter().map(|nested| descend(|| least_total(plan, region, nested, weight)));
-        total += cases.min().unwrap_or(0);
+        let cases = instr.blocks().into_iter().map(|nested| descend(|| fewest_phases(nested)));
+        total += usize::from(matches!(instr, Instr::Op(RegionOp::Run(_)))) + cases.min().unwrap_or(0);
     }
     total
 }

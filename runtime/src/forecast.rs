@@ -4,11 +4,13 @@
 //! own can have, so it loses on phases that are limited by bandwidth or arithmetic. A graph mostly loses less,
 //! and saves less.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
-use syncut_codegen::Target;
 use syncut_codegen::cuda::abi;
 use syncut_codegen::plan::{
-    Allocation, Atom, HostReason, Instr, Kernel, Plan, Reached, Reg, Region, RegionOp, Schedule, Shape,
+    AllocationId, Atom, HostReason, Instr, Kernel, Plan, Reached, Reg, Region, RegionOp, Schedule, Shape,
 };
 use syncut_ir::{Operator, descend};
 
@@ -30,7 +32,8 @@ const SMALL_TEAM_TIME: f64 = 0.3;
 
 /// The share of a kernel's time that it is expected to lose in a region. The figures are rounded from runs on
 /// an H200 of large inputs in each shape.
-pub(crate) fn loss(kernel: &Kernel, points: f64, shape: Shape, target: &Target) -> f64 {
+pub(crate) fn loss(kernel: &Kernel, points: f64, shape: Shape, plan: &Plan) -> f64 {
+    let target = &plan.target;
     let is_unrolled =
         || kernel.schedule.instrs().any(|instr| matches!(instr, Instr::For { count: Atom::Const(_), .. }));
     let (losses, threads) = match &kernel.schedule {
@@ -40,8 +43,9 @@ pub(crate) fn loss(kernel: &Kernel, points: f64, shape: Shape, target: &Target) 
         }
         Schedule::Blocks { .. } => ([0.45, 0.05, 0.05], Region::THREADS as f64),
         Schedule::Threads { .. } => ([0.45, 0.05, 0.05], 1.0),
-        // These need their registers, which a wide kernel is short of.
-        Schedule::Scan(_) => ([0.8, 1.2, 0.0], 1.0),
+        Schedule::Scan(_) if kernel.is_repeatable_scan(plan) => ([0.8, 0.4, 0.4], 1.0),
+        // A graph leaves such a scan to one block. The rest need their registers, which a wide kernel is short of.
+        Schedule::Scan(_) => ([0.8, 1.2, target.multiprocessors as f64], 1.0),
         Schedule::Reduce(parts) if parts.segments != Atom::ONE => ([0.1, 0.5, 1.0], 1.0),
         Schedule::Reduce(_) if is_unrolled() => ([0.1, 0.5, 0.1], 1.0),
         Schedule::Reduce(_) => ([0.3, 0.05, 0.05], 1.0),
@@ -67,6 +71,9 @@ pub(crate) struct Forecast {
     /// Whether arrays of changing sizes may take far more memory than on the host, or make it wait more.
     may_overflow: bool,
     pub arena_bytes: u64,
+    /// As in [`crate::device::Entry`].
+    pub certain: Arc<BTreeMap<AllocationId, u64>>,
+    pub may_outgrow: bool,
     /// Programs hold several versions of a kernel, and the sizes mostly rule out all but one.
     pub reached: Reached,
 }
@@ -112,6 +119,7 @@ struct Walk<'a> {
     /// The bytes that arrays of changing sizes would take if each grew by its first size in every iteration.
     growth: f64,
     reached: Reached,
+    certain: BTreeMap<AllocationId, u64>,
     exact_bytes: u64,
     spare_bytes: u64,
 }
@@ -138,6 +146,7 @@ pub(crate) fn of(
         has_reads: false,
         growth: 0.0,
         reached: Reached::new(),
+        certain: BTreeMap::new(),
         exact_bytes: 0,
         spare_bytes: 0,
     };
@@ -153,6 +162,8 @@ pub(crate) fn of(
         host_time: walk.host_time,
         may_overflow: walk.spare_bytes > MOST_SPARE_BYTES || growth > *SPARE_BYTES.end(),
         reached: walk.reached,
+        certain: walk.certain.into(),
+        may_outgrow: walk.spare_bytes > 0,
         arena_bytes: walk.exact_bytes.saturating_add(spare).min(abi::LARGEST_ARRAY),
     }
 }
@@ -229,7 +240,6 @@ impl Walk<'_> {
     fn block(&mut self, code: &[Instr<RegionOp>], times: f64) {
         // Reads with no phase between them would be one transfer.
         let mut has_read = false;
-        let target = &self.plan.target;
         let machine @ &MachineProfile { read, launch, .. } = self.machine;
         for instr in code {
             match instr {
@@ -243,7 +253,7 @@ impl Walk<'_> {
                 }
                 Instr::Op(RegionOp::Alloc(_, made)) => {
                     for &id in made {
-                        self.allocate(&self.region.allocations[id], times);
+                        self.allocate(id, times);
                     }
                 }
                 Instr::Op(RegionOp::Run(phase)) => {
@@ -253,7 +263,7 @@ impl Walk<'_> {
                     let (points, work) = self.work(kernel);
                     self.host_time += times * (launch + work);
                     for shape in Shape::ALL {
-                        let work = work * (1.0 + loss(kernel, points, shape, target));
+                        let work = work * (1.0 + loss(kernel, points, shape, self.plan));
                         self.times[shape as usize] += times * (machine.phase(shape) + work);
                     }
                 }
@@ -265,8 +275,8 @@ impl Walk<'_> {
                             self.decide(2.0 * times);
                             for arm in instr.blocks() {
                                 self.block(arm, times / (arms.len() + 1) as f64);
+                                self.widen(arm);
                             }
-                            self.widen(std::slice::from_ref(instr));
                         }
                     })
                 }
@@ -292,7 +302,8 @@ impl Walk<'_> {
         self.widen(body);
     }
 
-    fn allocate(&mut self, array: &Allocation, times: f64) {
+    fn allocate(&mut self, id: AllocationId, times: f64) {
+        let array = &self.region.allocations[id];
         if array.is_replicated {
             return;
         }
@@ -302,11 +313,12 @@ impl Walk<'_> {
             sizes.iter().fold(1u64, |count, size| count.saturating_mul((size.bits as i64).max(0) as u64))
         });
         let element = self.plan.registers[array.dst].element().bytes() as u64;
-        let room = |count: u64| {
-            let bytes = count.saturating_mul(element).clamp(1, abi::LARGEST_ARRAY);
-            bytes.next_multiple_of(abi::ARENA_ALIGNMENT).saturating_mul(array.interfering.len() as u64 + 1)
+        let each = |count: u64| {
+            count.saturating_mul(element).clamp(1, abi::LARGEST_ARRAY).next_multiple_of(abi::ARENA_ALIGNMENT)
         };
+        let room = |count: u64| each(count).saturating_mul(array.buffers() as u64);
         if is_exact {
+            self.certain.insert(id, each(count));
             self.exact_bytes = self.exact_bytes.saturating_add(room(count));
             self.largest = self.largest.max(count);
         } else {

@@ -205,6 +205,10 @@ impl<D: Device> Meter<D> {
         self.device.is_ready(entry, compiles)
     }
 
+    pub fn specialise(&mut self, entry: &Entry) {
+        self.device.specialise(entry);
+    }
+
     pub fn await_compiling(&mut self, patience: Duration) -> bool {
         self.device.await_compiling(patience)
     }

@@ -57,16 +57,11 @@ pub fn loop_placements(
     for op in plan.host_code().flat_map(|code| ops(code)) {
         let HostOp::Region { region, .. } = *op else { continue };
         let region = &plan.regions[region];
-        let phases = region.phases.iter().map(|(id, _)| id).collect();
         let placement = match (wishes.setting(&plan, region), wishes.refusal(&plan, region)) {
             (None, _) if !matches!(options.control, Control::Auto | Control::Device) => {
                 Placement::HostByControl
             }
             (_, Some(reason)) => Placement::Host(reason),
-            // Which versions of its kernels a run reaches is not known yet.
-            (Some((_, Some(form))), _) if !region.can_have(form, &phases, &plan) => {
-                Placement::Host(HostReason::Scan)
-            }
             (Some((Control::Auto, _)), _) => Placement::DeviceIfFaster,
             (Some((_, Some(form))), _) => Placement::DeviceAs(form),
             _ => Placement::Device,

@@ -51,16 +51,13 @@ fn sources(plan: &Plan, options: &RunOptions, shapes: &[Shape]) -> BTreeSet<Stri
     for (id, _) in plan.kernels.iter() {
         sources.extend([Build::Compact, Build::General].map(|build| generate(plan, id, build).0));
     }
-    for (id, region) in plan.regions.iter() {
+    for (id, _) in plan.regions.iter() {
         for &shape in shapes {
             let is_wanted = !options.loops.is_empty()
                 || !options.entry_controls.is_empty()
                 || options.form.is_none_or(|form| form == shape.form());
-            for style in bundled_styles(shape) {
-                let variant = Variant::whole(plan, id, style);
-                if is_wanted && region.can_have(shape.form(), &variant.reached, plan) {
-                    sources.insert(generate_region(plan, &variant).0);
-                }
+            for style in bundled_styles(shape).into_iter().filter(|_| is_wanted) {
+                sources.insert(generate_region(plan, &Variant::whole(plan, id, style)).0);
             }
         }
     }

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <time.h>
 
+#define __CUDA_ARCH__ 900
 #define __device__
 #define __global__
 #define __forceinline__ inline
@@ -46,6 +47,7 @@ inline unsigned from_lane(unsigned word, unsigned lane) {
 }
 inline unsigned __shfl_down_sync(unsigned, unsigned word, unsigned distance) { return from_lane(word, threadIdx.x % 32 + distance); }
 inline unsigned __shfl_up_sync(unsigned, unsigned word, unsigned distance) { return from_lane(word, threadIdx.x % 32 - distance); }
+inline unsigned __shfl_xor_sync(unsigned, unsigned word, unsigned mask) { return from_lane(word, threadIdx.x % 32 ^ mask); }
 inline void __syncwarp() { emulated_warp_exchange(0); }
 // Fibres run one at a time, so a lane that asks which others are with it finds none.
 inline unsigned __activemask() { return 1u << threadIdx.x % 32; }
@@ -59,6 +61,14 @@ inline unsigned __ballot_sync(unsigned lanes, bool vote) {
   return mask;
 }
 inline bool __any_sync(unsigned lanes, bool vote) { return __ballot_sync(lanes, vote) != 0; }
+#define EMULATE_REDUCTION(name, next) \
+  template <class T> T __reduce_##name##_sync(unsigned, T own) { \
+    const T* values = (const T*)emulated_warp_exchange(own); \
+    T total = values[0]; \
+    for (const T* value = values + 1; value < values + 32; value++) total = next; \
+    return total; \
+  }
+EMULATE_REDUCTION(add, total + *value) EMULATE_REDUCTION(min, total < *value ? total : *value) EMULATE_REDUCTION(max, total < *value ? *value : total)
 
 template <class T, class Change> T atomically(T* place, Change change) {
   T old, next;
@@ -115,6 +125,22 @@ inline double emulated_sinpi(double x) {
 #define half_fadd(a, b) narrow(widen(a) + widen(b))
 #define half_fsub(a, b) narrow(widen(a) - widen(b))
 #define half_fmul(a, b) narrow(widen(a) * widen(b))
+// A lane has the element of `a` in row `lane / 4` and column `lane % 4`, and that of `b` the other way round.
+inline void multiply_tiles(double a, double b, double& left, double& right) {
+  unsigned all[2][32][2];
+  const double own[] = {a, b};
+  for (int word = 0; word < 4; word++) {
+    const unsigned* words = emulated_warp_exchange(__builtin_bit_cast(unsigned long long, own[word / 2]) >> word % 2 * 32);
+    for (int lane = 0; lane < 32; lane++) all[word / 2][lane][word % 2] = words[lane];
+  }
+  auto element = [&](int matrix, int lane) { return __builtin_bit_cast(double, all[matrix][lane]); };
+  const int row = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
+  left = right = -0.0;
+  for (int i = 0; i < 4; i++) {
+    left += element(0, 4 * row + i) * element(1, 4 * column + i);
+    right += element(0, 4 * row + i) * element(1, 4 * column + 4 + i);
+  }
+}
 inline void release_to_grid() { __threadfence(); }
 inline void add_relaxed(unsigned long long* word, unsigned long long value) { __atomic_fetch_add(word, value, __ATOMIC_RELAXED); }
 inline unsigned long long load_relaxed(unsigned long long* word) { return sched_yield(), __atomic_load_n(word, __ATOMIC_RELAXED); }

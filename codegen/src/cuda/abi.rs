@@ -1,7 +1,8 @@
 //! What generated kernels and their launcher agree on. `context.cuh` has the device's side.
 //!
 //! A kernel takes one struct of 64-bit words: a [`Launch`], its parameters in order, and the [`reciprocal`] of
-//! those that it divides by. A persistent kernel takes a [`Visit`], then its region's inputs.
+//! those that it divides by. A persistent kernel takes a [`Visit`], then its region's inputs, and the
+//! buffers that the launcher supplies.
 
 use crate::plan::{Region, Shape, Team};
 
@@ -209,7 +210,7 @@ pub(super) fn constants() -> String {
     )
 }
 
-pub(super) fn region_constants(style: super::Style, calls_phases: bool) -> String {
+pub(super) fn region_constants(style: super::Style, calls_phases: bool, blocks: Option<u64>) -> String {
     use mailbox::{DONE, NEEDS_ROOM, PAUSED};
     let team = match style.shape.team() {
         Team::Block => "BLOCK",
@@ -220,12 +221,13 @@ pub(super) fn region_constants(style: super::Style, calls_phases: bool) -> Strin
         "#define PHASE {}\n\
          constexpr enum Team {{ BLOCK, CLUSTER, GRID }} TEAM = {team};\n\
          constexpr bool IS_GRAPH = {}, ALTERNATES = {}, RESUMES = {};\n\
-         constexpr u32 REGION_THREADS = {}, SMALL_TEAM = {SMALL_TEAM}, DONE = {DONE}, NEEDS_ROOM = {NEEDS_ROOM}, PAUSED = {PAUSED};\n\
+         constexpr u32 KNOWN_BLOCKS = {}, REGION_THREADS = {}, SMALL_TEAM = {SMALL_TEAM}, DONE = {DONE}, NEEDS_ROOM = {NEEDS_ROOM}, PAUSED = {PAUSED};\n\
          constexpr u64 ARENA_ALIGNMENT = {ARENA_ALIGNMENT}, LARGEST_ARRAY = {LARGEST_ARRAY}ull, NO_LIMIT = {NO_LIMIT}ull;\n",
         if calls_phases { "__device__ __noinline__" } else { "DEVICE" },
         style.shape == Shape::Graph,
         style.shape == Shape::Wide,
         style.resumes,
+        blocks.or((style.shape == Shape::Block).then_some(1)).unwrap_or(0),
         Region::THREADS,
     )
 }

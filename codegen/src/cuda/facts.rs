@@ -100,19 +100,19 @@ impl Compiled {
     }
 
     /// For a phase of a region, whose sizes no launcher sees. Its compact build only assumes that buffers are short.
-    /// `is_fixed` says which registers keep their values throughout the region, so that their reciprocals do too.
+    /// `has_reciprocal` says for which registers the region can work one out at its start.
     pub(super) fn for_phase(
         plan: &Plan,
         kernel: &Kernel,
         build: Build,
-        is_fixed: &dyn Fn(Reg) -> bool,
+        has_reciprocal: &dyn Fn(Reg) -> bool,
     ) -> Self {
         let mut facts = Self { build, is_phase: true, ..Self::general(plan, kernel) };
         if build == Build::General {
             return facts;
         }
         facts.divisors = divisors(kernel);
-        facts.divisors.retain(|&divisor| is_fixed(divisor));
+        facts.divisors.retain(|&divisor| has_reciprocal(divisor));
         let (count, points, body) = match &kernel.schedule {
             Schedule::Threads { index, count, body } => (*count, [*index; 2], body),
             Schedule::Reduce(parts) if parts.commutative => {

@@ -13,6 +13,7 @@ mod funcs;
 mod region;
 mod scalar;
 mod unrolling;
+mod warps;
 mod widths;
 
 use std::fmt::Write;
@@ -24,7 +25,15 @@ use crate::plan::{Atom, Combining, Kernel, KernelId, Plan, Read, Schedule};
 use device::DeviceWriter;
 pub use facts::{Build, Compiled};
 use funcs::DeviceFuncs;
-pub use region::{CompiledRegion, GraphKernel, Node, Style, Variant};
+pub use region::{CompiledRegion, Constants, GraphKernel, Node, Style, Variant};
+
+/// What all kernels call.
+const TEMPLATES: [&str; 4] = [
+    include_str!("scalar.cuh"),
+    include_str!("context.cuh"),
+    include_str!("warps.cuh"),
+    include_str!("schedules.cuh"),
+];
 
 /// The source for one kernel that the host launches. It says nothing of the kernel's place in the program, so an edit
 /// elsewhere leaves it as it is.
@@ -41,23 +50,23 @@ pub fn generate_gather() -> String {
 
 /// The source for one region.
 pub fn generate_region(plan: &Plan, variant: &Variant) -> (String, CompiledRegion) {
-    let mut structs = Structs::new(Some(abi::region_constants(variant.style, variant.calls_phases())));
+    let blocks = variant.constants.as_ref().map(|constants| constants.blocks);
+    let mut structs =
+        Structs::new(Some(abi::region_constants(variant.style, variant.calls_phases(), blocks)));
     let facts = region::write(plan, variant, &mut structs);
     (structs.text, facts)
 }
 
-/// One translation unit with the compact build of every kernel, and every region that can have this style, whole.
+/// One translation unit with the compact build of every kernel, and every region in this style, whole.
 pub fn generate_all(plan: &Plan, style: Style) -> String {
-    let mut structs = Structs::new((!plan.regions.is_empty()).then(|| abi::region_constants(style, false)));
+    let mut structs =
+        Structs::new((!plan.regions.is_empty()).then(|| abi::region_constants(style, false, None)));
     structs.has_places = true;
     for (id, _) in plan.kernels.iter() {
         write_kernel(plan, id, Build::Compact, &mut structs);
     }
     for region in plan.outermost_regions() {
-        let whole = Variant::whole(plan, region, style);
-        if plan.regions[region].can_have(style.shape.form(), &whole.reached, plan) {
-            region::write(plan, &whole, &mut structs);
-        }
+        region::write(plan, &Variant::whole(plan, region, style), &mut structs);
     }
     structs.text
 }
@@ -100,8 +109,7 @@ struct Structs {
 impl Structs {
     /// `regions` has their constants, if there will be any.
     fn new(regions: Option<String>) -> Self {
-        let common = [include_str!("scalar.cuh"), include_str!("context.cuh"), include_str!("schedules.cuh")];
-        let mut parts = vec![abi::constants(), common.join("\n")];
+        let mut parts = vec![abi::constants(), TEMPLATES.join("\n")];
         match regions {
             Some(constants) => parts.extend([constants, region::TEMPLATES.join("\n")]),
             None => parts.push("DEVICE void stop_team(Context*, u64) {}\n".into()),
@@ -161,6 +169,7 @@ fn combining(writer: &mut DeviceWriter<'_>, parts: &Combining, facts: &Compiled,
         _ => format!("COMMUTATIVE = {}, OVERLAPS = {}", parts.commutative, facts.overlaps),
     };
     writer.out.line(&format!("static constexpr int BATCH = {}, {constants};", facts.batch));
+    warps::write(&mut writer.out, parts);
     writer.getter("i64", "segments", parts.segments);
     writer.getter("i64", "length", parts.length);
     writer.count(parts.length);

@@ -1,6 +1,6 @@
 // The ways of running a kernel's code. Apart from `run_block`, any grid computes the same.
 
-constexpr u32 WARP = 32, WARPS = THREADS / WARP, WHOLE_WARP = 0xffffffffu;
+constexpr u32 WARPS = THREADS / WARP;
 
 // Tells the compiler that a number of 32 bits is small, so that it needs no sign and no test before a division.
 DEVICE i64 widened(i64 point) { return point; }
@@ -153,14 +153,22 @@ template <class K, class T> DEVICE T fold_lanes(const K& k, T value, u32 lanes) 
   return value;
 }
 
+// The same for a warp's first `lanes` threads. The others must have the neutral element.
+template <class K, class T> DEVICE T fold_warp(const K& k, T value, u32 lanes = WARP) {
+#if __CUDA_ARCH__ >= 800 && !defined NO_REDUX
+  if constexpr (K::IS_PLAIN) return k.across_warp(value);
+#endif
+  return fold_lanes(k, value, lanes);
+}
+
 // The same for groups that are part of a warp, or the whole of a block of `SIZE`.
 template <u32 SIZE, class K, class T> DEVICE T fold_group(const K& k, T value, u32 group) {
   T* of_warps = shared_among_phases<T, SIZE / WARP>();
-  value = fold_lanes(k, value, group < WARP ? group : WARP);
+  value = group < WARP ? fold_lanes(k, value, group) : fold_warp(k, value);
   if (group <= WARP) return value;
   if (threadIdx.x % WARP == 0) of_warps[threadIdx.x / WARP] = value;
   __syncthreads();
-  if (threadIdx.x < WARP) value = fold_lanes(k, threadIdx.x < SIZE / WARP ? of_warps[threadIdx.x] : k.neutral(), SIZE / WARP);
+  if (threadIdx.x < WARP) value = fold_warp(k, threadIdx.x < SIZE / WARP ? of_warps[threadIdx.x] : k.neutral(), SIZE / WARP);
   __syncthreads();
   return value;
 }
@@ -315,7 +323,7 @@ template <class K, class T> DEVICE T look_back(const K& k, i64 tile, Run<T> own)
     } while (__any_sync(WHOLE_WARP, lane >= first && state <= epoch));
     __threadfence();
     const bool counts = other >= 0 && lane >= first, ends = counts && state == epoch + COMPLETE;
-    T window = fold_lanes(k, counts ? load_fresh(totals + 2 * other + ends) : k.neutral(), WARP);
+    T window = fold_warp(k, counts ? load_fresh(totals + 2 * other + ends) : k.neutral());
     if (lane == 0) before = combine(k, window, before);
     if (__any_sync(WHOLE_WARP, ends)) break;
   }

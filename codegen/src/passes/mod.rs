@@ -9,6 +9,7 @@ mod copies;
 mod dead_code;
 mod fuse;
 mod layouts;
+mod loads;
 mod overlap;
 mod producers;
 mod regions;
@@ -34,6 +35,7 @@ pub const PASSES: &[Pass] = &[
     Pass::on_plan("barriers", barriers::run),
     Pass::on_plan("fuse", fuse::run).only_under(&[Control::Host, Control::Device, Control::Auto]),
     Pass::on_plan("producers", producers::run).only_under(&[Control::Host, Control::Device, Control::Auto]),
+    Pass::on_plan("loads", loads::run).only_for_gpus(),
     Pass::on_plan("overlap", overlap::run).only_under(&[Control::Host, Control::Device, Control::Auto]),
     Pass::on_plan("release", release::run),
     Pass::on_plan("regions", regions::run).only_under(&[Control::Device, Control::Auto]),

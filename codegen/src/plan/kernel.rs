@@ -4,7 +4,9 @@ use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 use syncut_ir::Origin;
 
-use super::atom::{Atom, Reg};
+use super::Plan;
+use super::aliases::Aliases;
+use super::atom::{Atom, Reg, regs};
 use super::device::{Code, DeviceOp, Effects, Space};
 use super::instr::{Block, Instr, ops, walk};
 use super::region::Region;
@@ -114,6 +116,26 @@ impl Kernel {
             }
         }
         true
+    }
+
+    /// Whether it is a scan whose elements come out the same, and leave the same behind, if they are computed twice.
+    pub fn is_repeatable_scan(&self, plan: &Plan) -> bool {
+        let Schedule::Scan(parts) = &self.schedule else { return false };
+        let (aliases, mut read) = (Aliases::of(self, plan), Vec::new());
+        for op in ops(&parts.element.body) {
+            match *op {
+                DeviceOp::Load { buffer, .. } => read.push(buffer),
+                DeviceOp::Call(ref call) if !plan.device_funcs[call.func].effects.stores => {
+                    read.extend(regs(call.args.iter().copied()).filter(|&reg| plan.is_buffer(reg)));
+                }
+                DeviceOp::Store { .. } | DeviceOp::Reserve { .. } => {}
+                _ => return false,
+            }
+        }
+        let stores = ops(&parts.element.body).filter(|op| !matches!(op, DeviceOp::Call(_)));
+        let (read, written) =
+            (aliases.origins(read), aliases.origins(stores.flat_map(|op| op.written_buffers(plan))));
+        !self.effects.uses_heap && !read.intersection(&written).any(|buffer| self.params.contains(buffer))
     }
 
     /// Two factors of the most threads that use scratch memory at once, however many threads there are.

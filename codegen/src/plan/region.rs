@@ -14,7 +14,6 @@ use syncut_ir::Origin;
 use super::atom::{Atom, Reg, regs};
 use super::instr::{Block, Instr, LoopId, Nesting, ops, walk};
 use super::kernel::{Kernel, Schedule};
-use super::shape::Form;
 use super::{KernelId, Plan};
 
 /// A place where a region makes an array.
@@ -54,13 +53,6 @@ pub struct Region {
 impl Region {
     /// The threads in each block. A multiprocessor holds one block at 128 registers a thread, or two at 64.
     pub const THREADS: i64 = 512;
-
-    /// Whether it can run in a form, if it reaches only these phases. A scan's blocks wait for each other.
-    pub fn can_have(&self, form: Form, reached: &Reached, plan: &Plan) -> bool {
-        let is_scan =
-            |&phase: &PhaseId| matches!(plan.kernels[self.phases[phase].kernel].schedule, Schedule::Scan(_));
-        form == Form::Persistent || !reached.iter().any(is_scan)
-    }
 
     /// Where it can take over one of its outermost loops from the host, at the start of an iteration.
     pub fn head_of(&self, looping: LoopId) -> Option<CheckpointId> {
@@ -183,6 +175,11 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    /// How many buffers it owns.
+    pub fn buffers(&self) -> usize {
+        self.interfering.len() + 1
+    }
+
     /// The number of elements, if it is a constant.
     pub fn known_count(&self) -> Option<u64> {
         self.shape.iter().try_fold(1u64, |count, size| count.checked_mul(size.known()?.max(0) as u64))
@@ -286,7 +283,7 @@ pub enum HostReason {
     WideBlocks,
     /// It has too much code, or too many inputs, for one kernel.
     TooLarge,
-    /// A graph was asked for or would suit it, but it has a scan.
+    /// It has a scan. That no longer keeps a loop on the host.
     Scan,
     /// With the sizes and trip counts at hand, separate launches are expected to be faster.
     NoGain,

@@ -6,7 +6,7 @@
 pub enum Form {
     /// As one kernel with grid barriers, which suits small arrays.
     Persistent,
-    /// As a CUDA graph with conditional nodes, in which each kernel has the whole card. It can have no scan.
+    /// As a CUDA graph with conditional nodes, in which each kernel has the whole card.
     Graph,
 }
 

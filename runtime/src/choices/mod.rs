@@ -158,7 +158,7 @@ impl Chooser {
     }
 
     /// Ends the search, and keeps its winner if it has one.
-    pub fn conclude(&mut self, class: &Class) {
+    fn conclude(&mut self, class: &Class) {
         let Some(standing) = self.standing(class) else { return };
         let search = standing.search.take().filter(Search::is_conclusive);
         let Some((choice, time)) = search.as_ref().and_then(Search::best).cloned() else { return };

@@ -118,7 +118,7 @@ impl Search {
 
     /// Whether another process, with more in its cache, could do no better.
     pub fn is_conclusive(&self) -> bool {
-        !self.has_gaps && self.places.is_empty()
+        !self.has_gaps
     }
 
     /// What to try, unless the search is over.
@@ -142,7 +142,12 @@ impl Search {
         if let Some(time) =
             measurement.time.filter(|&time| beats(time, self.best.as_ref().map(|best| best.1)))
         {
-            self.best = Some((choice.clone(), time));
+            // A region that has not been timed must not take the credit.
+            let stood_in = measurement.was_compiling && !measurement.has_used_regions;
+            self.best = Some((
+                Choice { place: if stood_in { Place::Host } else { choice.place }, ..choice.clone() },
+                time,
+            ));
         }
         match self.stage {
             // With no time for the defaults, there is nothing to compare with.
@@ -283,6 +288,17 @@ mod tests {
         })
         .unwrap();
         assert_eq!((choice.place, time, trials), (Place::Device(Shape::Cluster), 100, 5));
+    }
+
+    #[test]
+    fn the_host_keeps_a_loop_whose_code_never_came() {
+        let waiting = |choice: &Choice| Measurement {
+            time: Some(Duration::from_micros(100)),
+            has_met_regions: true,
+            was_compiling: choice.place != Place::Host,
+            ..Measurement::default()
+        };
+        assert_eq!(search(waiting).unwrap().0.place, Place::Host);
     }
 
     #[test]

@@ -48,7 +48,8 @@ impl BareGraph {
             most_blocks,
         });
         let control = |kernel| Node::Control { kernel, conditions: vec![0] };
-        let body = std::iter::repeat_n(Node::Phases(vec![1]), kernels_in_loop).chain([control(2)]).collect();
+        let body =
+            std::iter::repeat_n(Node::Phases(vec![vec![1]]), kernels_in_loop).chain([control(2)]).collect();
         let nodes = vec![control(0), Node::Conditional { condition: 0, repeats: true, body }];
         let facts = CompiledRegion { kernels: kernels.into(), nodes, ..CompiledRegion::default() };
         let words = resources.pool.allocate(8 * (1 + gpu.card.processors * u64::from(THREADS)))?;

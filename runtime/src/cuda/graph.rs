@@ -88,10 +88,17 @@ impl Builder<'_> {
                 Node::Control { kernel, conditions } => {
                     vec![self.kernel(graph, &before, *kernel, conditions)?]
                 }
-                Node::Phases(kernels) => kernels
-                    .iter()
-                    .map(|&kernel| self.kernel(graph, &before, kernel, &[]))
-                    .collect::<RunResult<_>>()?,
+                Node::Phases(phases) => {
+                    let mut ends = Vec::new();
+                    for kernels in phases {
+                        let mut last = before.clone();
+                        for &kernel in kernels {
+                            last = vec![self.kernel(graph, &last, kernel, &[])?];
+                        }
+                        ends.extend(last);
+                    }
+                    ends
+                }
                 Node::Conditional { condition, repeats, body } => {
                     let (node, inner) =
                         self.conditional(graph, &before, self.handles[condition], *repeats)?;

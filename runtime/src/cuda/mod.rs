@@ -276,6 +276,10 @@ impl Device for Cuda {
         self.regions.variants.is_ready(entry, compiles)
     }
 
+    fn specialise(&mut self, entry: &Entry) {
+        self.regions.variants.specialise(entry);
+    }
+
     fn await_compiling(&mut self, patience: Duration) -> bool {
         self.regions.variants.await_all(patience)
     }

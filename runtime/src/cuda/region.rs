@@ -26,7 +26,10 @@ pub(crate) struct Visit {
     pub(super) entry: Entry,
     /// Partial results, then saved registers, then the copy of what the blocks keep.
     state: Buffer,
-    /// The parts of the arena.
+    /// The buffers of the allocations whose sizes are certain. Each is a loan of its own, so that an array that the
+    /// region returns keeps no other alive.
+    supplied: Vec<Buffer>,
+    /// The parts of the arena, from which the rest come.
     parts: Vec<Buffer>,
     next: u64,
     resume: u64,
@@ -64,10 +67,17 @@ impl Regions {
     }
 
     pub fn visit(&mut self, entry: Entry, registers: &Registers<Buffer>) -> RunResult<Visit> {
-        let facts = &self.variants.get(&entry, entry.arena_bytes, false)?.facts;
+        let facts = &self.variants.get(&entry, 0, false)?.facts;
         let Resources { gpu, pool, staging, .. } = &*self.resources;
         let [partial_bytes, _, bytes] = self.layout(facts, entry.shape);
-        let (state, first) = (pool.allocate(bytes)?, pool.allocate(entry.arena_bytes)?);
+        let (mut supplied, mut rest) = (Vec::new(), entry.arena_bytes);
+        for &id in &facts.supplied {
+            for _ in 0..self.plan.regions[entry.region].allocations[id].buffers() {
+                supplied.push(pool.allocate(entry.certain[&id])?);
+                rest -= entry.certain[&id];
+            }
+        }
+        let (state, first) = (pool.allocate(bytes)?, pool.allocate(rest)?);
         if facts.needs_zeros {
             gpu.zero(state.address(), partial_bytes)?;
         }
@@ -79,7 +89,16 @@ impl Regions {
         }
         let (resume, takes_over) =
             (entry.start.map_or(0, |start| slot(start) as u64 + 1), entry.start.is_some());
-        Ok(Visit { entry, state, next: first.address(), parts: vec![first], resume, takes_over, meetings: 0 })
+        Ok(Visit {
+            entry,
+            state,
+            supplied,
+            next: first.address(),
+            parts: vec![first],
+            resume,
+            takes_over,
+            meetings: 0,
+        })
     }
 
     /// Starts the region, or resumes it. This does not wait.
@@ -112,7 +131,8 @@ impl Regions {
         };
         let inputs =
             self.plan.regions[visit.entry.region].inputs.iter().map(|&input| self.word(input, registers));
-        let mut words: Vec<_> = start.words().chain(inputs).collect();
+        let mut words: Vec<_> =
+            start.words().chain(inputs).chain(visit.supplied.iter().map(Buffer::address)).collect();
         self.mailbox.set(mailbox::STATUS, 0);
         if let Some((graph, _)) = &loaded.graph {
             for (position, word) in words.into_iter().enumerate() {
@@ -147,7 +167,14 @@ impl Regions {
             let given: Vec<_> = given.filter_map(|&reg| registers.buffers[slot(reg)].clone()).collect();
             let buffer_at = |address: u64| {
                 let same = given.iter().find(|buffer| buffer.address() == address).cloned();
-                same.or_else(|| visit.parts.iter().chain([&visit.state]).find_map(|part| part.tail(address)))
+                same.or_else(|| {
+                    visit
+                        .supplied
+                        .iter()
+                        .chain(&visit.parts)
+                        .chain([&visit.state])
+                        .find_map(|part| part.tail(address))
+                })
             };
             for (&output, word) in region.outputs.iter().zip((mailbox::OUTPUTS..).map(get)) {
                 match self.plan.registers[output] {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use syncut_codegen::cuda::{Build, CompiledRegion, Style, Variant, abi, generate_region};
+use syncut_codegen::cuda::{Build, CompiledRegion, Constants, Style, Variant, abi, generate_region};
 use syncut_codegen::plan::{Plan, Region, Shape};
 
 use super::background::Job;
@@ -73,25 +73,69 @@ pub(super) struct Variants {
     pub loading_time: Duration,
 }
 
-/// `largest_part` is that of the arena, in bytes.
-fn variant_for(entry: &Entry, largest_part: u64, is_resuming: bool) -> Variant {
-    let is_short = entry.longest.max(largest_part) < abi::COMPACT_LIMIT;
-    let build = if is_short { Build::Compact } else { Build::General };
-    let style = Style::new(entry.shape, build, is_resuming || entry.limit.is_some() || entry.start.is_some());
-    Variant { region: entry.region, reached: entry.reached.clone(), style }
-}
-
 impl Variants {
     pub fn new(plan: &Arc<Plan>, resources: &Arc<Resources>) -> RunResult<Self> {
-        let inputs = plan.regions.values().map(|region| region.inputs.len()).max().unwrap_or(0);
-        let entry = HostWords::new(&resources.gpu, abi::Visit::default().words().count() + inputs)?;
+        let entry = HostWords::new(&resources.gpu, plan.target.parameter_bytes as usize / 8)?;
         let (known, loading_time) = Default::default();
         Ok(Self { plan: plan.clone(), resources: resources.clone(), known, entry, loading_time })
     }
 
+    /// `largest_part` is the most bytes that the visit has been given in one piece since its start.
+    fn variant_for(&self, entry: &Entry, largest_part: u64, is_resuming: bool) -> Variant {
+        let region = &self.plan.regions[entry.region];
+        let mut room = self.plan.target.parameter_bytes as usize / 8
+            - abi::Visit::default().words().count()
+            - region.inputs.len();
+        let (mut supplied, mut largest, mut rest) = (Vec::new(), largest_part, entry.arena_bytes);
+        for (&id, &bytes) in entry.certain.iter() {
+            let buffers = region.allocations[id].buffers();
+            if buffers <= room {
+                supplied.push(id);
+                (room, largest) = (room - buffers, largest.max(bytes));
+                rest = rest.saturating_sub(bytes.saturating_mul(buffers as u64));
+            }
+        }
+        let is_short = entry.longest.max(largest).max(rest) < abi::COMPACT_LIMIT;
+        let build = if is_short { Build::Compact } else { Build::General };
+        let style =
+            Style::new(entry.shape, build, is_resuming || entry.limit.is_some() || entry.start.is_some());
+        let mut variant = Variant {
+            region: entry.region,
+            reached: entry.reached.clone(),
+            style,
+            supplied,
+            constants: None,
+        };
+        // A second build of so large a region would keep the host waiting for long.
+        variant.style.resumes |= entry.may_outgrow && variant.calls_phases();
+        variant
+    }
+
+    /// A graph has its registers in memory, and phases that are called take theirs as parameters.
+    fn specialised(&self, entry: &Entry, variant: &Variant) -> Option<Variant> {
+        let inputs =
+            entry.constants.clone().filter(|_| entry.shape != Shape::Graph && !variant.calls_phases())?;
+        let constants = Constants { blocks: blocks(&self.resources.gpu, entry.shape), inputs };
+        Some(Variant { constants: Some(constants), ..variant.clone() })
+    }
+
+    /// A program with a bundle must not need NVRTC.
+    pub fn specialise(&mut self, entry: &Entry) {
+        if let Some(variant) = self.specialised(entry, &self.variant_for(entry, 0, false))
+            && !self.resources.compiler.has_bundle()
+        {
+            self.advance(&variant, true, Duration::ZERO);
+        }
+    }
+
     /// This waits for as long as it takes.
     pub fn get(&mut self, entry: &Entry, largest_part: u64, is_resuming: bool) -> RunResult<Arc<Loaded>> {
-        let variant = variant_for(entry, largest_part, is_resuming);
+        let variant = self.variant_for(entry, largest_part, is_resuming);
+        if let Some(Progress::Done(Ok(loaded))) =
+            self.specialised(entry, &variant).and_then(|own| self.known.get(&own))
+        {
+            return Ok(loaded.clone());
+        }
         loop {
             if let Some(Progress::Done(loaded)) = self.known.get(&variant) {
                 let loaded = loaded.clone();
@@ -106,7 +150,7 @@ impl Variants {
     }
 
     pub fn is_ready(&mut self, entry: &Entry, compiles: bool) -> bool {
-        self.advance(&variant_for(entry, entry.arena_bytes, false), compiles, Duration::ZERO)
+        self.advance(&self.variant_for(entry, 0, false), compiles, Duration::ZERO)
     }
 
     /// Waits for each compilation until it has gone on for this long, and says whether all are done.
@@ -163,9 +207,7 @@ impl Variants {
         let [usual, general] = bundled_styles(shape);
         let whole =
             Variant::whole(&self.plan, variant.region, if variant.style == usual { usual } else { general });
-        let may_be_bundled = compiler.has_bundle()
-            && self.plan.regions[whole.region].can_have(shape.form(), &whole.reached, &self.plan);
-        for candidate in may_be_bundled.then_some(&whole).into_iter().chain([variant]) {
+        for candidate in compiler.has_bundle().then_some(&whole).into_iter().chain([variant]) {
             let (source, facts) = generate_region(&self.plan, candidate);
             if let Some(image) = compiler.ready_image(&source) {
                 return Progress::Done(self.load(candidate, &image, facts));
@@ -193,6 +235,9 @@ impl Variants {
                 0,
                 Grid { blocks, threads: first.threads, shared_bytes: first.shared_bytes },
             )?;
+        }
+        if variant.constants.as_ref().is_some_and(|constants| constants.blocks != u64::from(blocks)) {
+            return Err(RunError::Fault("it was compiled for more blocks than fit".into()));
         }
         Ok(Arc::new(Loaded { graph, module, facts, blocks }))
     }

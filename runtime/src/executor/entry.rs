@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use syncut_codegen::plan::{Entry, HostLoop};
 use syncut_ir::{PrimType, Scalar, ValueType};
 
+use super::takeover::PATIENCE;
 use super::trials::Trials;
 use super::{Contents, Executor};
 use crate::device::Device;
@@ -195,12 +196,17 @@ impl<D: Device> Runner for Executor<D> {
                 }
             }
             // The first run has shown that the program ends, and has filled the pool.
-            let trials = match (run, runs) {
-                (0, 1) => Trials::IfDue,
-                (1, _) => Trials::Now,
-                _ => Trials::Never,
+            let trials = match run {
+                0 if runs > 1 => Trials::Never,
+                1 => Trials::Now,
+                _ => Trials::IfDue,
             };
             self.compile_missed_regions();
+            // The second run has had its regions specialised.
+            self.habits.will_repeat = run > 0 && runs > 2;
+            if run == 2 {
+                self.meter.await_compiling(PATIENCE);
+            }
             self.choose(0, &on_device, trials, trace)?;
             self.meter.await_uploads()?;
             self.meter.counts = Counts::default();
@@ -213,6 +219,7 @@ impl<D: Device> Runner for Executor<D> {
             times.push(start.elapsed().saturating_sub(self.meter.device().loading_time() - loaded));
             predicted_time = self.meter.device().clock().zip(clock).map(|(end, start)| end - start);
         }
+        self.habits.will_repeat = false;
         let mut counts = self.meter.counts;
         let profile = self
             .meter

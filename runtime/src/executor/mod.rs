@@ -4,6 +4,7 @@
 //! have done either first, and in every loop it looks whether one has failed.
 
 mod entry;
+mod habits;
 mod hot_loops;
 mod lookahead;
 mod regions;
@@ -24,6 +25,7 @@ use crate::device::{Device, Registers};
 use crate::error::{RunError, RunResult, failure};
 use crate::meter::{Meter, Tracer};
 use crate::{RunOptions, Value};
+use habits::Habits;
 use hot_loops::HotLoops;
 use regions::Regions;
 use takeover::StandIn;
@@ -44,6 +46,7 @@ pub(crate) struct Executor<D: Device> {
     depth: usize,
     regions: Regions,
     stand_in: StandIn,
+    habits: Habits,
     /// `None` if every choice is fixed.
     chooser: Option<Chooser>,
     /// The choices that are in effect.
@@ -94,6 +97,7 @@ impl<D: Device> Executor<D> {
             depth: 0,
             regions: Regions::new(options),
             stand_in: StandIn::new(options),
+            habits: Habits::new(options),
             chooser,
             choice: Arc::default(),
             trial: None,

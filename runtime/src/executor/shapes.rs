@@ -30,6 +30,7 @@ impl<D: Device> Executor<D> {
         if self.choice.place == Place::Host {
             return Err(HostReason::Measured);
         }
+        self.note_inputs(plan, id);
         let forecast = self.forecast(plan, id, self.meter.device().grid_blocks(Shape::Narrow).unwrap_or(1));
         let is_wanted = |shape: &Shape| {
             form.is_none_or(|form| form == shape.form())
@@ -110,7 +111,7 @@ impl<D: Device> Executor<D> {
         id: RegionId,
         forecast: &Forecast,
     ) -> Result<Verdict<D::Visit>, HostReason> {
-        let entry = self.entry(shape, plan, id, forecast)?;
+        let mut entry = self.entry(shape, plan, id, forecast)?;
         if let Some(trial) = &mut self.trial
             && !trial.admits(entry.arena_bytes)
         {
@@ -118,6 +119,9 @@ impl<D: Device> Executor<D> {
         }
         if control == Control::Auto && self.must_stand_in(&entry) {
             return Ok(Verdict::Compiling(entry));
+        }
+        if control == Control::Auto {
+            self.specialise(&mut entry);
         }
         let arena_bytes = entry.arena_bytes;
         self.visit(entry).map(|visit| Verdict::Run(visit, arena_bytes))
@@ -131,19 +135,24 @@ impl<D: Device> Executor<D> {
         forecast: &Forecast,
     ) -> Result<Entry, HostReason> {
         let region = &plan.regions[id];
-        if !region.can_have(shape.form(), &forecast.reached, plan) {
-            return Err(HostReason::Scan);
-        }
         let blocks =
             self.meter.device().grid_blocks(shape).map_err(|reason| HostReason::Device(reason.into()))?;
         // Scratch memory depends on the size of the grid.
         let has_scratch = region.inputs.contains(&region.blocks);
-        let expected =
-            if has_scratch { self.forecast(plan, id, blocks).arena_bytes } else { forecast.arena_bytes };
-        let arena_bytes = expected.saturating_add(self.regions.shortfall.get(id).copied().unwrap_or(0));
-        let (reached, limit) = (forecast.reached.clone(), self.regions.limit);
-        let longest = self.longest_among(plan, &region.inputs);
-        Ok(Entry { region: id, start: None, reached, shape, arena_bytes, longest, limit })
+        let own = has_scratch.then(|| self.forecast(plan, id, blocks));
+        let Forecast { arena_bytes, certain, may_outgrow, .. } = own.as_deref().unwrap_or(forecast);
+        Ok(Entry {
+            region: id,
+            start: None,
+            reached: forecast.reached.clone(),
+            shape,
+            arena_bytes: arena_bytes.saturating_add(self.regions.shortfall.get(id).copied().unwrap_or(0)),
+            certain: certain.clone(),
+            may_outgrow: *may_outgrow,
+            constants: None,
+            longest: self.longest_among(plan, &region.inputs),
+            limit: self.regions.limit,
+        })
     }
 
     pub(super) fn visit(&mut self, entry: Entry) -> Result<D::Visit, HostReason> {

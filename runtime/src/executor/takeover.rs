@@ -20,7 +20,7 @@ const WORTH_COMPILING: Duration = Duration::from_millis(50);
 /// How often a loop looks whether its code is ready.
 const INTERVAL: Duration = Duration::from_millis(2);
 /// How long a compilation is waited for between calls. One that takes longer goes on beside them.
-const PATIENCE: Duration = Duration::from_secs(6);
+pub(super) const PATIENCE: Duration = Duration::from_secs(6);
 
 /// What the host has done for regions whose code was not ready.
 #[derive(Default)]

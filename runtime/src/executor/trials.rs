@@ -21,10 +21,8 @@ const PATIENCE: (u32, Duration) = (2, Duration::from_millis(5));
 const LONG_RUN: Duration = Duration::from_millis(50);
 /// A trial may hold a quarter more memory than was held before the first, and this much.
 const SPARE_BYTES: u64 = 64 << 20;
-/// How long a series of runs may spend on trials.
-const SETTLING: Duration = Duration::from_secs(2);
-/// The same, with the waits for their code.
-const SETTLING_AND_COMPILING: Duration = Duration::from_secs(6);
+/// How long a series of runs may spend on trials, and on waiting for their code, before it goes on.
+const SETTLING: Duration = Duration::from_secs(6);
 
 /// The limits of the trial that is running, and what it has seen.
 pub(super) struct Trial {
@@ -162,20 +160,17 @@ impl<D: Device> Executor<D> {
                 }
             }
             Trials::Now => {
-                let is_early = |this: &Self| {
-                    let compiling = this.meter.device().loading_time() - loading;
-                    start.elapsed() < (SETTLING + compiling).min(SETTLING_AND_COMPILING)
-                };
-                while is_early(self) && self.try_next(entry, &class, args, trace)? {
-                    self.meter.await_compiling(SETTLING_AND_COMPILING.saturating_sub(start.elapsed()));
+                while start.elapsed() < SETTLING
+                    && let Some(tried) = self.try_next(entry, &class, args, trace)?
+                {
+                    if tried.proposes {
+                        self.meter.await_compiling(SETTLING.saturating_sub(start.elapsed()));
+                    }
                 }
             }
             Trials::Never | Trials::IfDue => {}
         }
         if let Some(chooser) = &mut self.chooser {
-            if trials == Trials::Now {
-                chooser.conclude(&class);
-            }
             let choice = chooser.choice(&class);
             self.apply(choice);
         }
@@ -194,35 +189,38 @@ impl<D: Device> Executor<D> {
         self.choice = choice;
     }
 
-    /// Runs the next trial, and says whether there was one.
+    /// Runs the next trial, if there is one.
     fn try_next(
         &mut self,
         entry: usize,
         class: &Class,
         args: &[Passed],
         trace: Tracer<'_>,
-    ) -> RunResult<bool> {
-        let Some(chooser) = &mut self.chooser else { return Ok(false) };
-        let Some((Attempt { choice, proposes }, to_beat)) = chooser.next_trial(class) else {
-            return Ok(false);
-        };
+    ) -> RunResult<Option<Attempt>> {
+        let Some(chooser) = &mut self.chooser else { return Ok(None) };
+        let Some((attempt, to_beat)) = chooser.next_trial(class) else { return Ok(None) };
         let card = chooser.card.clone();
         // What earlier calls have to report is the caller's, and must not be dropped with the trial's own.
         self.finish(trace)?;
         let (start, has_lost_work) = (Instant::now(), self.meter.has_lost_work);
         let declined = std::mem::take(&mut self.regions.declined);
-        self.apply(choice.into());
-        let measurement = self.measure(entry, args, to_beat, proposes, &card);
+        self.apply(attempt.choice.clone().into());
+        let measurement = self.measure(entry, args, to_beat, attempt.proposes, &card);
         let in_trial = std::mem::replace(&mut self.regions.declined, declined);
         let mut measurement = measurement?;
         measurement.was_compiling = in_trial.values().any(|reason| *reason == HostReason::Compiling);
         measurement.has_met_regions = !in_trial.is_empty();
         self.stand_in.missed.clear();
         self.meter.has_lost_work = has_lost_work;
+        log::debug!(
+            "a trial of {:?} took {:?}, and left {in_trial:?} to the host",
+            attempt.choice,
+            measurement.time
+        );
         if let Some(chooser) = &mut self.chooser {
             chooser.record(class, &measurement, start.elapsed());
         }
-        Ok(true)
+        Ok(Some(attempt))
     }
 
     /// Only a fault of the device is an error.

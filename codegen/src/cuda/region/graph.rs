@@ -34,8 +34,8 @@ pub struct GraphKernel {
 pub enum Node {
     /// Runs a control kernel, which takes these conditions' handles after an [`abi::GraphNode`].
     Control { kernel: usize, conditions: Vec<usize> },
-    /// Runs phases side by side.
-    Phases(Vec<usize>),
+    /// Runs phases side by side. Each is one kernel, or several in a row.
+    Phases(Vec<Vec<usize>>),
     /// Runs `body` once if the condition is set or, if it `repeats`, for as long as it is.
     Conditional { condition: usize, repeats: bool, body: Vec<Node> },
 }
@@ -89,7 +89,11 @@ impl GraphWriter<'_, '_> {
         let mut regs = self.writer.registers(&region.body);
         regs.extend(region.outputs.iter().chain(&region.inputs));
         let nodes: Vec<_> = region.phases.iter().map(|(id, _)| id).filter(|&id| self.is_node(id)).collect();
-        let mut words = abi::Visit::default().words().count() + region.inputs.len() + regs.len() + 3;
+        let mut words = abi::Visit::default().words().count()
+            + region.inputs.len()
+            + self.writer.buffers
+            + regs.len()
+            + 3;
         self.writer.out.open(&format!("struct {name}_entry {{"));
         self.writer.parameters();
         self.writer.out.close("};");
@@ -225,19 +229,21 @@ impl GraphWriter<'_, '_> {
         nodes.push(Node::Conditional { condition, repeats: true, body });
     }
 
-    /// Starts a `__global__` function, and gives its number.
+    /// Starts a `__global__` function, and gives its number. Unless it `needs_all` its blocks, it gets as many as fit.
     fn kernel(
         &mut self,
-        threads: u32,
-        shared_bytes: u32,
+        (threads, shared_bytes): (u32, u32),
         most_blocks: Option<u32>,
+        needs_all: bool,
         conditions: usize,
     ) -> usize {
+        let bounds =
+            most_blocks.filter(|_| needs_all).map_or(threads.to_string(), |all| format!("{threads}, {all}"));
         let (region, number) = (&self.writer.name, self.facts.kernels.len());
         let name = format!("{region}_node_{number}");
         let parameter = format!("const GraphNode<{}> node", conditions.max(1));
         self.writer.out.open(&format!(
-            "extern \"C\" __global__ void __launch_bounds__({threads}) {name}({parameter}) {{"
+            "extern \"C\" __global__ void __launch_bounds__({bounds}) {name}({parameter}) {{"
         ));
         self.writer.out.line(&format!("{region}_state& state = *({region}_state*)node.state;"));
         self.facts.kernels.push(GraphKernel { name, threads, shared_bytes, most_blocks });
@@ -250,7 +256,7 @@ impl GraphWriter<'_, '_> {
         if code.is_empty() && ending.conditions.is_empty() && !ending.is_last {
             return;
         }
-        let kernel = self.kernel(Region::THREADS as u32, 0, None, ending.conditions.len());
+        let kernel = self.kernel((Region::THREADS as u32, 0), None, false, ending.conditions.len());
         self.control(&code, &waves.concat(), &ending, kernel == 0);
         nodes.push(Node::Control {
             kernel,
@@ -274,6 +280,9 @@ impl GraphWriter<'_, '_> {
             writer.out.line("__syncthreads();");
         }
         writer.out.line("const Visit& visit = state.entry.visit;");
+        if writer.buffers > 0 {
+            writer.out.line("char* const* buffers = state.entry.buffers;");
+        }
         writer.out.line(&format!(
             "Grid{sizes} grid{{visit, *(Replica{sizes}*)visit.home, state.barriers, state.start}};"
         ));
@@ -317,36 +326,47 @@ impl GraphWriter<'_, '_> {
         writer.out.close("}");
     }
 
-    fn phase(&mut self, id: PhaseId) -> usize {
+    fn phase(&mut self, id: PhaseId) -> Vec<usize> {
         let (phase, code) = (&self.writer.region.phases[id], self.writer.phases[id].clone());
+        let kernel = &self.writer.plan.kernels[phase.kernel];
+        let area = |element: &str, offset: u64| {
+            format!("({element}*)(state.entry.visit.launch.workspace + {offset} * node.blocks)")
+        };
+        let tuple = format!("{}_code::Tuple", code.name);
+        let steps = match kernel.schedule {
+            Schedule::Threads { .. } => vec!["divide_threads(k);".into()],
+            Schedule::Blocks { .. } => vec!["run_blocks(k);".into()],
+            Schedule::Reduce(_) => {
+                vec![format!(
+                    "divide_reduce(k, {}, {});",
+                    area(&tuple, code.offset),
+                    area("u32", code.offset + code.bytes)
+                )]
+            }
+            Schedule::Scan(_) if code.has_passes => {
+                let workspace = area(&format!("Run<{tuple}>"), code.offset);
+                vec![format!("total_shares(k, {workspace});"), format!("scan_shares(k, {workspace});")]
+            }
+            Schedule::Scan(_) => vec!["scan_alone(k);".into()],
+        };
         // There is scratch memory for so many blocks of the usual size, but a spill for only so many of any.
         let narrower = if phase.spill.is_some() { 1 } else { Region::THREADS as u32 / code.threads };
-        // Each thread holds its part of the heap to the end, so they are no more than those of a launch.
-        let uses_heap = self.writer.plan.kernels[phase.kernel].effects.uses_heap;
-        let shape = if uses_heap { Shape::Wide } else { Shape::Graph };
-        let kernel =
-            self.kernel(code.threads, code.shared_bytes, Some(shape.blocks_per_processor() * narrower), 0);
-        let (number, out) = (slot(id), &mut self.writer.out);
-        out.line(&format!("const auto k = state.phase{number};"));
-        out.line(&format!("if (!state.runs{number} || k.launch.is_cancelled()) return;"));
-        let area = |offset| format!("(state.entry.visit.launch.workspace + {offset} * node.blocks)");
-        out.line(&match self.writer.plan.kernels[phase.kernel].schedule {
-            Schedule::Threads { .. } => "divide_threads(k);".into(),
-            Schedule::Blocks { .. } => "run_blocks(k);".into(),
-            Schedule::Reduce(_) => {
-                format!(
-                    "divide_reduce(k, ({}_code::Tuple*){}, (u32*){});",
-                    code.name,
-                    area(code.offset),
-                    area(code.offset + code.bytes)
-                )
+        // Each thread holds its part of the heap to the end, so they are no more than those of a launch. The two
+        // passes of a scan must have the same blocks.
+        let shape = if kernel.effects.uses_heap || code.has_passes { Shape::Wide } else { Shape::Graph };
+        let (number, mut kernels) = (slot(id), Vec::new());
+        for step in steps {
+            let most_blocks = Some(shape.blocks_per_processor() * narrower);
+            kernels.push(self.kernel((code.threads, code.shared_bytes), most_blocks, code.has_passes, 0));
+            let out = &mut self.writer.out;
+            out.line(&format!("const auto k = state.phase{number};"));
+            out.line(&format!("if (!state.runs{number} || k.launch.is_cancelled()) return;"));
+            out.line(&step);
+            if kernel.effects.uses_heap {
+                out.line("leave_heap(k.launch.context);");
             }
-            Schedule::Scan(_) => unreachable!("a region with a scan is not made into a graph"),
-        });
-        if uses_heap {
-            out.line("leave_heap(k.launch.context);");
+            out.close("}");
         }
-        out.close("}");
-        kernel
+        kernels
     }
 }

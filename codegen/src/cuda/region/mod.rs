@@ -5,16 +5,22 @@ mod persistent;
 mod writer;
 
 pub use graph::{GraphKernel, Node};
-use syncut_ir::SideTable;
+use syncut_ir::{Scalar, SideTable};
 
 use super::code::Writer;
 use super::{Build, Compiled, Structs, abi};
-use crate::plan::{Distribution, Form, Plan, Reached, Region, RegionId, Schedule, Shape, Team, slot};
+use crate::plan::{
+    AllocationId, Distribution, Form, Plan, Reached, Reg, Region, RegionId, Schedule, Shape, Team, slot,
+};
 use writer::{PhaseCode, RegionWriter};
 
 /// What both forms call.
-pub(super) const TEMPLATES: [&str; 3] =
-    [include_str!("team.cuh"), include_str!("region.cuh"), include_str!("phases.cuh")];
+pub(super) const TEMPLATES: [&str; 4] = [
+    include_str!("team.cuh"),
+    include_str!("region.cuh"),
+    include_str!("phases.cuh"),
+    include_str!("scans.cuh"),
+];
 
 const MOST_INLINED_PHASES: usize = 24;
 
@@ -48,17 +54,32 @@ pub struct Variant {
     pub reached: Reached,
     /// How it is built.
     pub style: Style,
+    /// The allocations whose buffers the launcher brings, so that the region need not look for room in each iteration.
+    pub supplied: Vec<AllocationId>,
+    /// What it is specialised for, if anything.
+    pub constants: Option<Constants>,
+}
+
+/// What a specialised build takes to be the same in all its visits. The CUDA compiler then knows how many points each
+/// thread has, divides by constants, and proves most bounds checks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Constants {
+    /// The blocks of the team.
+    pub blocks: u64,
+    /// The bits of some of the region's inputs.
+    pub inputs: Vec<(Reg, u64)>,
 }
 
 impl Variant {
     /// The one that has all the phases, and so serves any visit.
     pub fn whole(plan: &Plan, region: RegionId, style: Style) -> Self {
-        Self { region, reached: plan.regions[region].phases.iter().map(|(id, _)| id).collect(), style }
+        let reached = plan.regions[region].phases.iter().map(|(id, _)| id).collect();
+        Self { region, reached, style, supplied: Vec::new(), constants: None }
     }
 
     /// Whether its phases are functions of their own. The time to compile one function grows faster than its size, up
     /// to minutes, but a call costs a phase some hundred cycles.
-    pub(super) fn calls_phases(&self) -> bool {
+    pub fn calls_phases(&self) -> bool {
         self.style.shape != Shape::Graph && self.reached.len() > MOST_INLINED_PHASES
     }
 }
@@ -66,6 +87,8 @@ impl Variant {
 /// What a launcher must know about a region's CUDA form.
 #[derive(Clone, Debug, Default)]
 pub struct CompiledRegion {
+    /// As in its [`Variant`]. The addresses of their buffers follow the inputs.
+    pub supplied: Vec<AllocationId>,
     /// The bytes of partial results for each block.
     pub workspace_bytes: u64,
     /// Whether those must start as zeros, since they hold counters or stamps.
@@ -85,11 +108,17 @@ pub struct CompiledRegion {
 pub(super) fn write(plan: &Plan, variant: &Variant, structs: &mut Structs) -> CompiledRegion {
     let (region, mut phases) = (&plan.regions[variant.region], SideTable::default());
     let Style { shape, build, .. } = variant.style;
-    let (mut facts, form) = (CompiledRegion::default(), shape.form());
+    let (mut facts, form) =
+        (CompiledRegion { supplied: variant.supplied.clone(), ..CompiledRegion::default() }, shape.form());
+    let constants = variant.constants.iter().flat_map(|constants| &constants.inputs);
+    let constants: SideTable<_, _> =
+        constants.map(|&(reg, bits)| (reg, Scalar::from_bits(plan.registers[reg].element(), bits))).collect();
     let (written, mut post_bytes) = (region.written_by(&region.body), 0);
     for (id, phase) in variant.reached.iter().map(|&id| (id, &region.phases[id])) {
         let kernel = &plan.kernels[phase.kernel];
-        let mut compiled = Compiled::for_phase(plan, kernel, build, &|reg| !written.contains(&reg));
+        let has_reciprocal = |reg| !written.contains(&reg) && !constants.contains_idx(reg);
+        let mut compiled = Compiled::for_phase(plan, kernel, build, &has_reciprocal);
+        let has_passes = matches!(shape, Shape::Wide | Shape::Graph) && kernel.is_repeatable_scan(plan);
         let mut threads = Region::THREADS as u32;
         if let Schedule::Blocks { .. } = kernel.schedule {
             let own = compiled.threads.filter(|_| form == Form::Graph);
@@ -102,8 +131,11 @@ pub(super) fn write(plan: &Plan, variant: &Variant, structs: &mut Structs) -> Co
             0 => 0,
             // Half of each word is its stamp.
             _ if is_deferred => 2 * tuple_bytes,
-            // A scan keeps a flag beside each tuple.
-            _ => tuple_bytes.next_multiple_of(8) + 8,
+            // A scan keeps a flag beside each tuple. In two passes, it has one for each warp too.
+            _ => {
+                (tuple_bytes.next_multiple_of(8) + 8)
+                    * if has_passes { u64::from(abi::SMALL_TEAM) + 1 } else { 1 }
+            }
         };
         let offset = if is_deferred && shape.team() != Team::Grid {
             post_bytes += 2 * bytes;
@@ -118,7 +150,7 @@ pub(super) fn write(plan: &Plan, variant: &Variant, structs: &mut Structs) -> Co
                 as u32;
         let name = structs.name(plan, kernel, &compiled);
         let divisors = compiled.divisors;
-        phases.insert(id, PhaseCode { name, offset, bytes, threads, shared_bytes, divisors });
+        phases.insert(id, PhaseCode { name, offset, bytes, threads, shared_bytes, divisors, has_passes });
     }
 
     let (mut slots, mut words, mut places) =
@@ -130,11 +162,17 @@ pub(super) fn write(plan: &Plan, variant: &Variant, structs: &mut Structs) -> Co
             None => (&mut slots, 1),
         };
         places.insert(id, (*next, size));
-        *next += size * (array.interfering.len() as u64 + 1);
+        *next += size * array.buffers() as u64;
     }
     let (slots, words) = (slots.max(1), words.max(1));
     // Two words a slot, and three for the arena.
     facts.home_bytes = 8 * (2 * slots + words + 3);
+
+    let (mut supplied, mut buffers) = (SideTable::default(), 0);
+    for &id in &variant.supplied {
+        supplied.insert(id, buffers);
+        buffers += region.allocations[id].buffers();
+    }
 
     let writer = RegionWriter {
         out: Writer::for_region(plan),
@@ -145,6 +183,9 @@ pub(super) fn write(plan: &Plan, variant: &Variant, structs: &mut Structs) -> Co
         sizes: format!("<{slots}, {words}>"),
         phases,
         places,
+        supplied,
+        buffers,
+        constants,
     };
     structs.text += &format!("\n{}", structs.place(&region.origin));
     structs.text += &match form {

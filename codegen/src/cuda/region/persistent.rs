@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::writer::RegionWriter;
 use super::{CompiledRegion, GraphKernel};
-use crate::plan::{Region, Shape};
+use crate::plan::{Atom, Region, Shape};
 
 pub(super) fn write(mut writer: RegionWriter<'_>, shape: Shape, facts: &mut CompiledRegion) -> String {
     let (region, name, sizes) = (writer.region, writer.name.clone(), writer.sizes.clone());
@@ -18,7 +18,10 @@ pub(super) fn write(mut writer: RegionWriter<'_>, shape: Shape, facts: &mut Comp
     for reg in
         writer.registers(&region.body).into_iter().chain(region.outputs.clone()).collect::<BTreeSet<_>>()
     {
-        let input = region.inputs.binary_search(&reg).map_or(String::new(), |at| format!("input{at}"));
+        let input = match writer.constants.get(reg) {
+            Some(&value) => writer.out.atom(Atom::Const(value)),
+            None => region.inputs.binary_search(&reg).map_or(String::new(), |at| format!("input{at}")),
+        };
         let line = format!("{} {}{{{input}}};", writer.out.type_name(reg), writer.out.reg(reg));
         writer.out.line(&line);
     }

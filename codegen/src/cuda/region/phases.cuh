@@ -74,8 +74,8 @@ template <bool ORDERS_MEMORY, class K> DEVICE void finish_reduce(const K& k, Pos
     if (threadIdx.x < SMALL_TEAM) total = ((const T*)post.words)[threadIdx.x];
   } else {
     // If the order is free, neighbouring lanes take neighbouring blocks. Otherwise each takes a run.
-    const u32 run = TEAM == CLUSTER ? 1 : (gridDim.x + WARP - 1) / WARP, step = K::COMMUTATIVE ? WARP : 1;
-    const u32 first = K::COMMUTATIVE ? threadIdx.x : threadIdx.x * run, end = min(first + run * step, gridDim.x);
+    const u32 run = TEAM == CLUSTER ? 1 : (team_blocks() + WARP - 1) / WARP, step = K::COMMUTATIVE ? WARP : 1;
+    const u32 first = K::COMMUTATIVE ? threadIdx.x : threadIdx.x * run, end = min(first + run * step, team_blocks());
 #pragma unroll 1
     for (u32 done = 0; done < run; done += BATCH) {
       T batch[BATCH];
@@ -86,7 +86,7 @@ template <bool ORDERS_MEMORY, class K> DEVICE void finish_reduce(const K& k, Pos
       for (u32 i = 0; i < BATCH; i++) total = combine(k, total, batch[i]);
     }
   }
-  total = fold_lanes(k, total, TEAM == GRID ? WARP : SMALL_TEAM);
+  total = fold_warp(k, total, TEAM == GRID ? WARP : SMALL_TEAM);
   if (threadIdx.x == 0) k.store(0, 0, total);
 }
 
@@ -102,70 +102,4 @@ template <class K> PHASE void divide_reduce(const K k, typename K::Tuple* partia
   const i64 first = group <= WARP ? team_thread() : blockIdx.x * REGION_THREADS + threadIdx.x;
   for (i64 thread = first; thread - threadIdx.x % WARP < segments * parts * group; thread += team_threads())
     reduce_piece<REGION_THREADS>(k, thread, group, parts, partials, finished);
-}
-
-// Each thread gives a run, and gets that of all before it in its block. `whole` gets that of the block.
-template <class K, class T> DEVICE Run<T> scan_across_block(const K& k, Run<T> own, Run<T>& whole) {
-  constexpr u32 COUNT = REGION_THREADS / WARP;
-  Run<T>* of_warps = shared_among_phases<Run<T>, COUNT>();
-  const Run<T> nothing = {k.neutral(), 0};
-  const u32 lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-  own = scan_lanes(k, own, WARP);
-  if (lane == WARP - 1) of_warps[warp] = own;
-  __syncthreads();
-  if (warp == 0) {
-    const Run<T> up_to_warp = scan_lanes(k, lane < COUNT ? of_warps[lane] : nothing, COUNT);
-    if (lane < COUNT) of_warps[lane] = up_to_warp;
-  }
-  __syncthreads();
-  const Run<T> earlier = warp == 0 ? nothing : of_warps[warp - 1], before = run_from_below<K>(own, 1);
-  whole = of_warps[COUNT - 1];
-  __syncthreads();
-  return lane == 0 ? earlier : join(k, earlier, before);
-}
-
-// Elements stay in registers while the blocks exchange their totals. What fits one block needs no barrier.
-template <class K, class G> PHASE bool divide_scan(K k, G& grid, u32 offset, u32 bytes) {
-  typedef typename K::Tuple T;
-  constexpr int ITEMS = K::BATCH > 1 && sizeof(T) <= 32 ? 4 : 1;
-  Run<T>& before_block = *shared_among_phases<Run<T>, 1>();
-  const i64 length = k.length(), count = k.segments() > 0 && length > 0 ? k.segments() * length : 0;
-  const bool is_alone = TEAM == BLOCK || count <= ITEMS * REGION_THREADS;
-  if (is_alone && blockIdx.x != 0) return true;
-  const i64 threads = is_alone ? REGION_THREADS : team_threads();
-  int items = 1;
-  while (items < ITEMS && items * threads < count) items++;
-
-  const Run<T> nothing = {k.neutral(), 0};
-  Run<T> carry = nothing;
-  for (i64 start = 0; start < count; start += items * threads) {
-    const i64 first = start + i64(blockIdx.x * REGION_THREADS + threadIdx.x) * items;
-    Run<T> own[ITEMS], whole;
-#pragma unroll
-    for (int i = 0; i < ITEMS; i++) {
-      const i64 point = first + i, segment = K::SEGMENTED ? u64(point) / u64(length) : 0, position = point - segment * length;
-      own[i] = nothing;
-      if (i < items && point < count) own[i] = {element(k, segment, position, point), K::SEGMENTED && position == 0};
-    }
-#pragma unroll
-    for (int i = 1; i < ITEMS; i++) own[i] = i < items && first + i < count ? join(k, own[i - 1], own[i]) : own[i - 1];
-    Run<T> before = scan_across_block(k, own[ITEMS - 1], whole);
-    if (!is_alone) {
-      Run<T>* totals = grid.template area<Run<T>>(offset, bytes, grid.all_meetings() % 2);
-      if (threadIdx.x == 0) totals[blockIdx.x] = whole;
-      if (!grid.meet()) return false;
-      k.launch.stop = stop_bit(grid.meetings);
-      const Run<T> earlier = scan_across_block(k, threadIdx.x < team_blocks() ? totals[threadIdx.x] : nothing, whole);
-      if (threadIdx.x == blockIdx.x) before_block = join(k, carry, earlier);
-      __syncthreads();
-      before = join(k, before_block, before);
-    } else if (TEAM == BLOCK && start > 0) {
-      before = join(k, carry, before);
-    }
-    carry = join(k, carry, whole);
-#pragma unroll
-    for (int i = 0; i < ITEMS; i++)
-      if (i < items && first + i < count) k.store(0, first + i, join(k, before, own[i]).total);
-  }
-  return true;
 }

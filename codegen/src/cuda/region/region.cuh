@@ -43,6 +43,17 @@ DEVICE u64 times(u64 bytes, i64 size) {
   return __umul64hi(bytes, size) ? LARGEST_ARRAY : sc_umin(bytes * size, LARGEST_ARRAY);
 }
 
+// Takes the first of an allocation's buffers that no interfering register still points to.
+template <class T, class... Holders> DEVICE void claim_supplied(T*& array, char* const* buffers, Holders... interfering) {
+  char* free = buffers[sizeof...(interfering)];
+#pragma unroll
+  for (int i = int(sizeof...(interfering)) - 1; i >= 0; i--)
+    if ((... && (buffers[i] != (char*)interfering))) free = buffers[i];
+  array = (T*)free;
+  // Or every access would first have to find out whether it is to shared memory.
+  __builtin_assume(__isGlobal(array));
+}
+
 // What each block keeps for itself. All blocks have the same in it. A graph has only the copy in device memory.
 template <u32 SLOTS, u32 WORDS> struct Replica {
   Slot slots[SLOTS];
@@ -84,7 +95,7 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
     return launch;
   }
 
-  DEVICE bool arrive() { return ::arrive(visit.launch.context, meetings++, arrivals += gridDim.x); }
+  DEVICE bool arrive() { return ::arrive(visit.launch.context, meetings++, arrivals += team_blocks()); }
   DEVICE bool depart(bool must_stop) const { return ::depart(meetings - 1, must_stop); }
   DEVICE bool meet() { return IS_GRAPH || depart(arrive()); }
   DEVICE bool barrier() { return barriers++, meet(); }
@@ -96,7 +107,7 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
     else meetings++;
     // Spinning on the results themselves would do, but is slower in device memory than on one word.
     if (TEAM == GRID && !ORDERS_MEMORY) {
-      arrivals += gridDim.x;
+      arrivals += team_blocks();
       if (threadIdx.x == 0) count_arrival<false>(&visit.launch.context->barrier, arrivals);
     }
     barriers++, finish(must_stop);
@@ -120,7 +131,7 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
 
   // One of a phase's two areas, each with `bytes` for every block.
   template <class T> DEVICE T* area(u32 offset, u32 bytes, u32 which) const {
-    return (T*)(visit.launch.workspace + u64(offset + which * bytes) * gridDim.x);
+    return (T*)(visit.launch.workspace + u64(offset + which * bytes) * team_blocks());
   }
 
   // The post for the next meeting or, `ago`, for the last. Its two areas take turns, since a block may still be reading one.
@@ -136,14 +147,13 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
   // With those of the visit's earlier launches.
   DEVICE u32 all_meetings() const { return meetings + (RESUMES ? visit.meetings : 0); }
 
-  // Takes the first of an allocation's slots that no interfering register still points to.
+  // As `claim_supplied`, for an allocation whose buffers come from the arena. False if that has no room.
   template <class T, class... Holders> DEVICE bool claim(T*& array, u32 first, u64 bytes, Holders... interfering) {
     Slot* slot = own.slots + first;
     for (u32 i = 0; i < sizeof...(interfering) && (... || (slot->address == (char*)interfering)); i++) slot++;
     bytes = sc_umax(bytes, 1ull);
     if (bytes > slot->capacity && !grow(slot, &own.arena, bytes)) return false;
     array = (T*)slot->address;
-    // Or every access would first have to find out whether it is to shared memory.
     __builtin_assume(__isGlobal(array));
     return true;
   }

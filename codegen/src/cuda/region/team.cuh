@@ -14,15 +14,17 @@ DEVICE void meet_in_cluster() { asm volatile("barrier.cluster.arrive; barrier.cl
 // The same place in the shared memory of another block of the cluster.
 template <class T> DEVICE T* in_block(T* own, u32 block) { T* other; asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(block)); return other; }
 
+DEVICE u32 team_blocks() { return KNOWN_BLOCKS ? KNOWN_BLOCKS : gridDim.x; }
+DEVICE i32 team_threads() { return team_blocks() * REGION_THREADS; }
 // In a persistent kernel, neighbouring warps are in different blocks, so that a small phase still uses every
 // multiprocessor.
 DEVICE i32 team_thread() {
-  if (IS_GRAPH) return blockIdx.x * REGION_THREADS + threadIdx.x;
-  if (TEAM == BLOCK) return threadIdx.x;
-  return (threadIdx.x / WARP * gridDim.x + blockIdx.x) * WARP + threadIdx.x % WARP;
+  const u32 block = TEAM == BLOCK ? 0 : blockIdx.x;
+  const u32 warp = IS_GRAPH ? block * SMALL_TEAM + threadIdx.x / WARP : threadIdx.x / WARP * team_blocks() + block;
+  const u32 thread = TEAM == BLOCK ? threadIdx.x : warp * WARP + threadIdx.x % WARP;
+  __builtin_assume(thread < u32(team_threads()));
+  return thread;
 }
-DEVICE u32 team_blocks() { return TEAM == BLOCK ? 1 : gridDim.x; }
-DEVICE i32 team_threads() { return team_blocks() * REGION_THREADS; }
 
 // A thread asks the team to stop at the next barrier by setting a bit. A block that has passed one barrier may do so
 // before a slower one has left it. With one bit, the slower block would stop a barrier early, and the others would
@@ -34,7 +36,7 @@ __shared__ u32 stops[2];
 
 DEVICE void stop_team(Context* context, u64 stop) {
   if constexpr (TEAM == CLUSTER)
-    for (u32 block = 0; block < gridDim.x; block++) atomicOr(in_block(&stops[stop >> 63], block), 1);
+    for (u32 block = 0; block < team_blocks(); block++) atomicOr(in_block(&stops[stop >> 63], block), 1);
   else if (!IS_GRAPH) atomicOr(&stops[stop >> 63], 1);
   if constexpr (TEAM == GRID)
     if (!(*(volatile u64*)&context->barrier & stop)) atomicOr(&context->barrier, stop), __threadfence();
@@ -101,7 +103,7 @@ struct Post {
       u64* place = words + blockIdx.x * (sizeof(T) / 4) + i;
       if constexpr (TEAM == CLUSTER) {
         word = __shfl_sync(WHOLE_WARP, word, 0);
-        if (threadIdx.x < gridDim.x) send_word(in_block(place, threadIdx.x), upper | word);
+        if (threadIdx.x < team_blocks()) send_word(in_block(place, threadIdx.x), upper | word);
       } else if (threadIdx.x == 0) {
         send_word(place, upper | word);
       }

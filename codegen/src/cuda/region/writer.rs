@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use syncut_ir::{SideTable, descend};
+use syncut_ir::{Scalar, SideTable, descend};
 
 use crate::cuda::code::Writer;
 use crate::plan::{
@@ -24,6 +24,8 @@ pub(super) struct PhaseCode {
     pub shared_bytes: u32,
     /// The inputs whose reciprocals it takes.
     pub divisors: Vec<Reg>,
+    /// Whether it is a scan that can go over its elements twice.
+    pub has_passes: bool,
 }
 
 pub(super) struct RegionWriter<'a> {
@@ -38,6 +40,11 @@ pub(super) struct RegionWriter<'a> {
     pub phases: SideTable<PhaseId, PhaseCode>,
     /// Each allocation's first slot or, if it is replicated, its first word and the words of one array.
     pub places: SideTable<AllocationId, (u64, u64)>,
+    /// The first buffer of each allocation that the launcher supplies, and how many it brings in all.
+    pub supplied: SideTable<AllocationId, usize>,
+    pub buffers: usize,
+    /// The inputs whose values are known.
+    pub constants: SideTable<Reg, Scalar>,
 }
 
 /// Checkpoints are numbered from one in the kernel, where zero means that it is not resuming.
@@ -58,6 +65,9 @@ impl<'a> RegionWriter<'a> {
         self.out.line("Visit visit;");
         for (position, &input) in self.region.inputs.iter().enumerate() {
             self.out.line(&format!("alignas(8) {} input{position};", self.out.type_name(input)));
+        }
+        if self.buffers > 0 {
+            self.out.line(&format!("char* buffers[{}];", self.buffers));
         }
     }
 
@@ -204,15 +214,16 @@ impl<'a> RegionWriter<'a> {
     }
 
     fn allocate(&mut self, checkpoint: CheckpointId, made: &[AllocationId]) {
-        let (mut replicas, mut claims) = (Vec::new(), Vec::new());
+        let (mut certain, mut claims) = (Vec::new(), Vec::new());
         for &id in made {
             let (array, (first, words)) = (&self.region.allocations[id], self.places[id]);
             let interfering: String =
                 array.interfering.iter().map(|&reg| format!(", {}", self.out.reg(reg))).collect();
             let dst = self.out.reg(array.dst);
             if array.is_replicated {
-                replicas
-                    .push(format!("if (!resume) grid.claim_replica({dst}, {first}, {words}{interfering});"));
+                certain.push(format!("grid.claim_replica({dst}, {first}, {words}{interfering});"));
+            } else if let Some(first) = self.supplied.get(id) {
+                certain.push(format!("claim_supplied({dst}, buffers + {first}{interfering});"));
             } else {
                 let element = self.plan.registers[array.dst].element().bytes().to_string();
                 let bytes = array
@@ -226,8 +237,8 @@ impl<'a> RegionWriter<'a> {
             self.restore(checkpoint);
             self.hand_back_unless(&claims.join(" && "), "NEEDS_ROOM", checkpoint);
         }
-        for line in &replicas {
-            self.out.line(line);
+        for line in &certain {
+            self.out.line(&format!("if (!resume) {line}"));
         }
     }
 
@@ -260,7 +271,7 @@ impl<'a> RegionWriter<'a> {
 
     fn phase(&mut self, id: PhaseId) {
         let (phase, code) = (&self.region.phases[id], self.code(id));
-        let PhaseCode { offset, bytes, .. } = self.phases[id];
+        let PhaseCode { offset, bytes, has_passes, .. } = self.phases[id];
         self.out.line(&match (&self.plan.kernels[phase.kernel].schedule, phase.distribution) {
             (_, Distribution::Repeated) => format!("if (!repeat_threads({code})) return false;"),
             _ if self.form == Form::Graph => {
@@ -280,7 +291,7 @@ impl<'a> RegionWriter<'a> {
                 format!("divide_reduce({code}, {}, {});", area(&tuple, 0), area("u32", 1))
             }
             (Schedule::Scan(_), _) => {
-                format!("if (!divide_scan({code}, grid, {offset}, {bytes})) return false;")
+                format!("if (!divide_scan<{has_passes}>({code}, grid, {offset}, {bytes})) return false;")
             }
         });
         if self.form == Form::Persistent && self.plan.kernels[phase.kernel].effects.uses_heap {

@@ -128,8 +128,7 @@ impl Memory {
             let size = plan.registers[array.dst].element().bytes() as u64;
             let bytes =
                 array.known_count().map(|count| count.saturating_mul(size)).filter(|&b| b <= REPLICA_BYTES);
-            let left =
-                bytes.and_then(|bytes| room.checked_sub(bytes.max(8) * (array.interfering.len() as u64 + 1)));
+            let left = bytes.and_then(|bytes| room.checked_sub(bytes.max(8) * array.buffers() as u64));
             (array.is_replicated, room) = (left.is_some(), left.unwrap_or(room));
         }
         let accesses: Vec<_> =

@@ -232,7 +232,7 @@ fn shared_bytes(region: &Region, plan: &Plan) -> usize {
     let arrays = region.allocations.values().map(|array| {
         let element = plan.registers[array.dst].element().bytes();
         let replica = array.known_count().filter(|_| array.is_replicated).unwrap_or(0) as usize * element;
-        (16 + replica) * (array.interfering.len() + 1)
+        (16 + replica) * array.buffers()
     });
     let fields = region.phases.values().filter_map(|phase| match &plan.kernels[phase.kernel].schedule {
         Schedule::Reduce(parts) | Schedule::Scan(parts) => Some(parts.left.len()),

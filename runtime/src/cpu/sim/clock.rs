@@ -48,8 +48,7 @@ impl Clock {
         let (points, work) = Work::of_launch(kernel, plan, registers);
         let work = work.time(points, &self.machine);
         let combines = matches!(kernel.schedule, Schedule::Reduce(_) | Schedule::Scan(_));
-        self.device += work
-            * (1.0 + shape.map_or(0.0, |shape| forecast::loss(kernel, points, shape, &plan.target)))
+        self.device += work * (1.0 + shape.map_or(0.0, |shape| forecast::loss(kernel, points, shape, plan)))
             + match shape {
                 Some(shape) if shape != Shape::Graph => 0.0,
                 _ if combines => self.machine.reduction,
