@@ -7,7 +7,7 @@ use std::time::Duration;
 use syncut_codegen::plan::{
     AllocationId, Atom, CheckpointId, KernelId, MessageId, Plan, Reached, Reg, RegionId, Shape, slot,
 };
-use syncut_ir::{PrimType, ScalarOp};
+use syncut_ir::{PrimType, Scalar, ScalarOp};
 
 use crate::error::RunResult;
 
@@ -73,8 +73,14 @@ pub(crate) trait Device: Send {
     /// Whether a visit could start with no compiling. If not, and if it `compiles`, that starts in the background.
     fn is_ready(&mut self, entry: &Entry, compiles: bool) -> bool;
 
-    /// Has a build for the entry's constants compiled in the background. Visits use it once it is there.
-    fn specialise(&mut self, _entry: &Entry) {}
+    /// Has a build for the entry's constants compiled in the background, and says whether it is there. Visits then use it.
+    /// `None` if there will be none.
+    fn specialise_region(&mut self, _entry: &Entry) -> Option<bool> {
+        None
+    }
+
+    /// The same for a kernel. Launches use that build for as long as their registers have those values.
+    fn specialise_kernel(&mut self, _kernel: KernelId, _constants: &[(Reg, Scalar)]) {}
 
     /// Waits for each compilation in the background until it has gone on for this long. True if none is left.
     fn await_compiling(&mut self, patience: Duration) -> bool;
@@ -153,7 +159,7 @@ pub(crate) struct Entry {
     /// Whether there are others, for which it may have to hand back.
     pub may_outgrow: bool,
     /// The inputs that have been the same in all its visits, once a build for them is worth having.
-    pub constants: Option<Vec<(Reg, u64)>>,
+    pub constants: Option<Vec<(Reg, Scalar)>>,
     /// The elements in the longest buffer that it is given.
     pub longest: u64,
     /// How long each launch runs before it pauses.

@@ -93,7 +93,9 @@ impl Forecast {
 
     /// Whether a shape is near enough to the best to be measured.
     pub fn is_plausible(&self, shape: Shape) -> bool {
-        self.time(shape) <= LARGEST_ERROR * self.times.into_iter().fold(self.host_time, f64::min)
+        // What a small team does is mostly waiting, which the forecast knows least about.
+        let error = if shape < Shape::Narrow { 2.0 * LARGEST_ERROR } else { LARGEST_ERROR };
+        self.time(shape) <= error * self.times.into_iter().fold(self.host_time, f64::min)
     }
 }
 

@@ -205,8 +205,12 @@ impl<D: Device> Meter<D> {
         self.device.is_ready(entry, compiles)
     }
 
-    pub fn specialise(&mut self, entry: &Entry) {
-        self.device.specialise(entry);
+    pub fn specialise_region(&mut self, entry: &Entry) -> Option<bool> {
+        self.device.specialise_region(entry)
+    }
+
+    pub fn specialise_kernel(&mut self, kernel: KernelId, constants: &[(Reg, Scalar)]) {
+        self.device.specialise_kernel(kernel, constants);
     }
 
     pub fn await_compiling(&mut self, patience: Duration) -> bool {

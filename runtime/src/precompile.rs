@@ -48,8 +48,8 @@ impl KernelBundle {
 /// The translation units that the CUDA device asks for.
 fn sources(plan: &Plan, options: &RunOptions, shapes: &[Shape]) -> BTreeSet<String> {
     let mut sources = BTreeSet::from([generate_gather()]);
-    for (id, _) in plan.kernels.iter() {
-        sources.extend([Build::Compact, Build::General].map(|build| generate(plan, id, build).0));
+    for kernel in plan.kernels.values() {
+        sources.extend([Build::Compact, Build::General].map(|build| generate(plan, kernel, build).0));
     }
     for (id, _) in plan.regions.iter() {
         for &shape in shapes {

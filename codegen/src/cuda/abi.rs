@@ -220,13 +220,14 @@ pub(super) fn region_constants(style: super::Style, calls_phases: bool, blocks: 
     format!(
         "#define PHASE {}\n\
          constexpr enum Team {{ BLOCK, CLUSTER, GRID }} TEAM = {team};\n\
-         constexpr bool IS_GRAPH = {}, ALTERNATES = {}, RESUMES = {};\n\
+         constexpr bool IS_GRAPH = {}, IS_WIDE = {}, RESUMES = {}, IS_SPECIALISED = {};\n\
          constexpr u32 KNOWN_BLOCKS = {}, REGION_THREADS = {}, SMALL_TEAM = {SMALL_TEAM}, DONE = {DONE}, NEEDS_ROOM = {NEEDS_ROOM}, PAUSED = {PAUSED};\n\
          constexpr u64 ARENA_ALIGNMENT = {ARENA_ALIGNMENT}, LARGEST_ARRAY = {LARGEST_ARRAY}ull, NO_LIMIT = {NO_LIMIT}ull;\n",
         if calls_phases { "__device__ __noinline__" } else { "DEVICE" },
         style.shape == Shape::Graph,
         style.shape == Shape::Wide,
         style.resumes,
+        blocks.is_some(),
         blocks.or((style.shape == Shape::Block).then_some(1)).unwrap_or(0),
         Region::THREADS,
     )

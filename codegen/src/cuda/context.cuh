@@ -63,6 +63,11 @@ __device__ __noinline__ void report_failure(Context* context, u64 launch, u64 st
   });
 }
 
+// Scratch memory is interleaved among its `holders`. If the launch has none, each block has its own in shared memory.
+template <class T> DEVICE T* thread_memory(char* scratch, i64 offset, i64 holders, i64 holder) {
+  return (T*)((scratch ? scratch : shared_memory) + offset * holders) + holder;
+}
+
 // A thread's memory on the heap for one of its arrays.
 struct Room {
   char* start;
@@ -94,11 +99,6 @@ struct Launch {
     if (entry >= TRACES) return;
     context->report->traces[entry][0] = first_message + message + 1;
     context->report->traces[entry][1] = to_word(value);
-  }
-
-  // Scratch memory is interleaved among its `holders`. If the launch has none, each block has its own in shared memory.
-  template <class T> DEVICE T* thread_memory(i64 offset, i64 holders, i64 holder) const {
-    return (T*)((scratch ? scratch : shared_memory) + offset * holders) + holder;
   }
 
   DEVICE char* block_memory(i64 bytes) const { return workspace ? workspace + blockIdx.x * bytes : shared_memory; }

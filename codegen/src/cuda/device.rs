@@ -56,7 +56,7 @@ impl<'a> DeviceWriter<'a> {
             out.line(&format!("// In blocks of {threads}."));
         }
         if kernel.thread_bytes != Atom::ZERO {
-            scratch_holders(&mut out, kernel, facts.is_phase);
+            scratch_holders(&mut out, kernel, facts);
         }
         let spilled_bytes = facts.may_spill.then_some(kernel.block_bytes);
         let around =
@@ -139,12 +139,14 @@ impl<'a> DeviceWriter<'a> {
 
 /// Says among how many the scratch memory is shared out, and which of them runs a point. A launch has no more threads
 /// than it needs, and may have shared memory stand in. But a phase may have far fewer points than its team has threads, and then only those have any.
-fn scratch_holders(out: &mut Writer<'_>, kernel: &Kernel, is_phase: bool) {
-    let (holders, holder) = match kernel.scratch_users().filter(|_| is_phase) {
-        None if !is_phase => (
-            "launch.scratch ? all_threads() : blockDim.x".into(),
-            "launch.scratch ? own_thread() : threadIdx.x",
-        ),
+fn scratch_holders(out: &mut Writer<'_>, kernel: &Kernel, facts: &Compiled) {
+    // If the compiler knows that it is shared memory, it needs no generic addresses.
+    let scratch = if facts.is_on_chip { "nullptr" } else { "launch.scratch" };
+    out.line(&format!("DEVICE char* scratch() const {{ return {scratch}; }}"));
+    let (holders, holder) = match kernel.scratch_users().filter(|_| facts.is_phase) {
+        None if !facts.is_phase => {
+            ("scratch() ? all_threads() : blockDim.x".into(), "scratch() ? own_thread() : threadIdx.x")
+        }
         None => ("all_threads()".into(), "own_thread()"),
         Some([blocks, _]) if matches!(kernel.schedule, Schedule::Blocks { .. }) => {
             (format!("sc_smin(i64({}), i64(gridDim.x)) * blockDim.x", out.atom(blocks)), "own_thread()")
@@ -256,7 +258,7 @@ impl<'a> Surroundings<'a> {
             Space::Thread { offset, stride } => {
                 let (offset, stride) = (out.atom(offset), out.reg(stride));
                 format!(
-                    "{stride} = holders(); {name} = launch.thread_memory<{element}>({offset}, holders(), holder(point));"
+                    "{stride} = holders(); {name} = thread_memory<{element}>(scratch(), {offset}, holders(), holder(point));"
                 )
             }
             Space::Block { offset } => {

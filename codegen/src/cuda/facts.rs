@@ -48,6 +48,8 @@ pub struct Compiled {
     pub first_message: usize,
     pub(super) build: Build,
     pub(super) is_phase: bool,
+    /// Whether its scratch memory is certain to be in shared memory.
+    pub(super) is_on_chip: bool,
     /// Whether each element of a reduction starts the next of its batch, as a map's points do.
     pub(super) overlaps: bool,
     pub(super) tuple_alignment: usize,
@@ -72,6 +74,7 @@ impl Compiled {
             first_message: 0,
             build: Build::General,
             is_phase: false,
+            is_on_chip: false,
             overlaps: false,
             tuple_alignment: 4,
             may_spill: kernel.may_spill,
@@ -145,6 +148,8 @@ impl Compiled {
         };
         if let Schedule::Threads { count, body, .. } = &kernel.schedule {
             (facts.batch, facts.is_long) = (points_at_once(*count, body), weight(body) > LONG);
+            let most = plan.target.shared_bytes / i64::from(abi::THREADS);
+            facts.is_on_chip = kernel.thread_bytes.known().is_some_and(|bytes| bytes <= most);
         }
         let mut counts = Vec::new();
         if let Schedule::Threads { count, .. } | Schedule::Blocks { count, .. } = kernel.schedule {

@@ -21,7 +21,7 @@ use std::fmt::Write;
 use rustc_hash::FxHashMap;
 use syncut_ir::Origin;
 
-use crate::plan::{Atom, Combining, Kernel, KernelId, Plan, Read, Schedule};
+use crate::plan::{Atom, Combining, Kernel, Plan, Read, Schedule};
 use device::DeviceWriter;
 pub use facts::{Build, Compiled};
 use funcs::DeviceFuncs;
@@ -37,7 +37,7 @@ const TEMPLATES: [&str; 4] = [
 
 /// The source for one kernel that the host launches. It says nothing of the kernel's place in the program, so an edit
 /// elsewhere leaves it as it is.
-pub fn generate(plan: &Plan, kernel: KernelId, build: Build) -> (String, Compiled) {
+pub fn generate(plan: &Plan, kernel: &Kernel, build: Build) -> (String, Compiled) {
     let mut structs = Structs::new(None);
     let facts = write_kernel(plan, kernel, build, &mut structs);
     (structs.text, facts)
@@ -62,8 +62,8 @@ pub fn generate_all(plan: &Plan, style: Style) -> String {
     let mut structs =
         Structs::new((!plan.regions.is_empty()).then(|| abi::region_constants(style, false, None)));
     structs.has_places = true;
-    for (id, _) in plan.kernels.iter() {
-        write_kernel(plan, id, Build::Compact, &mut structs);
+    for kernel in plan.kernels.values() {
+        write_kernel(plan, kernel, Build::Compact, &mut structs);
     }
     for region in plan.outermost_regions() {
         region::write(plan, &Variant::whole(plan, region, style), &mut structs);
@@ -71,8 +71,8 @@ pub fn generate_all(plan: &Plan, style: Style) -> String {
     structs.text
 }
 
-fn write_kernel(plan: &Plan, id: KernelId, build: Build, structs: &mut Structs) -> Compiled {
-    let (kernel, known) = (&plan.kernels[id], structs.names.len());
+fn write_kernel(plan: &Plan, kernel: &Kernel, build: Build, structs: &mut Structs) -> Compiled {
+    let known = structs.names.len();
     let mut compiled = Compiled::for_launch(plan, kernel, build);
     compiled.name = structs.name(plan, kernel, &compiled);
     if structs.names.len() > known {

@@ -155,20 +155,21 @@ template <class K, class T> DEVICE T fold_lanes(const K& k, T value, u32 lanes) 
 
 // The same for a warp's first `lanes` threads. The others must have the neutral element.
 template <class K, class T> DEVICE T fold_warp(const K& k, T value, u32 lanes = WARP) {
-#if __CUDA_ARCH__ >= 800 && !defined NO_REDUX
-  if constexpr (K::IS_PLAIN) return k.across_warp(value);
+#if __CUDA_ARCH__ >= 800
+  if constexpr (K::IS_PLAIN)
+    if (lanes > 2) return k.across_warp(value);
 #endif
   return fold_lanes(k, value, lanes);
 }
 
-// The same for groups that are part of a warp, or the whole of a block of `SIZE`.
-template <u32 SIZE, class K, class T> DEVICE T fold_group(const K& k, T value, u32 group) {
+// The same for groups that are part of a warp, or the whole of a block of `SIZE`, of which only the first `warps` count.
+template <u32 SIZE, class K, class T> DEVICE T fold_group(const K& k, T value, u32 group, u32 warps = SIZE / WARP) {
   T* of_warps = shared_among_phases<T, SIZE / WARP>();
   value = group < WARP ? fold_lanes(k, value, group) : fold_warp(k, value);
   if (group <= WARP) return value;
   if (threadIdx.x % WARP == 0) of_warps[threadIdx.x / WARP] = value;
   __syncthreads();
-  if (threadIdx.x < WARP) value = fold_warp(k, threadIdx.x < SIZE / WARP ? of_warps[threadIdx.x] : k.neutral(), SIZE / WARP);
+  if (threadIdx.x < WARP) value = fold_warp(k, threadIdx.x < SIZE / WARP ? of_warps[threadIdx.x] : k.neutral(), warps);
   __syncthreads();
   return value;
 }

@@ -7,8 +7,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use syncut_ir::{Operator, descend};
 
 use super::fuse::made_last;
-use super::simplify::operands;
-use crate::plan::{Atom, Block, DeviceOp, HostOp, Instr, Kernel, KernelId, Plan, Reg, Schedule, ops, walk};
+use crate::plan::{
+    Atom, Block, DeviceOp, HostOp, Instr, Kernel, KernelId, Plan, Reg, Schedule, ops, substitute, walk,
+};
 
 pub(super) fn run(plan: &mut Plan) {
     plan.edit_host_code(|plan, code| {
@@ -130,7 +131,8 @@ impl<'a> Producer<'a> {
             return None;
         }
         *body = [self.computation, body, self.stores].concat();
-        rename(body, self.index, points[0]);
+        // Later passes know a point's own elements by its register, so there must be only one.
+        substitute(body, &|reg| (reg == self.index).then_some(points[0].into()));
         let uses =
             fused.schedule.instrs().flat_map(Instr::reads).filter(|reg| self.results.contains_key(reg));
         (uses.count() == self.stores.len()).then_some(fused)
@@ -148,17 +150,5 @@ impl<'a> Producer<'a> {
             }
         }
         has_any
-    }
-}
-
-/// Later passes know a point's own elements by its register, so there must be only one.
-fn rename(code: &mut Block<DeviceOp>, old: Reg, new: Reg) {
-    for instr in code {
-        for operand in operands(instr).into_iter().filter(|operand| **operand == old.into()) {
-            *operand = new.into();
-        }
-        for nested in instr.blocks_mut() {
-            descend(|| rename(nested, old, new));
-        }
     }
 }

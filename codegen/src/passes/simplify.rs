@@ -55,7 +55,7 @@ impl Known {
             for nested in instr.blocks_mut() {
                 descend(|| self.block(nested));
             }
-            for operand in operands(instr) {
+            for operand in instr.atoms_mut() {
                 self.replace(operand);
             }
             let Instr::Compute { dst, op, args } = instr else { return true };
@@ -103,18 +103,5 @@ impl Known {
         }
         let [start, added] = self.operands_of(left, Operator::AddNoWrap)?;
         (added == part).then_some([start, whole])
-    }
-}
-
-/// The scalars that an instruction of a kernel reads.
-pub(super) fn operands(instr: &mut Instr<DeviceOp>) -> Vec<&mut Atom> {
-    match instr {
-        Instr::Compute { args, .. } => args.iter_mut().collect(),
-        Instr::If { arms, .. } => arms.iter_mut().map(|(condition, _)| condition).collect(),
-        Instr::Check { condition, values, .. } => values.iter_mut().chain([condition]).collect(),
-        Instr::Set { src: atom, .. }
-        | Instr::For { count: atom, .. }
-        | Instr::While { condition: atom, .. } => vec![atom],
-        Instr::Op(op) => op.atoms_mut(),
     }
 }

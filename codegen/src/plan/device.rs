@@ -144,9 +144,35 @@ impl Effects {
     }
 }
 
-impl DeviceOp {
-    /// The operands that may be scalars, to replace them.
+/// Makes some code read what `replacement` gives for a scalar register, if it gives anything.
+pub(crate) fn substitute(code: &mut Block<DeviceOp>, replacement: &dyn Fn(Reg) -> Option<Atom>) {
+    for instr in code {
+        for atom in instr.atoms_mut() {
+            *atom = atom.reg().and_then(replacement).unwrap_or(*atom);
+        }
+        for nested in instr.blocks_mut() {
+            syncut_ir::descend(|| substitute(nested, replacement));
+        }
+    }
+}
+
+impl Instr<DeviceOp> {
+    /// The scalars that it reads itself, to replace them.
     pub(crate) fn atoms_mut(&mut self) -> Vec<&mut Atom> {
+        match self {
+            Self::Compute { args, .. } => args.iter_mut().collect(),
+            Self::If { arms, .. } => arms.iter_mut().map(|(condition, _)| condition).collect(),
+            Self::Check { condition, values, .. } => values.iter_mut().chain([condition]).collect(),
+            Self::Set { src: atom, .. }
+            | Self::For { count: atom, .. }
+            | Self::While { condition: atom, .. } => vec![atom],
+            Self::Op(op) => op.atoms_mut(),
+        }
+    }
+}
+
+impl DeviceOp {
+    fn atoms_mut(&mut self) -> Vec<&mut Atom> {
         match self {
             Self::Store { position, value, .. } | Self::Atomic { position, value, .. } => {
                 vec![position, value]

@@ -2,12 +2,12 @@
 
 use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
-use syncut_ir::Origin;
+use syncut_ir::{Origin, Scalar};
 
 use super::Plan;
 use super::aliases::Aliases;
 use super::atom::{Atom, Reg, regs};
-use super::device::{Code, DeviceOp, Effects, Space};
+use super::device::{Code, DeviceOp, Effects, Space, substitute};
 use super::instr::{Block, Instr, ops, walk};
 use super::region::Region;
 
@@ -116,6 +116,25 @@ impl Kernel {
             }
         }
         true
+    }
+
+    /// The same with some of the host's registers taken to be constants. Its parameters stay as they are.
+    pub fn specialised(&self, constants: &[(Reg, Scalar)]) -> Self {
+        let value = |reg| constants.iter().find(|known| known.0 == reg).map(|known| Atom::Const(known.1));
+        let mut kernel = self.clone();
+        for code in kernel.schedule.blocks_mut() {
+            substitute(code, &value);
+        }
+        let mut sizes = match &mut kernel.schedule {
+            Schedule::Threads { count, .. } => vec![count],
+            Schedule::Blocks { count, threads, .. } => vec![count, threads],
+            Schedule::Reduce(parts) | Schedule::Scan(parts) => vec![&mut parts.segments, &mut parts.length],
+        };
+        sizes.push(&mut kernel.thread_bytes);
+        for size in sizes {
+            *size = size.reg().and_then(value).unwrap_or(*size);
+        }
+        kernel
     }
 
     /// Whether it is a scan whose elements come out the same, and leave the same behind, if they are computed twice.

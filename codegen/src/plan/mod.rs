@@ -26,6 +26,7 @@ use std::collections::BTreeSet;
 pub(crate) use aliases::Aliases;
 pub use atom::{Atom, Reg, RegType, regs};
 pub use call::{Call, Calls, Func, Recursion};
+pub(crate) use device::substitute;
 pub use device::{BlockScan, Code, DeviceFuncId, DeviceOp, Effects, Space};
 pub use host::{HostFuncId, HostOp, Read, SiteId};
 pub(crate) use instr::edit_ops;

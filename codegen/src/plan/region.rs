@@ -99,7 +99,8 @@ impl Region {
 fn needed_to_finish(kernel: &Kernel) -> Vec<Reg> {
     let Schedule::Reduce(parts) = &kernel.schedule else { return Vec::new() };
     let in_code = walk(&parts.operator.body).chain(walk(&parts.store)).flat_map(Instr::reads);
-    let read = regs(parts.neutral.iter().chain(&parts.operator.results).copied()).chain(in_code);
+    let read = regs(parts.neutral.iter().chain(&parts.operator.results).chain([&parts.length]).copied())
+        .chain(in_code);
     read.filter(|reg| kernel.params.contains(reg)).collect()
 }
 

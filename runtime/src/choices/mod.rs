@@ -138,7 +138,7 @@ impl Chooser {
     /// What to try next, and the time to beat.
     pub fn next_trial(&mut self, class: &Class) -> Option<(Attempt, Option<Duration>)> {
         let search = self.standing(class)?.search.as_ref()?;
-        Some((search.next()?, search.best().map(|best| best.1)))
+        Some((search.next()?, search.time_to_beat()))
     }
 
     /// Takes the outcome of [`Self::next_trial`], and the time that all its runs took.

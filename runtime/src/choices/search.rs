@@ -6,6 +6,7 @@
 //! Last, it tries the regions with the best flips, in each shape that might suit them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -13,9 +14,11 @@ use syncut_codegen::plan::Shape;
 
 /// A trial must beat another by this share, and by this much, or else the difference may be noise.
 const LEAST_GAIN: (f64, Duration) = (0.05, Duration::from_micros(3));
-/// A threshold is only lowered this far. A version with too few threads can be slower without bound, and a kernel
-/// cannot be stopped.
-const FURTHEST_LOWERED: i64 = 4;
+/// A version with too few threads can be slower by the factor by which its threshold was lowered, and a kernel cannot be
+/// stopped. So that factor is the most within these bounds that keeps a run within this time.
+const FURTHEST_LOWERED: (RangeInclusive<f64>, Duration) = (4.0..=32.0, Duration::from_millis(500));
+/// How many times as long as the regions the host may take, and still tell which flips help.
+const SLOWEST_HOST: u32 = 8;
 const MOST_TRIALS: usize = 32;
 
 /// New values for some of a plan's thresholds, by their positions.
@@ -116,6 +119,12 @@ impl Search {
         self.best.as_ref()
     }
 
+    /// What the next trial is compared with.
+    pub fn time_to_beat(&self) -> Option<Duration> {
+        let best = self.best.as_ref()?.1;
+        Some(if self.stage == Stage::Flips { self.kept.1.unwrap_or(SLOWEST_HOST * best) } else { best })
+    }
+
     /// Whether another process, with more in its cache, could do no better.
     pub fn is_conclusive(&self) -> bool {
         !self.has_gaps
@@ -167,7 +176,8 @@ impl Search {
             }
             Stage::Proposals => {
                 self.places.extend(measurement.shapes.iter().map(|&shape| Place::Device(shape)));
-                if measurement.was_compiling {
+                // Its code may not have been ready, or not specialised like that of the others.
+                if measurement.was_compiling || measurement.has_used_regions {
                     self.places.push(Place::Forecast);
                 }
                 self.stage = Stage::Places;
@@ -185,8 +195,14 @@ impl Search {
             self.kept = (choice.thresholds.clone(), measurement.time);
             flips.clear();
         }
+        let (bounds, longest) = FURTHEST_LOWERED;
+        let factor = self
+            .kept
+            .1
+            .map_or(0.0, |time| longest.div_duration_f64(time))
+            .clamp(*bounds.start(), *bounds.end());
         for &Comparison { threshold, least, size } in &measurement.comparisons {
-            let value = if size >= least { i64::MAX } else { least / FURTHEST_LOWERED };
+            let value = if size >= least { i64::MAX } else { least / factor as i64 };
             let changes = (size >= least) != (size >= value);
             if changes && !choice.thresholds.contains_key(&threshold) && self.known.insert((threshold, value))
             {
@@ -238,9 +254,12 @@ mod tests {
     }
 
     #[test]
-    fn a_threshold_is_only_lowered_a_little() {
-        assert_eq!(search(|choice| run(&[250], &[100, 400], choice)).unwrap().1, 100);
-        assert_eq!(search(|choice| run(&[249], &[100, 400], choice)).unwrap(), (Choice::default(), 400, 1));
+    fn a_threshold_is_only_lowered_as_far_as_a_run_can_afford() {
+        for (least, slow) in [(31, 400), (100, 50_000), (250, 400_000)] {
+            assert_eq!(search(|choice| run(&[least], &[100, slow], choice)).unwrap().1, 100);
+            let unchanged = (Choice::default(), slow.into(), 1);
+            assert_eq!(search(|choice| run(&[least - 1], &[100, slow], choice)).unwrap(), unchanged);
+        }
     }
 
     #[test]
@@ -262,9 +281,9 @@ mod tests {
                 },
             })
         };
-        assert_eq!(with_regions(200).unwrap(), (Choice::default(), 200, 4));
+        assert_eq!(with_regions(200).unwrap(), (Choice::default(), 200, 5));
         let flipped = Choice { thresholds: [(0, i64::MAX)].into(), place: Place::Host };
-        assert_eq!(with_regions(350).unwrap(), (flipped, 300, 4));
+        assert_eq!(with_regions(350).unwrap(), (flipped, 300, 5));
     }
 
     #[test]
@@ -287,7 +306,7 @@ mod tests {
             }
         })
         .unwrap();
-        assert_eq!((choice.place, time, trials), (Place::Device(Shape::Cluster), 100, 5));
+        assert_eq!((choice.place, time, trials), (Place::Device(Shape::Cluster), 100, 6));
     }
 
     #[test]

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use syncut_codegen::cuda::Build;
 use syncut_codegen::cuda::abi::{self, context, report};
-use syncut_codegen::plan::{KernelId, MessageId, Plan, Read, RegType, Shape};
+use syncut_codegen::plan::{KernelId, MessageId, Plan, Read, Reg, RegType, Shape};
 use syncut_ir::{PrimType, Scalar};
 
 use crate::device::{Device, Ending, Entry, MOST_IN_FLIGHT, Place, Registers, Report};
@@ -190,13 +190,14 @@ impl Device for Cuda {
     ) -> RunResult<bool> {
         let plan = self.plan.clone();
         let kernel = &plan.kernels[id];
-        let mut loaded = self.kernels.get(id, Build::Compact)?;
+        let mut loaded = self.kernels.best(id, registers)?;
         let capacity = (self.gpu.card.processors, loaded.occupancy);
-        let Some(shape) = Geometry::of(kernel, &loaded.facts, registers, capacity, &plan.target) else {
+        let Some(mut shape) = Geometry::of(kernel, &loaded.facts, registers, capacity, &plan.target) else {
             return Ok(false);
         };
         if !fits_compact_build(&plan, kernel, &loaded.facts, &shape, registers) {
             loaded = self.kernels.get(id, Build::General)?;
+            shape = Geometry::of(kernel, &loaded.facts, registers, capacity, &plan.target).unwrap_or(shape);
         }
         // These go back to the pool at once: whatever takes them next is launched after this kernel.
         let room = |bytes: u64| (bytes > 0).then(|| self.resources.pool.allocate(bytes)).transpose();
@@ -276,12 +277,16 @@ impl Device for Cuda {
         self.regions.variants.is_ready(entry, compiles)
     }
 
-    fn specialise(&mut self, entry: &Entry) {
-        self.regions.variants.specialise(entry);
+    fn specialise_region(&mut self, entry: &Entry) -> Option<bool> {
+        self.regions.variants.specialise(entry)
+    }
+
+    fn specialise_kernel(&mut self, kernel: KernelId, constants: &[(Reg, Scalar)]) {
+        self.kernels.specialise(kernel, constants);
     }
 
     fn await_compiling(&mut self, patience: Duration) -> bool {
-        self.regions.variants.await_all(patience)
+        self.kernels.await_all(patience) & self.regions.variants.await_all(patience)
     }
 
     fn visit(&mut self, entry: Entry, registers: &Registers<Buffer>) -> RunResult<Visit> {

@@ -120,12 +120,13 @@ impl Variants {
     }
 
     /// A program with a bundle must not need NVRTC.
-    pub fn specialise(&mut self, entry: &Entry) {
-        if let Some(variant) = self.specialised(entry, &self.variant_for(entry, 0, false))
-            && !self.resources.compiler.has_bundle()
-        {
-            self.advance(&variant, true, Duration::ZERO);
+    pub fn specialise(&mut self, entry: &Entry) -> Option<bool> {
+        let variant = self.specialised(entry, &self.variant_for(entry, 0, false))?;
+        if self.resources.compiler.has_bundle() {
+            return None;
         }
+        let is_done = self.advance(&variant, true, Duration::ZERO);
+        (!matches!(self.known.get(&variant), Some(Progress::Done(Err(_))))).then_some(is_done)
     }
 
     /// This waits for as long as it takes.

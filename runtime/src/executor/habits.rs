@@ -1,25 +1,58 @@
-//! Has a region compiled again for its sizes, once it has been entered with the same ones for a while.
+//! Has regions and kernels compiled again for their sizes, once they have run with the same ones for a while.
 
 use std::time::{Duration, Instant};
 
-use syncut_codegen::plan::{Plan, Reg, RegType, RegionId};
-use syncut_ir::SideTable;
+use syncut_codegen::plan::{KernelId, Plan, Reg, RegType, RegionId};
+use syncut_ir::{Scalar, SideTable};
 
 use super::Executor;
 use crate::RunOptions;
-use crate::device::{Device, Entry};
+use crate::device::{Device, Entry, Registers};
+use crate::machine::Work;
 
-/// How long a region's constants must have held before it is compiled for them.
+/// How long constants must have held before code is compiled for them.
 const LASTING: Duration = Duration::from_millis(250);
+
+/// The integers among some code's inputs that have been the same whenever it has run. They only ever get fewer, so it is
+/// compiled only a few times, however its sizes change.
+struct Habit {
+    constants: Vec<(Reg, Scalar)>,
+    since: Instant,
+    /// Whether a kernel has been looked at with these constants.
+    is_settled: bool,
+}
+
+impl Habit {
+    fn new<B>(plan: &Plan, inputs: impl Iterator<Item = Reg>, registers: &Registers<B>) -> Self {
+        let constant = |reg: Reg| match plan.registers[reg] {
+            RegType::Scalar(ty) if ty.is_integer() => {
+                Some((reg, Scalar::from_bits(ty, registers.bits(reg.into()))))
+            }
+            _ => None,
+        };
+        Self { constants: inputs.filter_map(constant).collect(), since: Instant::now(), is_settled: false }
+    }
+
+    fn note<B>(&mut self, registers: &Registers<B>) {
+        let before = self.constants.len();
+        self.constants.retain(|&(reg, value)| registers.bits(reg.into()) == value.bits());
+        if self.constants.len() < before {
+            (self.since, self.is_settled) = (Instant::now(), false);
+        }
+    }
+
+    fn is_due(&self, will_repeat: bool) -> bool {
+        !self.constants.is_empty() && (will_repeat || self.since.elapsed() >= LASTING)
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Habits {
     is_forbidden: bool,
     /// Whether more runs with the same arguments are certain to follow.
     pub will_repeat: bool,
-    /// For each region: the integers among its inputs that have been the same in all its visits, and since when. They
-    /// only ever get fewer, so a region is compiled only a few times, however its sizes change.
-    constants: SideTable<RegionId, (Vec<(Reg, u64)>, Instant)>,
+    regions: SideTable<RegionId, Habit>,
+    kernels: SideTable<KernelId, Habit>,
 }
 
 impl Habits {
@@ -30,33 +63,42 @@ impl Habits {
 
 impl<D: Device> Executor<D> {
     /// Notes that a region is entered with the registers as they are, whoever runs it.
-    pub(super) fn note_inputs(&mut self, plan: &Plan, id: RegionId) {
-        let (constants, since) = self.habits.constants.entry(id).or_insert_with(|| {
-            let is_integer =
-                |&reg: &Reg| matches!(plan.registers[reg], RegType::Scalar(ty) if ty.is_integer());
-            // That one depends on the shape, which is not chosen yet.
-            let integers = plan.regions[id]
-                .inputs
-                .iter()
-                .copied()
-                .filter(|&reg| reg != plan.regions[id].blocks)
-                .filter(is_integer);
-            (integers.map(|reg| (reg, self.registers.bits(reg.into()))).collect(), Instant::now())
-        });
-        let before = constants.len();
-        constants.retain(|&(reg, bits)| self.registers.bits(reg.into()) == bits);
-        if constants.len() < before {
-            *since = Instant::now();
-        }
+    pub(super) fn note_visit(&mut self, plan: &Plan, id: RegionId) {
+        let region = &plan.regions[id];
+        // The number of blocks depends on the shape, which is not chosen yet.
+        let inputs = region.inputs.iter().copied().filter(|&reg| reg != region.blocks);
+        let habit =
+            self.habits.regions.entry(id).or_insert_with(|| Habit::new(plan, inputs, &self.registers));
+        habit.note(&self.registers);
     }
 
-    /// Lets a visit use a specialised build. Those of a trial do not, so that it compares like with like.
-    pub(super) fn specialise(&mut self, entry: &mut Entry) {
-        let (constants, since) = &self.habits.constants[entry.region];
-        let is_due = self.habits.will_repeat || since.elapsed() >= LASTING;
-        if is_due && !constants.is_empty() && !self.habits.is_forbidden && self.trial.is_none() {
-            entry.constants = Some(constants.clone());
-            self.meter.specialise(entry);
+    /// Has a specialised build compiled if that is due, and says whether it is there. `None` if there is to be none.
+    pub(super) fn specialise_visit(&mut self, entry: &mut Entry) -> Option<bool> {
+        let habit = &self.habits.regions[entry.region];
+        if self.habits.is_forbidden || !habit.is_due(self.habits.will_repeat) {
+            return None;
+        }
+        entry.constants = Some(habit.constants.clone());
+        self.meter.specialise_region(entry)
+    }
+
+    /// Notes a launch. A kernel is only specialised if it takes longer than launching it does, and not for a trial, which
+    /// would not wait for that.
+    pub(super) fn note_launch(&mut self, plan: &Plan, id: KernelId) {
+        if self.habits.is_forbidden || self.trial.is_some() {
+            return;
+        }
+        let (kernel, machine) = (&plan.kernels[id], &self.regions.machine);
+        let scratch = kernel.thread_bytes.reg().filter(|reg| !kernel.params.contains(reg));
+        let new = || Habit::new(plan, kernel.inputs().chain(scratch), &self.registers);
+        let habit = self.habits.kernels.entry(id).or_insert_with(new);
+        habit.note(&self.registers);
+        if !habit.is_settled && habit.is_due(self.habits.will_repeat) {
+            habit.is_settled = true;
+            let (points, work) = Work::of_launch(kernel, plan, &self.registers);
+            if work.time(points, machine) > machine.launch {
+                self.meter.specialise_kernel(id, &habit.constants);
+            }
         }
     }
 }

@@ -308,6 +308,7 @@ impl<D: Device> Executor<D> {
                 if !self.meter.device().has_kernel(*kernel) {
                     self.load_ahead(plan, *kernel)?;
                 }
+                self.note_launch(plan, *kernel);
                 self.meter.launch(*kernel, &self.registers)?;
             }
             HostOp::Call(call) => self.nested_call(plan, call, trace)?,

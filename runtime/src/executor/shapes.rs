@@ -30,7 +30,7 @@ impl<D: Device> Executor<D> {
         if self.choice.place == Place::Host {
             return Err(HostReason::Measured);
         }
-        self.note_inputs(plan, id);
+        self.note_visit(plan, id);
         let forecast = self.forecast(plan, id, self.meter.device().grid_blocks(Shape::Narrow).unwrap_or(1));
         let is_wanted = |shape: &Shape| {
             form.is_none_or(|form| form == shape.form())
@@ -68,9 +68,10 @@ impl<D: Device> Executor<D> {
         let most = if forecast.reached.len() > MANY_PHASES { 2 } else { shapes.len() };
         let default = shapes.first().filter(|&&shape| forecast.objection(shape).is_none());
         for shape in shapes.iter().filter(|&&shape| forecast.is_plausible(shape)).take(most) {
-            let Ok(entry) = self.entry(*shape, plan, id, forecast) else { continue };
+            let Ok(mut entry) = self.entry(*shape, plan, id, forecast) else { continue };
             let Some(trial) = &mut self.trial else { return };
-            if Some(shape) == default || trial.propose(*shape, entry.arena_bytes) {
+            let is_wanted = Some(shape) == default || trial.propose(*shape, entry.arena_bytes);
+            if is_wanted && self.specialise_visit(&mut entry).is_none() {
                 self.meter.is_ready(&entry, true);
             }
         }
@@ -117,11 +118,15 @@ impl<D: Device> Executor<D> {
         {
             return Err(HostReason::Memory);
         }
-        if control == Control::Auto && self.must_stand_in(&entry) {
-            return Ok(Verdict::Compiling(entry));
-        }
         if control == Control::Auto {
-            self.specialise(&mut entry);
+            if self.specialise_visit(&mut entry) != Some(true) {
+                if self.must_stand_in(&entry) {
+                    return Ok(Verdict::Compiling(entry));
+                }
+            } else if self.trial.is_none() {
+                // The sizes may yet change.
+                self.meter.is_ready(&entry, true);
+            }
         }
         let arena_bytes = entry.arena_bytes;
         self.visit(entry).map(|visit| Verdict::Run(visit, arena_bytes))

@@ -247,7 +247,9 @@ impl<D: Device> Executor<D> {
                 (card.clone(), Instant::now(), Default::default());
             self.trial =
                 Some(Trial { card, start, allowed, set_up, most_bytes, sources, decisive, proposes, shapes });
+            let loaded = self.meter.device().loading_time();
             let outcome = self.time_run(entry, args);
+            let loading = self.meter.device().loading_time() - loaded;
             let Some(trial) = self.trial.take() else { break };
             measurement.comparisons = trial.decisive;
             measurement.shapes.extend(trial.shapes);
@@ -256,9 +258,13 @@ impl<D: Device> Executor<D> {
                 Err(_) => break,
                 Ok(time) => time,
             };
+            // The device works on while the host loads code, so such a run's time cannot be told.
+            if loading > time / 32 {
+                continue;
+            }
             measurement.time = Some(measurement.time.map_or(time, |least| least.min(time)));
-            let is_typical = trial.set_up < time / 32;
-            if is_typical && (time > LONG_RUN || allowed.is_some_and(|allowed| time > allowed)) {
+            if trial.set_up < time / 32 && (time > LONG_RUN || allowed.is_some_and(|allowed| time > allowed))
+            {
                 break;
             }
         }
@@ -279,11 +285,11 @@ impl<D: Device> Executor<D> {
             }
         }
         self.meter.finish(silent)?;
-        let (start, loaded) = (Instant::now(), self.meter.device().loading_time());
+        let start = Instant::now();
         if let Some(trial) = &mut self.trial {
             trial.start = start;
         }
         self.complete(silent, |this, trace| this.call(&plan, entry.func, contents, trace))?;
-        Ok(start.elapsed().saturating_sub(self.meter.device().loading_time() - loaded))
+        Ok(start.elapsed())
     }
 }

@@ -66,8 +66,8 @@ pub struct Variant {
 pub struct Constants {
     /// The blocks of the team.
     pub blocks: u64,
-    /// The bits of some of the region's inputs.
-    pub inputs: Vec<(Reg, u64)>,
+    /// The values of some of the region's inputs.
+    pub inputs: Vec<(Reg, Scalar)>,
 }
 
 impl Variant {
@@ -110,9 +110,8 @@ pub(super) fn write(plan: &Plan, variant: &Variant, structs: &mut Structs) -> Co
     let Style { shape, build, .. } = variant.style;
     let (mut facts, form) =
         (CompiledRegion { supplied: variant.supplied.clone(), ..CompiledRegion::default() }, shape.form());
-    let constants = variant.constants.iter().flat_map(|constants| &constants.inputs);
     let constants: SideTable<_, _> =
-        constants.map(|&(reg, bits)| (reg, Scalar::from_bits(plan.registers[reg].element(), bits))).collect();
+        variant.constants.iter().flat_map(|known| known.inputs.clone()).collect();
     let (written, mut post_bytes) = (region.written_by(&region.body), 0);
     for (id, phase) in variant.reached.iter().map(|&id| (id, &region.phases[id])) {
         let kernel = &plan.kernels[phase.kernel];

@@ -33,6 +33,14 @@ template <class K> DEVICE bool repeat_threads(const K& k) {
   return __syncthreads_and(threadIdx.x >= k.count() || k.thread(threadIdx.x, nullptr, [] {}));
 }
 
+template <class K> DEVICE void repeat_reduce(const K& k) {
+  __syncthreads();
+  const auto own = threadIdx.x < k.length() ? element(k, 0, threadIdx.x, threadIdx.x) : k.neutral();
+  const auto total = fold_group<REGION_THREADS>(k, own, k.length() <= WARP ? WARP : REGION_THREADS);
+  if (threadIdx.x == 0) k.store(0, 0, total);
+  __syncthreads();
+}
+
 // The total of the thread's own points, in any order.
 template <class K> DEVICE typename K::Tuple fold_own_points(const K& k, bool backwards) {
   typedef typename K::Point Point;
@@ -45,12 +53,25 @@ template <class K> DEVICE typename K::Tuple fold_own_points(const K& k, bool bac
   return fold_elements(k, total, 0, team_thread(), k.length(), team_threads());
 }
 
+// How many of a warp's lanes hold one of so many partial results, as a power of two. Only a specialised build asks, since
+// the others would pay more for the question than they could gain.
+DEVICE u32 lanes_for(i64 results, u32 most) {
+  u32 lanes = IS_SPECIALISED ? 1 : most;
+#pragma unroll
+  for (u32 step = 1; step < most; step *= 2) lanes *= lanes < most && lanes < results ? 2 : 1;
+  return lanes;
+}
+
+// The warps of the team that have any of a reduction's elements are the first so many.
+template <class K> DEVICE i64 busy_warps(const K& k) { return K::COMMUTATIVE ? (k.length() + WARP - 1) / WARP : team_threads(); }
+
 // Leaves a partial result for each block of the team or, if that is one block, for each warp.
 template <class K> PHASE void begin_reduce(const K k, Post post, bool backwards) {
   typedef typename K::Tuple T;
   constexpr u32 GROUP = TEAM == BLOCK ? WARP : REGION_THREADS;
   const u32 part = TEAM == BLOCK ? threadIdx.x / WARP : blockIdx.x, parts = team_threads() / GROUP;
-  const T total = K::COMMUTATIVE ? fold_group<REGION_THREADS>(k, fold_own_points(k, backwards), GROUP)
+  const u32 warps = lanes_for((busy_warps(k) + team_blocks() - 1) / team_blocks(), SMALL_TEAM);
+  const T total = K::COMMUTATIVE ? fold_group<REGION_THREADS>(k, fold_own_points(k, backwards), GROUP, warps)
                                  : fold_in_order<REGION_THREADS>(k, 0, true, part, parts, GROUP);
   // With no elements, nothing has waited for the failures of earlier phases yet.
   if (TEAM != BLOCK && !K::COMMUTATIVE) __syncthreads();
@@ -65,7 +86,7 @@ template <class K> PHASE void begin_reduce(const K k, Post post, bool backwards)
 template <bool ORDERS_MEMORY, class K> DEVICE void finish_reduce(const K& k, Post post, bool& must_stop) {
   typedef typename K::Tuple T;
   // A word with its stamp takes two registers.
-  constexpr u32 ROOM = (ORDERS_MEMORY ? 160 : 80) / (ALTERNATES ? 2 : 1), FITTING = ROOM / sizeof(T);
+  constexpr u32 ROOM = (ORDERS_MEMORY ? 160 : 80) / (IS_WIDE ? 2 : 1), FITTING = ROOM / sizeof(T);
   constexpr u32 BATCH = TEAM != GRID || FITTING < 1 ? 1 : FITTING < 5 ? FITTING : 5;
   if (threadIdx.x >= WARP) return;
   __syncwarp();
@@ -86,7 +107,7 @@ template <bool ORDERS_MEMORY, class K> DEVICE void finish_reduce(const K& k, Pos
       for (u32 i = 0; i < BATCH; i++) total = combine(k, total, batch[i]);
     }
   }
-  total = fold_warp(k, total, TEAM == GRID ? WARP : SMALL_TEAM);
+  total = fold_warp(k, total, lanes_for(busy_warps(k), TEAM == GRID ? WARP : SMALL_TEAM));
   if (threadIdx.x == 0) k.store(0, 0, total);
 }
 

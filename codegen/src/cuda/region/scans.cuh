@@ -51,6 +51,14 @@ template <class K, class T> DEVICE Run<T> before_block(const K& k, const Run<T>*
   return before;
 }
 
+template <class K> DEVICE void repeat_scan(const K& k) {
+  __syncthreads();
+  Run<typename K::Tuple> whole, own = scan_lanes(k, threadIdx.x < k.length() ? run_at(k, threadIdx.x) : empty_run(k), WARP);
+  if (k.length() > WARP) own = join(k, scan_across_warps(k, own, whole), own);
+  if (threadIdx.x < k.length()) k.store(0, threadIdx.x, own.total);
+  __syncthreads();
+}
+
 template <class K> constexpr int SCAN_ITEMS = K::BATCH > 1 && sizeof(typename K::Tuple) <= 32 ? 4 : 1;
 
 // In each round, so many `threads` take a few elements each, and keep them in registers. `exchange` takes the block's

@@ -273,6 +273,8 @@ impl<'a> RegionWriter<'a> {
         let (phase, code) = (&self.region.phases[id], self.code(id));
         let PhaseCode { offset, bytes, has_passes, .. } = self.phases[id];
         self.out.line(&match (&self.plan.kernels[phase.kernel].schedule, phase.distribution) {
+            (Schedule::Reduce(_), Distribution::Repeated) => format!("repeat_reduce({code});"),
+            (Schedule::Scan(_), Distribution::Repeated) => format!("repeat_scan({code});"),
             (_, Distribution::Repeated) => format!("if (!repeat_threads({code})) return false;"),
             _ if self.form == Form::Graph => {
                 format!("if (grid.leads()) state.phase{0} = {code}, state.runs{0} = 1;", slot(id))

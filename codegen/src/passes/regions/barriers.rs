@@ -36,7 +36,11 @@ pub(super) fn place(region: &mut Region, plan: &Plan, memory: &Memory) {
             candidates.extend(finished.first());
         }
     }
-    let meetings = |body: &Block<RegionOp>| ops(body).filter(|op| op.is_meeting()).count();
+    // One more after the loop is a small price.
+    let meetings = |body: &Block<RegionOp>| {
+        let loops = walk(body).filter(|instr| instr.loop_id().is_some());
+        loops.flat_map(|looping| ops(looping.blocks()[0])).filter(|op| op.is_meeting()).count()
+    };
     for first in candidates.into_iter().take(MOST_ATTEMPTS) {
         let mut attempt = body.clone();
         edit_ops(&mut attempt, &mut |op| match op {

@@ -193,42 +193,63 @@ impl Memory {
         let touched = |accesses: &[Access], writes: bool| -> BTreeSet<_> {
             accesses.iter().filter(|a| a.writes == writes).flat_map(|a| self.objects(a.buffer)).collect()
         };
-        match &kernel.schedule {
-            Schedule::Reduce(parts) if parts.segments == Atom::ONE => {
-                // What runs after the barrier must touch nothing that other blocks can see.
-                let is_pure = !Effects::of(&parts.operator.body, &plan.device_funcs).may_fail
-                    && !ops(&parts.operator.body).any(|op| matches!(op, DeviceOp::Reserve { .. }))
-                    && access::of(kernel, &parts.operator.body, plan).is_empty();
-                let totals = touched(&access::of(kernel, &parts.store, plan), true);
-                if is_pure && totals.into_iter().all(is_replicated) {
-                    Distribution::Deferred
-                } else {
-                    Distribution::Divided
-                }
-            }
-            Schedule::Threads { count, .. }
-                if count.known().is_some_and(|count| count <= Region::THREADS) =>
-            {
-                // All blocks must get the same, so nothing may depend on timing or on unwritten memory.
-                let is_certain = !kernel.schedule.ops().any(|op| {
-                    matches!(
-                        op,
-                        DeviceOp::Atomic { .. }
-                            | DeviceOp::Exchange { .. }
-                            | DeviceOp::Locked { .. }
-                            | DeviceOp::Reserve { .. }
-                    )
-                }) && !kernel.effects.uses_heap
-                    && (*count == Atom::ONE || accesses.iter().all(|a| !a.writes || a.offset.is_some()));
-                // Other blocks write the same values into device memory, but at other times.
-                let (written, read) = (touched(accesses, true), touched(accesses, false));
-                let can_repeat = is_certain && written.intersection(&read).copied().all(is_replicated);
-                let is_useful = written.is_empty() || written.into_iter().any(is_replicated);
-                if can_repeat && is_useful { Distribution::Repeated } else { Distribution::Divided }
-            }
-            _ => Distribution::Divided,
+        // Other blocks write the same values into device memory, but at other times.
+        let (written, read) = (touched(accesses, true), touched(accesses, false));
+        let can_repeat =
+            is_small_and_certain(kernel, accesses) && written.intersection(&read).copied().all(is_replicated);
+        if can_repeat && (written.is_empty() || written.into_iter().any(is_replicated)) {
+            return Distribution::Repeated;
         }
+        if let Schedule::Reduce(parts) = &kernel.schedule
+            && parts.segments == Atom::ONE
+        {
+            // What runs after the barrier must touch nothing that other blocks can see.
+            let is_pure = !Effects::of(&parts.operator.body, &plan.device_funcs).may_fail
+                && !ops(&parts.operator.body).any(|op| matches!(op, DeviceOp::Reserve { .. }))
+                && access::of(kernel, &parts.operator.body, plan).is_empty();
+            let totals = touched(&access::of(kernel, &parts.store, plan), true);
+            if is_pure && totals.into_iter().all(is_replicated) {
+                return Distribution::Deferred;
+            }
+        }
+        Distribution::Divided
     }
+}
+
+/// Whether one block has a thread for each point, and all blocks would get the same: nothing may depend on timing or on
+/// unwritten memory.
+fn is_small_and_certain(kernel: &Kernel, accesses: &[Access]) -> bool {
+    let is_small = |count: Atom| count.known().is_some_and(|count| count <= Region::THREADS);
+    let fits = match &kernel.schedule {
+        &Schedule::Threads { count, .. } => {
+            is_small(count)
+                && (count == Atom::ONE || accesses.iter().all(|a| !a.writes || a.offset.is_some()))
+        }
+        Schedule::Reduce(parts) | Schedule::Scan(parts) => {
+            // Threads with no element run the operator too, so no one of them could report a failure for all.
+            let stores_own = |op: &DeviceOp| match *op {
+                DeviceOp::Store { position, .. } => {
+                    [parts.segment, parts.position, parts.flat].map(Atom::Reg).contains(&position)
+                }
+                _ => matches!(op, DeviceOp::Load { .. }),
+            };
+            parts.segments == Atom::ONE
+                && is_small(parts.length)
+                && !kernel.effects.may_fail
+                && kernel.schedule.ops().all(stores_own)
+        }
+        Schedule::Blocks { .. } => false,
+    };
+    let is_uncertain = |op: &DeviceOp| {
+        matches!(
+            op,
+            DeviceOp::Atomic { .. }
+                | DeviceOp::Exchange { .. }
+                | DeviceOp::Locked { .. }
+                | DeviceOp::Reserve { .. }
+        )
+    };
+    fits && !kernel.effects.uses_heap && !kernel.schedule.ops().any(is_uncertain)
 }
 
 pub(super) fn is_replicated(object: Object, allocations: &Arena<Allocation>) -> bool {

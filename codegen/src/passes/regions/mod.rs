@@ -7,6 +7,7 @@
 
 mod access;
 mod barriers;
+mod late_loads;
 mod liveness;
 mod memory;
 mod survey;
@@ -210,6 +211,8 @@ impl Finder<'_> {
 
         let live = Liveness::of(&region, plan);
         let memory = Memory::of(&region, plan, &live.at_start, &self.memory);
+        late_loads::sink(&mut region, plan, &memory);
+        let live = Liveness::of(&region, plan);
         memory.find_interference(&mut region, &live);
         memory.replicate(&mut region, plan);
         barriers::place(&mut region, plan, &memory);

@@ -49,6 +49,9 @@ impl Scheduler {
             let mut residents = self.residents[lane].lock();
             if residents.len() == residents.capacity() {
                 residents.retain(|array| array.strong_count() > 0);
+                // The next sweep is then as far off as this one was long.
+                let alive = residents.len();
+                residents.reserve(alive);
             }
             residents.push(Arc::downgrade(&array.0));
         }
@@ -126,7 +129,7 @@ impl Scheduler {
         Ok(copy)
     }
 
-    fn is_card(&self, lane: usize) -> bool {
+    pub(super) fn is_card(&self, lane: usize) -> bool {
         self.lanes[lane].card.is_some() && !self.is_simulated
     }
 

@@ -261,8 +261,8 @@ impl Scheduler {
 
     /// Lets each card find its best versions of the kernels first, as it would by itself.
     fn settle_cards(&self, args: &[Value]) -> RunResult<()> {
-        for (lane, state) in self.lanes.iter().zip(self.states.iter()) {
-            if lane.card.is_some() && !self.is_simulated {
+        for (lane, state) in self.states.iter().enumerate() {
+            if self.is_card(lane) {
                 match state.lock().with_device(|runner, _| runner.run(args, 2, &mut |_| {})) {
                     Ok(_) | Err(RunError::OutOfMemory(_)) => {}
                     Err(error) => return Err(error),
