@@ -166,6 +166,36 @@ fn on_the_emulator_a_context_has_its_regions_from_the_second_call_on() {
 
 #[test]
 #[ignore = "needs a GPU or the emulator"]
+fn on_the_emulator_specialised_code_serves_only_its_own_sizes() {
+    let mut slow_card = syncut::MachineProfile::default();
+    // So that even small kernels are worth specialising.
+    slow_card.on_device = 0.001;
+    for (name, inputs, team) in [
+        ("lu", ["5 1", "7 1"], Some(syncut::Team::Block)),
+        ("jacobi", ["9 1 9.0", "4 1 9.0"], Some(syncut::Team::Cluster)),
+        ("jacobi", ["9 1 9.0", "4 1 9.0"], None),
+    ] {
+        let (program, cache) = (workload(name), tempfile::tempdir().unwrap());
+        let mut options = options(cache.path());
+        options.team = team;
+        if team.is_none() {
+            (options.control, options.machine) = (syncut::Control::Host, Some(slow_card.clone()));
+        }
+        let mut executable = Executable::load(&program, &options).unwrap();
+        let builds = [(inputs[0], 2), (inputs[0], 4), (inputs[1], 1)].map(|(input, runs)| {
+            let args = arguments(&program, input);
+            let values =
+                executable.run_with(&args, NonZeroUsize::new(runs).unwrap(), &mut |_| {}).unwrap().values;
+            let expected = common::run(&program, &args, syncut::Control::Host).0.outcome.unwrap();
+            assert!(values.iter().zip(&expected).all(|(a, b)| a.agrees_with(b, 1e-9)), "{name} on {input}");
+            entries(cache.path(), "cubin").len()
+        });
+        assert!(builds[0] < builds[1], "{name}: {builds:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
 fn on_the_emulator_a_run_compiles_only_the_kernels_that_it_needs_and_lacks() {
     let cache = tempfile::tempdir().unwrap();
     let mut options = options(cache.path());

@@ -106,6 +106,7 @@ fn barriers_stand_only_where_they_are_needed() {
     for (name, inputs, each) in [
         ("cg", ["200 1 0.5", "200 1 2.0"], 3),
         ("jacobi", ["16 1 1.0", "16 1 4.0"], 1),
+        ("kmeans", ["200 1 8", "200 1 5"], 3),
         ("pagerank", ["100 1 0.85", "100 1 0.5"], 3),
     ] {
         let [long, short] = inputs.map(|input| {
@@ -115,6 +116,14 @@ fn barriers_stand_only_where_they_are_needed() {
         assert!(long.0 > short.0);
         assert_eq!(long.1 - short.1, each * (long.0 - short.0), "{name}");
     }
+}
+
+#[test]
+fn each_block_does_small_scans_and_reductions_for_itself() {
+    let barriers =
+        |input| outcome(&fixture("workloads", "summary"), input, Control::Device, 1).counts.barriers;
+    // Three reductions and a histogram are large.
+    assert_eq!(barriers("100 1 3") - barriers("100 1 2"), 4);
 }
 
 #[test]

@@ -144,6 +144,10 @@ fn scratch_holders(out: &mut Writer<'_>, kernel: &Kernel, facts: &Compiled) {
     let scratch = if facts.is_on_chip { "nullptr" } else { "launch.scratch" };
     out.line(&format!("DEVICE char* scratch() const {{ return {scratch}; }}"));
     let (holders, holder) = match kernel.scratch_users().filter(|_| facts.is_phase) {
+        // Only a launch of very few points has fewer threads in its block.
+        None if facts.is_on_chip && kernel.schedule.operands()[0].known() >= Some(abi::THREADS.into()) => {
+            ("THREADS".into(), "threadIdx.x")
+        }
         None if !facts.is_phase => {
             ("scratch() ? all_threads() : blockDim.x".into(), "scratch() ? own_thread() : threadIdx.x")
         }

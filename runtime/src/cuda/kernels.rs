@@ -1,5 +1,4 @@
-//! Loads a plan's kernels: in their compact build at first, and in the general one when a launch needs that. A
-//! kernel whose sizes stay the same also gets a build that is specialised for them.
+//! Loads a plan's kernels: in their compact build at first, and in the general one when a launch needs that.
 //!
 //! Each is a module of its own, so that they compile side by side, and the cache keeps those that an edit has not changed.
 
@@ -10,9 +9,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use syncut_codegen::cuda::{Build, Compiled, abi, generate, generate_gather};
 use syncut_codegen::plan::{Kernel, KernelId, Plan, Reg, Schedule, slot};
-use syncut_ir::{Scalar, SideTable};
 
-use super::background::Job;
 use super::compiler::on_all_cores;
 use super::geometry::{BLOCKS_PER_PROCESSOR, Geometry};
 use super::pool::Buffer;
@@ -30,7 +27,7 @@ pub(super) struct Loaded {
 }
 
 impl Loaded {
-    fn new(module: Arc<Module>, kernel: &Kernel, facts: Compiled) -> RunResult<Arc<Self>> {
+    pub fn new(module: Arc<Module>, kernel: &Kernel, facts: Compiled) -> RunResult<Arc<Self>> {
         let occupancy = match kernel.schedule {
             Schedule::Blocks { .. } => BLOCKS_PER_PROCESSOR,
             _ => module.resident_blocks(0, abi::THREADS, 0)?.into(),
@@ -61,21 +58,11 @@ pub(super) fn fits_compact_build(
     !shape.spills && sizes.all(|size| size <= abi::COMPACT_LIMIT) && !facts.read_only.iter().any(is_written)
 }
 
-/// A compact build that takes some registers to be constants.
-struct Specialised {
-    constants: Vec<(Reg, Scalar)>,
-    /// Until it is done, with the time of its start. If it fails, the other builds serve.
-    compiling: Option<(Job, Compiled, Instant)>,
-    loaded: Option<Arc<Loaded>>,
-}
-
 pub(super) struct Kernels {
     plan: Arc<Plan>,
     resources: Arc<Resources>,
     /// For each kernel, its builds.
     loaded: Vec<[Option<Arc<Loaded>>; 2]>,
-    specialised: SideTable<KernelId, Specialised>,
-    retired: Vec<Arc<Loaded>>,
     /// The kernel that transfers several scalars.
     gather: Option<Module>,
     pub loading_time: Duration,
@@ -87,8 +74,6 @@ impl Kernels {
             loaded: vec![[None, None]; plan.kernels.len()],
             plan: plan.clone(),
             resources: resources.clone(),
-            specialised: SideTable::default(),
-            retired: Vec::new(),
             gather: None,
             loading_time: Duration::ZERO,
         }
@@ -105,53 +90,6 @@ impl Kernels {
             }
             self.load(&[id], build)?;
         }
-    }
-
-    /// The best compact build for a launch.
-    pub fn best(&mut self, id: KernelId, registers: &Registers<Buffer>) -> RunResult<Arc<Loaded>> {
-        self.finish(id, Duration::ZERO);
-        if let Some(Specialised { constants, loaded: Some(loaded), .. }) = self.specialised.get(id)
-            && constants.iter().all(|&(reg, value)| registers.bits(reg.into()) == value.bits())
-        {
-            return Ok(loaded.clone());
-        }
-        self.get(id, Build::Compact)
-    }
-
-    /// This replaces the kernel's last specialised build. A program with a bundle must not need NVRTC.
-    pub fn specialise(&mut self, id: KernelId, constants: &[(Reg, Scalar)]) {
-        if self.resources.compiler.has_bundle() {
-            return;
-        }
-        let start = Instant::now();
-        let (source, facts) =
-            generate(&self.plan, &self.plan.kernels[id].specialised(constants), Build::Compact);
-        let compiling = self.resources.compiler.start(source).ok().map(|job| (job, facts, start));
-        let own = Specialised { constants: constants.into(), compiling, loaded: None };
-        // Launches of the old one may still be on their way.
-        self.retired.extend(self.specialised.insert(id, own).and_then(|old| old.loaded));
-        self.loading_time += start.elapsed();
-    }
-
-    /// Waits for each specialised build until it has been compiling for this long, and says whether all are done.
-    pub fn await_all(&mut self, patience: Duration) -> bool {
-        let ids: Vec<_> = self.specialised.iter().map(|(id, _)| id).collect();
-        ids.into_iter().filter(|&id| !self.finish(id, patience)).count() == 0
-    }
-
-    fn finish(&mut self, id: KernelId, patience: Duration) -> bool {
-        let Some(own) = self.specialised.get_mut(id) else { return true };
-        let Some((job, facts, began)) = &own.compiling else { return true };
-        let start = Instant::now();
-        if let Some(image) = job.finish(patience.saturating_sub(start - *began)) {
-            let module = image.and_then(|image| Module::load(&self.resources.gpu, &image, &[&facts.name]));
-            own.loaded = module
-                .and_then(|module| Loaded::new(module.into(), &self.plan.kernels[id], facts.clone()))
-                .ok();
-            own.compiling = None;
-        }
-        self.loading_time += start.elapsed();
-        own.compiling.is_none()
     }
 
     pub fn gather(&mut self) -> RunResult<&Module> {

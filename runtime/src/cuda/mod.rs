@@ -10,6 +10,7 @@ mod kernels;
 mod pool;
 mod region;
 mod resources;
+mod specialised;
 mod staging;
 mod variants;
 
@@ -32,6 +33,7 @@ use kernels::{Kernels, fits_compact_build};
 pub(crate) use pool::Buffer;
 use region::{Regions, Visit};
 pub(crate) use resources::Resources;
+use specialised::Specialised;
 pub(crate) use variants::bundled_styles;
 
 /// The heap of a kernel whose threads make arrays of sizes that only they know.
@@ -43,6 +45,7 @@ pub(crate) struct Cuda {
     resources: Arc<Resources>,
     gpu: Arc<Gpu>,
     kernels: Kernels,
+    specialised: Specialised,
     regions: Regions,
     context: Buffer,
     report: HostWords,
@@ -64,6 +67,7 @@ impl Cuda {
         let gpu = resources.gpu.clone();
         let cuda = Self {
             kernels: Kernels::new(&plan, &resources),
+            specialised: Specialised::new(&plan, &resources),
             regions: Regions::new(&plan, &resources)?,
             context: resources.pool.allocate(8 * context::WORDS as u64)?,
             report: HostWords::new(&gpu, report::WORDS)?,
@@ -115,6 +119,7 @@ impl Cuda {
     /// Takes what kernels have written into the report. The device must be idle.
     fn take_report(&mut self) -> RunResult<Report> {
         let message = |word: u64| MessageId::from_raw((word as u32).into());
+        self.specialised.judge()?;
         let mut taken = Report::default();
         for entry in
             (report::TRACES..report::WORDS).step_by(2).take_while(|&entry| self.report.get(entry) != 0)
@@ -190,7 +195,9 @@ impl Device for Cuda {
     ) -> RunResult<bool> {
         let plan = self.plan.clone();
         let kernel = &plan.kernels[id];
-        let mut loaded = self.kernels.best(id, registers)?;
+        let specialised = self.specialised.get(id, registers);
+        let is_specialised = specialised.is_some();
+        let mut loaded = specialised.map_or_else(|| self.kernels.get(id, Build::Compact), Ok)?;
         let capacity = (self.gpu.card.processors, loaded.occupancy);
         let Some(mut shape) = Geometry::of(kernel, &loaded.facts, registers, capacity, &plan.target) else {
             return Ok(false);
@@ -230,7 +237,9 @@ impl Device for Cuda {
             let value = Scalar::from_bits(plan.registers[divisor].element(), registers.bits(divisor.into()));
             self.words.push(abi::reciprocal(value.as_i64()));
         }
-        loaded.launch(shape.grid(), &mut self.words).map(|()| true)
+        self.specialised
+            .timing(id, is_specialised, registers, || loaded.launch(shape.grid(), &mut self.words))?;
+        Ok(true)
     }
 
     fn fetch(&mut self, elements: &[Place<'_, Buffer>]) -> RunResult<()> {
@@ -282,11 +291,11 @@ impl Device for Cuda {
     }
 
     fn specialise_kernel(&mut self, kernel: KernelId, constants: &[(Reg, Scalar)]) {
-        self.kernels.specialise(kernel, constants);
+        self.specialised.start(kernel, constants);
     }
 
     fn await_compiling(&mut self, patience: Duration) -> bool {
-        self.kernels.await_all(patience) & self.regions.variants.await_all(patience)
+        self.specialised.await_all(patience) & self.regions.variants.await_all(patience)
     }
 
     fn visit(&mut self, entry: Entry, registers: &Registers<Buffer>) -> RunResult<Visit> {
@@ -294,7 +303,7 @@ impl Device for Cuda {
     }
 
     fn loading_time(&self) -> Duration {
-        self.kernels.loading_time + self.regions.variants.loading_time
+        self.kernels.loading_time + self.specialised.loading_time + self.regions.variants.loading_time
     }
 
     fn extend(&mut self, visit: &mut Visit, bytes: u64) -> RunResult<()> {

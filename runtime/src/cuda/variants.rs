@@ -68,6 +68,8 @@ pub(super) struct Variants {
     plan: Arc<Plan>,
     resources: Arc<Resources>,
     known: FxHashMap<Variant, Progress>,
+    /// The most blocks that a cluster can have, as far as that is known. Only a loaded kernel can tell.
+    cluster_blocks: u64,
     /// Where a graph finds its parameters.
     pub entry: HostWords,
     pub loading_time: Duration,
@@ -76,8 +78,16 @@ pub(super) struct Variants {
 impl Variants {
     pub fn new(plan: &Arc<Plan>, resources: &Arc<Resources>) -> RunResult<Self> {
         let entry = HostWords::new(&resources.gpu, plan.target.parameter_bytes as usize / 8)?;
-        let (known, loading_time) = Default::default();
-        Ok(Self { plan: plan.clone(), resources: resources.clone(), known, entry, loading_time })
+        let ((known, loading_time), cluster_blocks) =
+            (Default::default(), blocks(&resources.gpu, Shape::Cluster));
+        Ok(Self {
+            plan: plan.clone(),
+            resources: resources.clone(),
+            known,
+            cluster_blocks,
+            entry,
+            loading_time,
+        })
     }
 
     /// `largest_part` is the most bytes that the visit has been given in one piece since its start.
@@ -115,7 +125,12 @@ impl Variants {
     fn specialised(&self, entry: &Entry, variant: &Variant) -> Option<Variant> {
         let inputs =
             entry.constants.clone().filter(|_| entry.shape != Shape::Graph && !variant.calls_phases())?;
-        let constants = Constants { blocks: blocks(&self.resources.gpu, entry.shape), inputs };
+        let blocks = if entry.shape == Shape::Cluster {
+            self.cluster_blocks
+        } else {
+            blocks(&self.resources.gpu, entry.shape)
+        };
+        let constants = Constants { blocks, inputs };
         Some(Variant { constants: Some(constants), ..variant.clone() })
     }
 
@@ -197,8 +212,17 @@ impl Variants {
             progress = Progress::Done(image.and_then(|image| self.load(variant, &image, facts.clone())));
         }
         let is_done = matches!(progress, Progress::Done(_));
+        if let (Shape::Cluster, Progress::Done(Ok(loaded))) = (variant.style.shape, &progress) {
+            self.cluster_blocks = self.cluster_blocks.min(loaded.blocks.into());
+        }
         self.known.insert(variant.clone(), progress);
         self.loading_time += start.elapsed();
+        if let (Shape::Cluster, Some(constants)) = (variant.style.shape, &variant.constants)
+            && constants.blocks > self.cluster_blocks
+        {
+            let constants = Some(Constants { blocks: self.cluster_blocks, ..constants.clone() });
+            return self.advance(&Variant { constants, ..variant.clone() }, compiles, patience);
+        }
         is_done
     }
 
@@ -232,13 +256,12 @@ impl Variants {
         {
             return Err(RunError::Fault("its blocks do not all fit the card at once".into()));
         } else if shape == Shape::Cluster {
+            let blocks_wanted =
+                variant.constants.as_ref().map_or(blocks, |constants| constants.blocks as u32);
             blocks = module.largest_cluster(
                 0,
-                Grid { blocks, threads: first.threads, shared_bytes: first.shared_bytes },
+                Grid { blocks: blocks_wanted, threads: first.threads, shared_bytes: first.shared_bytes },
             )?;
-        }
-        if variant.constants.as_ref().is_some_and(|constants| constants.blocks != u64::from(blocks)) {
-            return Err(RunError::Fault("it was compiled for more blocks than fit".into()));
         }
         Ok(Arc::new(Loaded { graph, module, facts, blocks }))
     }

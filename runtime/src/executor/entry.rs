@@ -202,8 +202,8 @@ impl<D: Device> Runner for Executor<D> {
                 _ => Trials::IfDue,
             };
             self.compile_missed_regions();
-            // The second run has had its regions specialised.
-            self.habits.will_repeat = run > 0 && runs > 2;
+            self.habits.repeats = if run > 0 { runs - 1 } else { 0 };
+            // The second run has asked for specialised code.
             if run == 2 {
                 self.meter.await_compiling(PATIENCE);
             }
@@ -219,7 +219,7 @@ impl<D: Device> Runner for Executor<D> {
             times.push(start.elapsed().saturating_sub(self.meter.device().loading_time() - loaded));
             predicted_time = self.meter.device().clock().zip(clock).map(|(end, start)| end - start);
         }
-        self.habits.will_repeat = false;
+        self.habits.repeats = 0;
         let mut counts = self.meter.counts;
         let profile = self
             .meter

@@ -41,16 +41,16 @@ impl Habit {
         }
     }
 
-    fn is_due(&self, will_repeat: bool) -> bool {
-        !self.constants.is_empty() && (will_repeat || self.since.elapsed() >= LASTING)
+    fn is_due(&self, repeats: usize) -> bool {
+        !self.constants.is_empty() && (repeats > 1 || self.since.elapsed() >= LASTING)
     }
 }
 
 #[derive(Default)]
 pub(super) struct Habits {
     is_forbidden: bool,
-    /// Whether more runs with the same arguments are certain to follow.
-    pub will_repeat: bool,
+    /// How often the same arguments are certain to be run, once a first run has ended well.
+    pub repeats: usize,
     regions: SideTable<RegionId, Habit>,
     kernels: SideTable<KernelId, Habit>,
 }
@@ -75,7 +75,7 @@ impl<D: Device> Executor<D> {
     /// Has a specialised build compiled if that is due, and says whether it is there. `None` if there is to be none.
     pub(super) fn specialise_visit(&mut self, entry: &mut Entry) -> Option<bool> {
         let habit = &self.habits.regions[entry.region];
-        if self.habits.is_forbidden || !habit.is_due(self.habits.will_repeat) {
+        if self.habits.is_forbidden || !habit.is_due(self.habits.repeats) {
             return None;
         }
         entry.constants = Some(habit.constants.clone());
@@ -93,7 +93,7 @@ impl<D: Device> Executor<D> {
         let new = || Habit::new(plan, kernel.inputs().chain(scratch), &self.registers);
         let habit = self.habits.kernels.entry(id).or_insert_with(new);
         habit.note(&self.registers);
-        if !habit.is_settled && habit.is_due(self.habits.will_repeat) {
+        if !habit.is_settled && habit.is_due(self.habits.repeats) {
             habit.is_settled = true;
             let (points, work) = Work::of_launch(kernel, plan, &self.registers);
             if work.time(points, machine) > machine.launch {

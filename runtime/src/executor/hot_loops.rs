@@ -104,7 +104,7 @@ impl<D: Device> Executor<D> {
             code: [None, None],
         });
         if known.cold > 0 {
-            known.cold = known.cold.saturating_sub(heat);
+            known.cold = known.cold.saturating_sub(heat.saturating_mul(self.habits.repeats.max(1) as i64));
         }
         // A trial must see each comparison that chooses a kernel.
         if known.cold > 0 || (known.has_operations && self.trial.is_some()) {

@@ -258,13 +258,10 @@ impl<D: Device> Executor<D> {
                 Err(_) => break,
                 Ok(time) => time,
             };
-            // The device works on while the host loads code, so such a run's time cannot be told.
-            if loading > time / 32 {
-                continue;
-            }
+            // The device works on while the host loads code, so that time cannot be taken off. A later run will not have it.
             measurement.time = Some(measurement.time.map_or(time, |least| least.min(time)));
-            if trial.set_up < time / 32 && (time > LONG_RUN || allowed.is_some_and(|allowed| time > allowed))
-            {
+            let is_typical = trial.set_up.max(loading) < time / 32;
+            if is_typical && (time > LONG_RUN || allowed.is_some_and(|allowed| time > allowed)) {
                 break;
             }
         }

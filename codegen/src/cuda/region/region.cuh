@@ -150,11 +150,18 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
 
   // As `claim_supplied`, for an allocation whose buffers come from the arena. False if that has no room.
   template <class T, class... Holders> DEVICE bool claim(T*& array, u32 first, u64 bytes, Holders... interfering) {
-    Slot* slot = own.slots + first;
-    for (u32 i = 0; i < sizeof...(interfering) && (... || (slot->address == (char*)interfering)); i++) slot++;
+    // All the slots are fetched at once.
+    u32 at = first + sizeof...(interfering);
+    Slot slot = own.slots[at];
+#pragma unroll
+    for (int i = int(sizeof...(interfering)) - 1; i >= 0; i--)
+      if (const Slot other = own.slots[first + i]; (... && (other.address != (char*)interfering))) at = first + i, slot = other;
     bytes = sc_umax(bytes, 1ull);
-    if (bytes > slot->capacity && !grow(slot, &own.arena, bytes)) return false;
-    array = (T*)slot->address;
+    if (bytes > slot.capacity) {
+      if (!grow(own.slots + at, &own.arena, bytes)) return false;
+      slot = own.slots[at];
+    }
+    array = (T*)slot.address;
     __builtin_assume(__isGlobal(array));
     return true;
   }
