@@ -253,3 +253,19 @@ fn bad_values_are_refused() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn an_array_that_no_device_has_room_for_is_refused_before_it_is_filled() {
+    let mut builder = syncut::ProgramBuilder::new();
+    builder.entry("main", |f| {
+        let n = f.param("n", syncut::PrimType::I64);
+        vec![f.iota(n)]
+    });
+    let program = builder.finish().unwrap();
+    for device in [syncut::DeviceChoice::Simulated, syncut::DeviceChoice::Cpu] {
+        let mut options = syncut::RunOptions::default();
+        options.device = device;
+        let outcome = syncut::Executable::load(&program, &options).unwrap().run(&[(1i64 << 44).into()]);
+        assert!(matches!(outcome, Err(syncut::RunError::OutOfMemory(_))), "{:?}", outcome.err());
+    }
+}

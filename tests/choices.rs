@@ -92,6 +92,20 @@ fn on_the_emulator_trials_between_calls_leave_the_state_alone() {
 
 #[test]
 #[ignore = "needs a GPU or the emulator"]
+fn on_the_emulator_a_context_settles_at_once_and_leaves_its_arguments_alone() {
+    let (program, cache) = (program("row_sums"), tempfile::tempdir().unwrap());
+    let mut options = options(cache.path());
+    options.control = syncut::Control::Host;
+    let context = Context::new(&program, &options).unwrap();
+    let args: Vec<Array> = arguments(&program, SMALL).into_iter().map(Array::from).collect();
+    context.settle("main", &args).unwrap();
+    assert_eq!((entries(cache.path(), "choice").len(), context.counts().launches), (1, 0));
+    let totals = context.call("main", args).unwrap().remove(0);
+    assert_eq!(context.read(&totals).unwrap().to_string(), "[104i64, 220i64]");
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
 fn on_the_emulator_positions_past_32_bits_get_the_general_build() {
     let (program, cache) = (program("far_apart"), tempfile::tempdir().unwrap());
     let mut executable = Executable::load(&program, &options(cache.path())).unwrap();

@@ -164,7 +164,7 @@ fn runs_place_their_loops_as_the_snapshot_says() {
 }
 
 #[test]
-fn a_tail_call_is_a_loop_and_a_graph_holds_no_scan() {
+fn a_tail_call_is_a_loop_and_a_graph_holds_scans() {
     let tail = snapshot(include_str!("../fixtures/calls/tail_with_arrays.fut_gpu"));
     let in_function = tail.split_once("\nfunction ").unwrap().1;
     assert!(
@@ -176,7 +176,7 @@ fn a_tail_call_is_a_loop_and_a_graph_holds_no_scan() {
     (run.control, run.form) = (Control::Device, Some(Form::Graph));
     let search =
         snapshot_with(&syncut::parse(include_str!("../fixtures/workloads/bfs.fut_gpu")).unwrap(), &run);
-    assert!(search.contains(": on the host: it has a scan"), "{search}");
+    assert!(search.contains(": on the device") && !search.contains(": on the host"), "{search}");
 }
 
 #[test]

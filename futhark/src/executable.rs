@@ -165,6 +165,11 @@ impl Run {
                 }
             }
             instance.sync()?;
+            if warm_ups > 0 && times.len() == warm_ups && runs > 1 {
+                let parts: Vec<_> =
+                    arguments.iter().flatten().flat_map(|argument| argument.parts.clone()).collect();
+                instance.context.settle(&entry.name, &parts)?;
+            }
             instance.pause_profiling(left > 0);
             let began = Instant::now();
             results = instance.call(entry, &arguments.iter().flatten().collect::<Vec<_>>())?;

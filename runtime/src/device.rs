@@ -21,6 +21,9 @@ pub(crate) trait Device: Send {
     /// A point in the device's work, by its own clock.
     type Timestamp: Send;
 
+    /// Whether it can compile code for the sizes at hand.
+    const SPECIALISES: bool = false;
+
     /// Gets these kernels ready, compiling them side by side if need be. No other may be launched.
     fn load_kernels(&mut self, kernels: &[KernelId]) -> RunResult<()>;
 

@@ -13,17 +13,27 @@ use crate::executor::{Passed, Slice};
 use crate::planning::check_types;
 
 impl State {
-    /// Runs an entry point's host code. `kept` is how many handles on each argument's memory do not count as sharing it.
-    pub fn start(&mut self, entry: &str, args: Vec<Array>, kept: usize) -> RunResult<Vec<Array>> {
-        let (position, plan) = (self.entry(entry)?, self.plan.clone());
-        let entry = &plan.entries[position];
+    /// An entry point's position, and its arguments on this device.
+    fn pass(&mut self, entry: &str, args: Vec<Array>) -> RunResult<(usize, Vec<Passed>)> {
+        let position = self.entry(entry)?;
+        let entry = &self.plan.entries[position];
         check_types(&entry.params.iter().map(|&(ty, _)| ty).collect::<Vec<_>>(), args.iter().map(Array::ty))?;
         // Each array is dropped here, so that it no longer counts as sharing its memory.
         let pass = |array: Array| match array.host_value().and_then(Value::as_scalar) {
             Some(scalar) => Ok(Passed::Scalar(scalar)),
             None => Ok(Passed::Array(self.make_resident(&array)?.slice, array.shape().into())),
         };
-        let args = args.into_iter().map(pass).collect::<RunResult<_>>()?;
+        Ok((position, args.into_iter().map(pass).collect::<RunResult<_>>()?))
+    }
+
+    pub fn settle(&mut self, entry: &str, args: Vec<Array>) -> RunResult<()> {
+        let (position, args) = self.pass(entry, args)?;
+        self.with_device(|runner, trace| runner.settle(position, args, trace))
+    }
+
+    /// Runs an entry point's host code. `kept` is how many handles on each argument's memory do not count as sharing it.
+    pub fn start(&mut self, entry: &str, args: Vec<Array>, kept: usize) -> RunResult<Vec<Array>> {
+        let (position, args) = self.pass(entry, args)?;
         let results = self.with_device(|runner, trace| runner.start(position, args, kept, trace))?;
         let result = |(passed, &ty)| match passed {
             Passed::Scalar(scalar) => Array::from(Value::from(scalar).with_signedness_of(ty)),
@@ -31,7 +41,7 @@ impl State {
                 Array::on_device(ty, shape, Resident { slice, batch: self.batch.clone() })
             }
         };
-        Ok(results.into_iter().zip(&entry.results).map(result).collect())
+        Ok(results.into_iter().zip(&self.plan.entries[position].results).map(result).collect())
     }
 
     /// Runs an entry point to its end, unless that takes longer than a limit. Also gives the time, which is a simulated

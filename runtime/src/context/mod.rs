@@ -211,6 +211,21 @@ impl Context {
         self.start(entry, args.into(), usize::from(may_change))
     }
 
+    /// Gets an entry point ready to be called again and again with arguments like these, which stay as they are.
+    ///
+    /// A context does this by itself, a little at a time and in the background: it tries other versions of kernels and
+    /// places for loops, and compiles code for sizes that repeat. Here it does all that at once, which takes up to some
+    /// seconds. It does nothing on any device but a single card, or if runs are to be repeatable.
+    ///
+    /// # Errors
+    /// As for [`Self::call`].
+    pub fn settle(&self, entry: &str, args: &[Array]) -> Result<(), RunError> {
+        match &self.scheduler {
+            Some(_) => Ok(()),
+            None => self.state().settle(entry, args.into()),
+        }
+    }
+
     fn start(&self, entry: &str, args: Vec<Array>, kept: usize) -> RunResult<Vec<Array>> {
         match &self.scheduler {
             Some(scheduler) => scheduler.call(entry, args),

@@ -158,6 +158,8 @@ impl Device for Cuda {
     type Visit = Visit;
     type Timestamp = Event;
 
+    const SPECIALISES: bool = true;
+
     fn load_kernels(&mut self, ids: &[KernelId]) -> RunResult<()> {
         self.kernels.load(ids, Build::Compact)
     }

@@ -24,7 +24,7 @@ const SAMPLES: usize = 2;
 const TOLERANCE: (f64, Duration) = (1.02, Duration::from_micros(3));
 
 enum Stage {
-    Compiling(Job, Compiled, Instant),
+    Compiling(Job, Box<Compiled>, Instant),
     /// Until it has been judged.
     OnTrial(Arc<Loaded>),
     Kept(Arc<Loaded>),
@@ -73,7 +73,7 @@ impl Specialised {
             .resources
             .compiler
             .start(source)
-            .map_or(Stage::GivenUp, |job| Stage::Compiling(job, facts, start));
+            .map_or(Stage::GivenUp, |job| Stage::Compiling(job, facts.into(), start));
         let candidate = Candidate { constants: constants.into(), stage, samples: Default::default() };
         self.retired.extend(self.candidates.insert(id, candidate));
         self.loading_time += start.elapsed();
@@ -94,8 +94,9 @@ impl Specialised {
         let start = Instant::now();
         if let Some(image) = job.finish(patience.saturating_sub(start - *began)) {
             let module = image.and_then(|image| Module::load(&self.resources.gpu, &image, &[&facts.name]));
-            let loaded =
-                module.and_then(|module| Loaded::new(module.into(), &self.plan.kernels[id], facts.clone()));
+            let loaded = module.and_then(|module| {
+                Loaded::new(module.into(), &self.plan.kernels[id], Compiled::clone(facts))
+            });
             *stage = loaded.map_or(Stage::GivenUp, Stage::OnTrial);
         }
         self.loading_time += start.elapsed();

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use syncut_codegen::plan::{Entry, HostLoop};
 use syncut_ir::{PrimType, Scalar, ValueType};
 
-use super::takeover::PATIENCE;
 use super::trials::Trials;
 use super::{Contents, Executor};
 use crate::device::Device;
@@ -44,6 +43,9 @@ pub(crate) enum Passed {
     Array(Slice, Vec<usize>),
 }
 
+/// How many calls are taken to follow when a context is asked to settle.
+const EXPECTED_CALLS: usize = 16;
+
 pub(super) fn elements_in(shape: &[usize]) -> u64 {
     shape.iter().fold(1, |count, &size| count.saturating_mul(size as u64))
 }
@@ -65,6 +67,8 @@ pub(crate) trait Runner: Send {
         kept: usize,
         trace: Tracer<'_>,
     ) -> RunResult<Vec<Passed>>;
+    /// As [`crate::Context::settle`].
+    fn settle(&mut self, entry: usize, args: Vec<Passed>, trace: Tracer<'_>) -> RunResult<()>;
     /// Waits until the device is idle.
     fn finish(&mut self, trace: Tracer<'_>) -> RunResult<()>;
     /// Waits for the uploads so far, and leaves any failure to be reported later.
@@ -196,18 +200,16 @@ impl<D: Device> Runner for Executor<D> {
                 }
             }
             // The first run has shown that the program ends, and has filled the pool.
-            let trials = match run {
-                0 if runs > 1 => Trials::Never,
-                1 => Trials::Now,
-                _ => Trials::IfDue,
-            };
             self.compile_missed_regions();
-            self.habits.repeats = if run > 0 { runs - 1 } else { 0 };
-            // The second run has asked for specialised code.
-            if run == 2 {
-                self.meter.await_compiling(PATIENCE);
+            if run == 1 {
+                self.rehearse(0, &on_device, runs - 1, trace)?;
             }
-            self.choose(0, &on_device, trials, trace)?;
+            self.choose(
+                0,
+                &on_device,
+                if run == 0 && runs > 1 { Trials::Never } else { Trials::IfDue },
+                trace,
+            )?;
             self.meter.await_uploads()?;
             self.meter.counts = Counts::default();
             self.regions.declined.clear();
@@ -219,7 +221,6 @@ impl<D: Device> Runner for Executor<D> {
             times.push(start.elapsed().saturating_sub(self.meter.device().loading_time() - loaded));
             predicted_time = self.meter.device().clock().zip(clock).map(|(end, start)| end - start);
         }
-        self.habits.repeats = 0;
         let mut counts = self.meter.counts;
         let profile = self
             .meter
@@ -270,6 +271,22 @@ impl<D: Device> Runner for Executor<D> {
             }
             Err(error) => self.meter.finish(trace).and(Err(error)),
         }
+    }
+
+    fn settle(&mut self, entry: usize, mut args: Vec<Passed>, trace: Tracer<'_>) -> RunResult<()> {
+        self.compute_constants(trace)?;
+        let (plan, counts) = (self.plan.clone(), self.meter.counts);
+        self.regions.select(&plan.entries[entry].name);
+        for (arg, &(ty, _)) in args.iter_mut().zip(&plan.entries[entry].params) {
+            if let Passed::Array(slice, shape) = arg
+                && slice.position != 0
+            {
+                *slice = self.copied(slice, ty.element, elements_in(shape))?;
+            }
+        }
+        let outcome = self.rehearse(entry, &args, EXPECTED_CALLS, trace);
+        self.meter.counts = counts;
+        outcome
     }
 
     fn finish(&mut self, trace: Tracer<'_>) -> RunResult<()> {

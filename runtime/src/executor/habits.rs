@@ -5,10 +5,14 @@ use std::time::{Duration, Instant};
 use syncut_codegen::plan::{KernelId, Plan, Reg, RegType, RegionId};
 use syncut_ir::{Scalar, SideTable};
 
-use super::Executor;
+use super::takeover::PATIENCE;
+use super::trials::Trials;
+use super::{Executor, Passed};
 use crate::RunOptions;
 use crate::device::{Device, Entry, Registers};
+use crate::error::RunResult;
 use crate::machine::Work;
+use crate::meter::Tracer;
 
 /// How long constants must have held before code is compiled for them.
 const LASTING: Duration = Duration::from_millis(250);
@@ -18,6 +22,7 @@ const LASTING: Duration = Duration::from_millis(250);
 struct Habit {
     constants: Vec<(Reg, Scalar)>,
     since: Instant,
+    is_due: bool,
     /// Whether a kernel has been looked at with these constants.
     is_settled: bool,
 }
@@ -30,38 +35,66 @@ impl Habit {
             }
             _ => None,
         };
-        Self { constants: inputs.filter_map(constant).collect(), since: Instant::now(), is_settled: false }
+        Self {
+            constants: inputs.filter_map(constant).collect(),
+            since: Instant::now(),
+            is_due: false,
+            is_settled: false,
+        }
     }
 
     fn note<B>(&mut self, registers: &Registers<B>) {
         let before = self.constants.len();
         self.constants.retain(|&(reg, value)| registers.bits(reg.into()) == value.bits());
         if self.constants.len() < before {
-            (self.since, self.is_settled) = (Instant::now(), false);
+            (self.since, self.is_due, self.is_settled) = (Instant::now(), false, false);
         }
     }
 
-    fn is_due(&self, repeats: usize) -> bool {
-        !self.constants.is_empty() && (repeats > 1 || self.since.elapsed() >= LASTING)
+    fn is_due(&mut self, repeats: usize) -> bool {
+        self.is_due = self.is_due || repeats > 1 || self.since.elapsed() >= LASTING;
+        self.is_due && !self.constants.is_empty()
     }
 }
 
 #[derive(Default)]
 pub(super) struct Habits {
     is_forbidden: bool,
-    /// How often the same arguments are certain to be run, once a first run has ended well.
+    /// During a rehearsal: how many calls with the same arguments are to follow.
     pub repeats: usize,
     regions: SideTable<RegionId, Habit>,
     kernels: SideTable<KernelId, Habit>,
 }
 
 impl Habits {
-    pub fn new(options: &RunOptions) -> Self {
-        Self { is_forbidden: options.repeatable || options.profile, ..Self::default() }
+    pub fn new<D: Device>(options: &RunOptions) -> Self {
+        Self { is_forbidden: !D::SPECIALISES || options.repeatable || options.profile, ..Self::default() }
     }
 }
 
 impl<D: Device> Executor<D> {
+    /// Does at once what so many calls with these arguments would do bit by bit: it runs their trials, and one more run
+    /// has code specialised for the winner.
+    pub(super) fn rehearse(
+        &mut self,
+        entry: usize,
+        args: &[Passed],
+        repeats: usize,
+        trace: Tracer<'_>,
+    ) -> RunResult<()> {
+        self.habits.repeats = repeats;
+        let outcome = self.choose(entry, args, Trials::Now, trace).and_then(|()| {
+            if repeats > 1 && !self.habits.is_forbidden && !self.meter.stopwatch.is_running {
+                self.meter.finish(trace)?;
+                self.time_run(entry, args)?;
+                self.meter.await_compiling(PATIENCE);
+            }
+            Ok(())
+        });
+        self.habits.repeats = 0;
+        outcome
+    }
+
     /// Notes that a region is entered with the registers as they are, whoever runs it.
     pub(super) fn note_visit(&mut self, plan: &Plan, id: RegionId) {
         let region = &plan.regions[id];
@@ -74,7 +107,7 @@ impl<D: Device> Executor<D> {
 
     /// Has a specialised build compiled if that is due, and says whether it is there. `None` if there is to be none.
     pub(super) fn specialise_visit(&mut self, entry: &mut Entry) -> Option<bool> {
-        let habit = &self.habits.regions[entry.region];
+        let habit = &mut self.habits.regions[entry.region];
         if self.habits.is_forbidden || !habit.is_due(self.habits.repeats) {
             return None;
         }

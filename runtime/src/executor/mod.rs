@@ -97,7 +97,7 @@ impl<D: Device> Executor<D> {
             depth: 0,
             regions: Regions::new(options),
             stand_in: StandIn::new(options),
-            habits: Habits::new(options),
+            habits: Habits::new::<D>(options),
             chooser,
             choice: Arc::default(),
             trial: None,

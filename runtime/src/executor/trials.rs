@@ -269,7 +269,8 @@ impl<D: Device> Executor<D> {
         Ok(measurement)
     }
 
-    fn time_run(&mut self, entry: usize, args: &[Passed]) -> RunResult<Duration> {
+    /// Its results and traces are dropped, and its arguments are left as they are.
+    pub(super) fn time_run(&mut self, entry: usize, args: &[Passed]) -> RunResult<Duration> {
         let (plan, silent) = (self.plan.clone(), &mut |_: &str| {});
         let (entry, mut contents) = (&plan.entries[entry], Vec::new());
         for (arg, &(ty, is_consumed)) in args.iter().zip(&entry.params) {
