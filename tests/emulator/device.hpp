@@ -85,6 +85,7 @@ EMULATE_ATOMIC(Exch, value) EMULATE_ATOMIC(Inc, old >= value ? 0 : old + 1)
 template <class T, class U> T atomicCAS(T* place, U expected, U value) { return atomically(place, [&](T old) { return old == T(expected) ? T(value) : old; }); }
 
 template <class T> T __ldg(const T* place) { return *place; }
+template <class T> T __ldcs(const T* place) { return *place; }
 inline bool __isGlobal(const void*) { return true; }
 inline bool __isShared(const void* place) { return size_t((const char*)place - shared_memory) < sizeof shared_memory; }
 inline unsigned min(unsigned a, unsigned b) { return a < b ? a : b; }

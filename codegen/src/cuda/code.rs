@@ -22,6 +22,8 @@ pub(super) struct Writer<'a> {
     pub divisors: &'a [Reg],
     /// The buffers that nothing writes during the launch.
     pub read_only: &'a [Reg],
+    /// The buffers whose elements are not worth keeping in the cache.
+    pub streamed: &'a [Reg],
     /// What the numbers of messages are counted from.
     pub first_message: usize,
     /// Whether floats must round as they do on the host.
@@ -51,6 +53,7 @@ impl<'a> Writer<'a> {
             unrolled: FxHashSet::default(),
             divisors: &[],
             read_only: &[],
+            streamed: &[],
             first_message: 0,
             exact: true,
             fail: "grid.fail(",
@@ -107,6 +110,8 @@ impl<'a> Writer<'a> {
         let (dst, element) = (self.reg(dst), self.element(buffer, position));
         if self.read_only.contains(&buffer) {
             self.line(&format!("{dst} = read_only(&{element});"));
+        } else if self.streamed.contains(&buffer) {
+            self.line(&format!("{dst} = __ldcs(&{element});"));
         } else {
             self.line(&format!("{dst} = {element};"));
         }

@@ -37,8 +37,8 @@ pub(super) struct DeviceWriter<'a> {
 impl<'a> DeviceWriter<'a> {
     pub fn for_kernel(plan: &'a Plan, kernel: &Kernel, facts: &'a Compiled) -> Self {
         let mut out = Writer::for_threads(plan, kernel.exact, 1);
-        (out.divisors, out.read_only, out.first_message) =
-            (&facts.divisors, &facts.read_only, facts.first_message);
+        (out.divisors, out.first_message) = (&facts.divisors, facts.first_message);
+        (out.read_only, out.streamed) = (&facts.read_only, &facts.streamed);
         if facts.build == Build::Compact {
             out.unrolled = unrolling::loops(kernel);
             out.widths = Widths::of(kernel, plan, &out.unrolled);

@@ -46,6 +46,8 @@ pub struct Compiled {
     pub written: Vec<Reg>,
     /// What it counts the numbers of messages from, so that they do not depend on the code before it.
     pub first_message: usize,
+    /// The buffers that it reads past the cache.
+    pub(super) streamed: Vec<Reg>,
     pub(super) build: Build,
     pub(super) is_phase: bool,
     /// Whether its scratch memory is certain to be in shared memory.
@@ -72,6 +74,7 @@ impl Compiled {
             read_only: Vec::new(),
             written: Vec::new(),
             first_message: 0,
+            streamed: Vec::new(),
             build: Build::General,
             is_phase: false,
             is_on_chip: false,
@@ -201,6 +204,27 @@ fn written_and_read_only(plan: &Plan, kernel: &Kernel) -> (Vec<Reg>, Vec<Reg>) {
         Schedule::Reduce(parts) | Schedule::Scan(parts) => stores(&parts.element.body),
     };
     if overtakes { (written, read_only) } else { Default::default() }
+}
+
+/// The buffers of which each point of a map reads only its own element, if the map also updates scattered ones. On large
+/// arrays, those would push the scattered elements out of the cache.
+pub(super) fn streams(plan: &Plan, kernel: &Kernel) -> Vec<Reg> {
+    let Schedule::Threads { index, ref body, .. } = kernel.schedule else { return Vec::new() };
+    let (mut own, mut others, mut scatters) = (Vec::new(), Vec::new(), false);
+    for op in ops(body) {
+        match *op {
+            DeviceOp::Load { buffer, position, .. } if position == index.into() => own.push(buffer),
+            DeviceOp::Load { buffer, .. } => others.push(buffer),
+            DeviceOp::Atomic { .. } | DeviceOp::Exchange { .. } => scatters = true,
+            _ => {}
+        }
+        others.extend(op.written_buffers(plan));
+    }
+    let is_wide = |buffer: Reg| plan.registers[buffer].element().bytes() >= 4;
+    own.retain(|&buffer| {
+        scatters && is_wide(buffer) && kernel.params.contains(&buffer) && !others.contains(&buffer)
+    });
+    own
 }
 
 /// A function counts from zero, whichever kernel calls it.

@@ -8,6 +8,7 @@ pub use graph::{GraphKernel, Node};
 use syncut_ir::{Scalar, SideTable};
 
 use super::code::Writer;
+use super::facts::streams;
 use super::{Build, Compiled, Structs, abi};
 use crate::plan::{
     AllocationId, Distribution, Form, Plan, Reached, Reg, Region, RegionId, Schedule, Shape, Team, slot,
@@ -117,6 +118,11 @@ pub(super) fn write(plan: &Plan, variant: &Variant, structs: &mut Structs) -> Co
         let kernel = &plan.kernels[phase.kernel];
         let has_reciprocal = |reg| !written.contains(&reg) && !constants.contains_idx(reg);
         let mut compiled = Compiled::for_phase(plan, kernel, build, &has_reciprocal);
+        if shape == Shape::Wide {
+            // What the region has made may be a replica, and is likely to be read again soon.
+            compiled.streamed = streams(plan, kernel);
+            compiled.streamed.retain(|buffer| !written.contains(buffer));
+        }
         let has_passes = matches!(shape, Shape::Wide | Shape::Graph) && kernel.is_repeatable_scan(plan);
         let mut threads = Region::THREADS as u32;
         if let Schedule::Blocks { .. } = kernel.schedule {
