@@ -54,7 +54,7 @@ pub(super) fn constant(value: Scalar) -> String {
     }
 }
 
-/// With `exact`, a product is rounded before it is added to, as on the host.
+/// With `exact`, it does as the host does: a product is rounded before it is added to, and a division by zero gives zero.
 pub(super) fn expression(op: ScalarOp, args: &[String], exact: bool) -> String {
     use Operator::*;
     let (operator, result) = (op.operator(), op.result_type());
@@ -99,6 +99,10 @@ pub(super) fn expression(op: ScalarOp, args: &[String], exact: bool) -> String {
         ZExt | UiToFp => call("", "as_unsigned"),
         UDivSafe | UDivUpSafe | UModSafe | SDivSafe | SDivUpSafe | SModSafe | SQuotSafe | SRemSafe => {
             format!("{} == 0 ? 0 : {}", args[1], call("sc_", operator.stem().trim_end_matches("_safe")))
+        }
+        // What a kernel's threads would all compute alike is computed ahead of it, and so ahead of any guard.
+        _ if exact && operator.needs_nonzero_divisor() => {
+            format!("{} == 0 ? 0 : {}", args[1], call("sc_", operator.stem()))
         }
         _ => call("sc_", operator.stem()),
     };
