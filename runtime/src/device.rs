@@ -149,6 +149,7 @@ impl MemoryUse {
 
 /// What a visit to a region starts with.
 #[derive(Clone)]
+#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only a card has code built for a visit"))]
 pub(crate) struct Entry {
     pub region: RegionId,
     /// Where it takes over, if the host has run it that far.
