@@ -135,7 +135,8 @@ template <class K, class T> DEVICE void scan_shares(const K& k, const Run<T>* wo
 
 // For a graph's scan whose elements cannot be computed twice.
 template <class K> DEVICE void scan_alone(const K& k) {
-  if (blockIdx.x == 0) scan_in_rounds(k, REGION_THREADS, [](auto&, auto&) { return true; });
+  typedef Run<typename K::Tuple> R;
+  if (blockIdx.x == 0) scan_in_rounds(k, REGION_THREADS, [](R&, R&) { return true; });
 }
 
 // What fits one round of one block needs no barrier.
