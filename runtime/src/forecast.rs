@@ -122,7 +122,6 @@ struct Walk<'a> {
     growth: f64,
     reached: Reached,
     certain: BTreeMap<AllocationId, u64>,
-    exact_bytes: u64,
     spare_bytes: u64,
 }
 
@@ -149,7 +148,6 @@ pub(crate) fn of(
         growth: 0.0,
         reached: Reached::new(),
         certain: BTreeMap::new(),
-        exact_bytes: 0,
         spare_bytes: 0,
     };
     walk.block(&region.body, 1.0);
@@ -159,6 +157,9 @@ pub(crate) fn of(
         0 => 0,
         bytes => bytes.clamp(*SPARE_BYTES.start(), *SPARE_BYTES.end()),
     };
+    let certain =
+        walk.certain.iter().map(|(&id, each)| each.saturating_mul(region.allocations[id].buffers() as u64));
+    let arena_bytes = certain.fold(spare, u64::saturating_add).min(abi::LARGEST_ARRAY);
     Forecast {
         times: walk.times,
         host_time: walk.host_time,
@@ -166,7 +167,7 @@ pub(crate) fn of(
         reached: walk.reached,
         certain: walk.certain.into(),
         may_outgrow: walk.spare_bytes > 0,
-        arena_bytes: walk.exact_bytes.saturating_add(spare).min(abi::LARGEST_ARRAY),
+        arena_bytes,
     }
 }
 
@@ -321,7 +322,6 @@ impl Walk<'_> {
         let room = |count: u64| each(count).saturating_mul(array.buffers() as u64);
         if is_exact {
             self.certain.insert(id, each(count));
-            self.exact_bytes = self.exact_bytes.saturating_add(room(count));
             self.largest = self.largest.max(count);
         } else {
             // A buffer that doubles as it grows leaves as much again behind it.

@@ -136,10 +136,10 @@ impl Variants {
 
     /// A program with a bundle must not need NVRTC.
     pub fn specialise(&mut self, entry: &Entry) -> Option<bool> {
-        let variant = self.specialised(entry, &self.variant_for(entry, 0, false))?;
         if self.resources.compiler.has_bundle() {
             return None;
         }
+        let variant = self.specialised(entry, &self.variant_for(entry, 0, false))?;
         let is_done = self.advance(&variant, true, Duration::ZERO);
         (!matches!(self.known.get(&variant), Some(Progress::Done(Err(_))))).then_some(is_done)
     }

@@ -281,7 +281,7 @@ impl<D: Device> Runner for Executor<D> {
             if let Passed::Array(slice, shape) = arg
                 && slice.position != 0
             {
-                *slice = self.copied(slice, ty.element, elements_in(shape))?;
+                self.make_unique(slice, 0, ty.element, elements_in(shape))?;
             }
         }
         let outcome = self.rehearse(entry, &args, EXPECTED_CALLS, trace);

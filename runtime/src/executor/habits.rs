@@ -97,6 +97,9 @@ impl<D: Device> Executor<D> {
 
     /// Notes that a region is entered with the registers as they are, whoever runs it.
     pub(super) fn note_visit(&mut self, plan: &Plan, id: RegionId) {
+        if self.habits.is_forbidden {
+            return;
+        }
         let region = &plan.regions[id];
         // The number of blocks depends on the shape, which is not chosen yet.
         let inputs = region.inputs.iter().copied().filter(|&reg| reg != region.blocks);
@@ -107,8 +110,8 @@ impl<D: Device> Executor<D> {
 
     /// Has a specialised build compiled if that is due, and says whether it is there. `None` if there is to be none.
     pub(super) fn specialise_visit(&mut self, entry: &mut Entry) -> Option<bool> {
-        let habit = &mut self.habits.regions[entry.region];
-        if self.habits.is_forbidden || !habit.is_due(self.habits.repeats) {
+        let habit = self.habits.regions.get_mut(entry.region)?;
+        if !habit.is_due(self.habits.repeats) {
             return None;
         }
         entry.constants = Some(habit.constants.clone());
