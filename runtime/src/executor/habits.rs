@@ -10,7 +10,7 @@ use super::trials::Trials;
 use super::{Executor, Passed};
 use crate::RunOptions;
 use crate::device::{Device, Entry, Registers};
-use crate::error::RunResult;
+use crate::error::{RunError, RunResult};
 use crate::machine::Work;
 use crate::meter::Tracer;
 
@@ -86,7 +86,12 @@ impl<D: Device> Executor<D> {
         let outcome = self.choose(entry, args, Trials::Now, trace).and_then(|()| {
             if repeats > 1 && !self.habits.is_forbidden && !self.meter.stopwatch.is_running {
                 self.meter.finish(trace)?;
-                self.time_run(entry, args)?;
+                let has_lost_work = self.meter.has_lost_work;
+                match self.time_run(entry, args) {
+                    // It copies the arguments that it consumes, which the calls themselves need no room for.
+                    Err(RunError::OutOfMemory(_)) => self.meter.has_lost_work = has_lost_work,
+                    outcome => _ = outcome?,
+                }
                 self.meter.await_compiling(PATIENCE);
             }
             Ok(())
