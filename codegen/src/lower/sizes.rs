@@ -62,7 +62,8 @@ pub(super) fn lower(b: &mut Builder, s: &Scope<'_>, op: &SizeOp) -> Atom {
     }
 }
 
-fn threshold(b: &mut Builder, name: String, default: i64) -> Atom {
+/// The register of a threshold that trials may change.
+pub(super) fn threshold(b: &mut Builder, name: String, default: i64) -> Atom {
     if let Some(known) = b.plan.thresholds.iter().find(|known| known.name == name) {
         return known.reg.into();
     }

@@ -291,3 +291,37 @@ impl<D: Device> Executor<D> {
         Ok(start.elapsed())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use syncut_codegen::{Options, Target, compile};
+
+    use super::*;
+    use crate::RunOptions;
+    use crate::cpu::{Cpu, Pool};
+
+    /// No option chooses this version, and a trial's results are dropped.
+    #[test]
+    fn a_histogram_in_passes_makes_each_update_once() {
+        let program = syncut_ir::parse(include_str!("../../../fixtures/choices/many_bins.fut_gpu")).unwrap();
+        let options =
+            Options { target: Target { cache_bytes: 100, ..Target::PORTABLE }, ..Options::default() };
+        let [plain, in_passes] = [1, 4].map(|lowered| {
+ let mut plan = compile(&program, &[program.entry_named("main").unwrap()], &options).unwrap();
+            for threshold in &mut plan.thresholds {
+                threshold.default /= lowered;
+            }
+            let (plan, options) = (Arc::new(plan), RunOptions { machine: Some(Default::default()), ..RunOptions::default() });
+            let device = Cpu::new(plan.clone(), &options, Pool::simulated(None));
+            let mut executor = Executor::new(device, plan, &options, None).unwrap();
+            let outcome = executor.run(&[40i64.into(), 7i64.into()], 1, &mut |_| {}).unwrap();
+            assert_eq!(outcome.values[0].to_string(), "[315i64, 267i64, 198i64, 0i64, 0i64, 0i64, 0i64]");
+            assert_eq!(
+                outcome.values[1].to_string(),
+                "[[1418560i32, 1i32], [1i32, 71280i32], [1i32, 1i32], [1i32, 1i32], [1i32, 1i32], [1i32, 1i32], [1i32, 1i32]]"
+            );
+            outcome.predicted_time
+        });
+        assert_ne!(plain, in_passes, "other kernels must have run");
+    }
+}

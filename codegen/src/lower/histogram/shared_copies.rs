@@ -2,7 +2,7 @@
 
 use syncut_ir::{HistOp, Operator};
 
-use super::{Histogram, one_copy};
+use super::{Histogram, one_copy, passes};
 use crate::build::{Builder, View};
 use crate::plan::Atom;
 
@@ -53,7 +53,7 @@ pub(super) fn if_crowded(b: &mut Builder, histogram: &Histogram<'_>) {
             |b| in_blocks(b, histogram, share, copies),
         );
     };
-    b.either(privatise, in_blocks, |b| histogram.in_place(b));
+    b.either(privatise, in_blocks, |b| passes::if_chosen(b, histogram));
 }
 
 /// Shared memory has only these operations. For any other, a thread tries until no other was quicker.
