@@ -146,6 +146,16 @@ fn a_region_has_scratch_memory_only_for_the_threads_that_have_a_point() {
 }
 
 #[test]
+fn arrays_that_are_never_needed_together_share_buffers() {
+    let (program, length) = (fixture("regions", "stages"), 20_000);
+    let mut executable = Executable::load(&program, &run_options(Control::Device)).unwrap();
+    assert_eq!(executable.run(&arguments(&program, &format!("{length} 3"))).unwrap().counts.regions, 1);
+    // With buffers of their own, its allocations would have thirteen.
+    let memory = executable.memory();
+    assert!(memory.peak - memory.live < 10 * 8 * length, "{memory:?}");
+}
+
+#[test]
 fn a_loop_that_never_waits_stays_on_the_host_if_its_array_would_outgrow_the_arena() {
     let (program, mut options) = (fixture("choices", "appending"), run_options(Control::Auto));
     options.device = syncut::DeviceChoice::Simulated;

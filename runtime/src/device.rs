@@ -1,15 +1,15 @@
 //! What the executor needs from a device.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use syncut_codegen::plan::{
-    AllocationId, Atom, CheckpointId, KernelId, MessageId, Plan, Reached, Reg, RegionId, Shape, slot,
+    Atom, CheckpointId, KernelId, MessageId, Plan, Reached, Reg, RegionId, Shape, slot,
 };
 use syncut_ir::{PrimType, Scalar, ScalarOp};
 
 use crate::error::RunResult;
+use crate::supply::Supply;
 
 /// A device that runs the kernels of one plan, in the order in which they are launched.
 pub(crate) trait Device: Send {
@@ -158,8 +158,8 @@ pub(crate) struct Entry {
     pub shape: Shape,
     /// All the memory that it starts with.
     pub arena_bytes: u64,
-    /// The allocations whose sizes are certain, and the bytes of that memory for each of their buffers.
-    pub certain: Arc<BTreeMap<AllocationId, u64>>,
+    /// The part of that memory which is for the allocations whose sizes are certain.
+    pub supply: Arc<Supply>,
     /// Whether there are others, for which it may have to hand back.
     pub may_outgrow: bool,
     /// The inputs that have been the same in all its visits, once a build for them is worth having.
@@ -171,6 +171,14 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    /// The bytes of its first arena, if the launcher brings the buffers of these allocations, which are in order.
+    #[cfg(feature = "cuda")]
+    pub fn rest_beside(&self, supplied: &[syncut_codegen::plan::AllocationId]) -> u64 {
+        self.arena_bytes
+            .saturating_sub(self.supply.bytes())
+            .saturating_add(self.supply.bytes_without(supplied))
+    }
+
     /// The registers that it takes over, beside its inputs.
     pub fn saved<'a>(&self, plan: &'a Plan) -> &'a [Reg] {
         self.start.map_or(&[], |start| &plan.regions[self.region].checkpoints[start].saved)

@@ -16,6 +16,7 @@ use syncut_ir::{Operator, descend};
 
 use crate::MachineProfile;
 use crate::machine::{TRIPS, Work};
+use crate::supply::Supply;
 
 /// A size that depends on data, as a share of the largest around it: the iterations of a search or a selection
 /// mostly share the elements among them. Too small a guess also costs far less than too large a one.
@@ -72,7 +73,7 @@ pub(crate) struct Forecast {
     may_overflow: bool,
     pub arena_bytes: u64,
     /// As in [`crate::device::Entry`].
-    pub certain: Arc<BTreeMap<AllocationId, u64>>,
+    pub supply: Arc<Supply>,
     pub may_outgrow: bool,
     /// Programs hold several versions of a kernel, and the sizes mostly rule out all but one.
     pub reached: Reached,
@@ -157,15 +158,14 @@ pub(crate) fn of(
         0 => 0,
         bytes => bytes.clamp(*SPARE_BYTES.start(), *SPARE_BYTES.end()),
     };
-    let certain =
-        walk.certain.iter().map(|(&id, each)| each.saturating_mul(region.allocations[id].buffers() as u64));
-    let arena_bytes = certain.fold(spare, u64::saturating_add).min(abi::LARGEST_ARRAY);
+    let supply = Supply::new(plan, region, walk.certain);
+    let arena_bytes = supply.bytes().saturating_add(spare).min(abi::LARGEST_ARRAY);
     Forecast {
         times: walk.times,
         host_time: walk.host_time,
         may_overflow: walk.spare_bytes > MOST_SPARE_BYTES || growth > *SPARE_BYTES.end(),
         reached: walk.reached,
-        certain: walk.certain.into(),
+        supply: supply.into(),
         may_outgrow: walk.spare_bytes > 0,
         arena_bytes,
     }

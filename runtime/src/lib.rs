@@ -41,6 +41,7 @@ mod planning;
 mod precompile;
 mod profile;
 mod sites;
+mod supply;
 mod timing;
 mod value;
 

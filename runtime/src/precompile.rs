@@ -11,7 +11,7 @@ use crate::RunOptions;
 use crate::bundle::{Images, KernelBundle};
 use crate::cuda::{bundled_styles, cache, on_all_cores};
 use crate::error::{RunError, RunResult};
-use crate::nvrtc::{CLUSTERS, CONDITIONAL_NODES, Toolchain};
+use crate::nvrtc::{ASYNC_STORES, CLUSTERS, CONDITIONAL_NODES, Toolchain};
 use crate::planning::{Scope, plan};
 
 impl KernelBundle {
@@ -28,7 +28,7 @@ impl KernelBundle {
         let mut all = Vec::new();
         for (architecture, toolchain) in toolchains.collect::<RunResult<Vec<_>>>()? {
             let is_possible = |shape: &Shape| match shape {
-                Shape::Cluster => architecture >= CLUSTERS,
+                Shape::Cluster => architecture >= CLUSTERS && toolchain.version() >= ASYNC_STORES,
                 Shape::Graph => toolchain.version() >= CONDITIONAL_NODES,
                 _ => true,
             };

@@ -167,6 +167,19 @@ inline unsigned long long poll_word(const unsigned long long* place) {
   return __atomic_load_n(place, __ATOMIC_RELAXED);
 }
 template <class T> T* in_block(T* own, unsigned block) { return (T*)(memories_of_blocks[block] + ((char*)own - shared_memory)); }
+// An `mbarrier` has the arrivals in its lower half, and the bytes that are still to come in its upper.
+inline size_t __cvta_generic_to_shared(const void*) { return 0; }
+inline void start_mbarrier(unsigned long long* barrier) { *barrier = 0; }
+inline void send_to_block(unsigned long long* place, unsigned long long word, unsigned long long* barrier, unsigned block) {
+  *in_block(place, block) = word;
+  __atomic_fetch_sub(in_block(barrier, block), 8ull << 32, __ATOMIC_RELEASE);
+}
+inline void arrive_expecting(unsigned long long* barrier, unsigned long long bytes) { __atomic_fetch_add(barrier, bytes << 32 | 1, __ATOMIC_RELAXED); }
+inline bool has_opened(unsigned long long* barrier, unsigned parity) {
+  const unsigned long long state = load_and_acquire(barrier);
+  if (state % 2 == parity || (long long)state < 0) __builtin_trap();
+  return state >> 32 == 0 || (sched_yield(), false);
+}
 inline unsigned long long nanoseconds() {
   timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);

@@ -377,6 +377,8 @@ impl<'a> Printer<'a> {
         let mut text = format!("{} = alloc[{}]", self.typed(&[allocation.dst]), list(&allocation.shape));
         if allocation.is_replicated {
             text += " replicated";
+        } else {
+            _ = write!(text, " during {:?}", allocation.lifetime);
         }
         if !allocation.interfering.is_empty() {
             _ = write!(text, " apart from {}", names(&allocation.interfering));

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use la_arena::{Arena, Idx};
 use smallvec::{SmallVec, smallvec};
@@ -159,7 +159,7 @@ impl Nesting for RegionOp {
     }
 }
 
-/// A place where a region makes an array. It owns one more buffer than there are registers that interfere with
+/// A place where a region makes an array. It has one more buffer than there are registers that interfere with
 /// it, and takes the first that none of them holds.
 #[derive(Clone, Debug)]
 pub struct Allocation {
@@ -171,12 +171,14 @@ pub struct Allocation {
     pub unspecified: bool,
     /// The registers that may still hold an array that was made here before.
     pub interfering: Vec<Reg>,
+    /// The stretch of the region's code in which it needs its buffers. Those whose lifetimes do not overlap can share them.
+    pub lifetime: Range<u32>,
     /// Whether each block keeps a copy of its own in shared memory, which then needs no grid barrier.
     pub is_replicated: bool,
 }
 
 impl Allocation {
-    /// How many buffers it owns.
+    /// How many buffers it has.
     pub fn buffers(&self) -> usize {
         self.interfering.len() + 1
     }

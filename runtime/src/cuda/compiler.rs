@@ -12,7 +12,7 @@ use crate::RunOptions;
 use crate::bundle::{Images, KernelBundle};
 use crate::driver::Card;
 use crate::error::{RunError, RunResult};
-use crate::nvrtc::{CONDITIONAL_NODES, Toolchain, Version};
+use crate::nvrtc::{Toolchain, Version};
 
 pub(super) struct Compiler {
     architecture: u32,
@@ -60,8 +60,8 @@ impl Compiler {
         self.bundled().is_some()
     }
 
-    pub fn knows_conditional_nodes(&self) -> bool {
-        self.has_bundle() || self.toolchain().is_ok_and(|toolchain| toolchain.version() >= CONDITIONAL_NODES)
+    pub fn is_at_least(&self, release: Version) -> bool {
+        self.has_bundle() || self.toolchain().is_ok_and(|toolchain| toolchain.version() >= release)
     }
 
     /// The image, if that takes no compiling.

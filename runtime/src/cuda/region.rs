@@ -70,14 +70,14 @@ impl Regions {
         let facts = &self.variants.get(&entry, 0, false)?.facts;
         let Resources { gpu, pool, staging, .. } = &*self.resources;
         let [partial_bytes, _, bytes] = self.layout(facts, entry.shape);
-        let (mut supplied, mut rest) = (Vec::new(), entry.arena_bytes);
-        for &id in &facts.supplied {
-            for _ in 0..self.plan.regions[entry.region].allocations[id].buffers() {
-                supplied.push(pool.allocate(entry.certain[&id])?);
-                rest -= entry.certain[&id];
+        let (mut supplied, mut made) = (Vec::new(), vec![None; entry.supply.sizes.len()]);
+        for &position in facts.supplied.iter().flat_map(|id| &entry.supply.buffers[id]) {
+            if made[position].is_none() {
+                made[position] = Some(pool.allocate(entry.supply.sizes[position])?);
             }
+            supplied.extend(made[position].clone());
         }
-        let (state, first) = (pool.allocate(bytes)?, pool.allocate(rest)?);
+        let (state, first) = (pool.allocate(bytes)?, pool.allocate(entry.rest_beside(&facts.supplied))?);
         if facts.needs_zeros {
             gpu.zero(state.address(), partial_bytes)?;
         }

@@ -17,7 +17,7 @@ use super::resources::Resources;
 use crate::device::Entry;
 use crate::driver::{Gpu, Grid, HostWords, Module};
 use crate::error::{RunError, RunResult};
-use crate::nvrtc::{CLUSTERS, CONDITIONAL_NODES};
+use crate::nvrtc::{ASYNC_STORES, CLUSTERS, CONDITIONAL_NODES};
 
 /// The most blocks of a region's size in a grid.
 pub(super) fn blocks(gpu: &Gpu, shape: Shape) -> u64 {
@@ -35,9 +35,10 @@ pub(super) fn grid_blocks(resources: &Resources, shape: Shape) -> Result<u64, &'
     let card = &resources.gpu.card;
     match shape {
         Shape::Cluster if card.architecture < CLUSTERS => Err("the card has no clusters"),
+        Shape::Cluster if !resources.compiler.is_at_least(ASYNC_STORES) => Err("NVRTC is older than 12.1"),
         Shape::Narrow | Shape::Wide if !card.cooperates => Err("the card has no cooperative launch"),
         Shape::Graph if card.driver < CONDITIONAL_NODES => Err("the driver is older than CUDA 12.4"),
-        Shape::Graph if !resources.compiler.knows_conditional_nodes() => Err("NVRTC is older than 12.4"),
+        Shape::Graph if !resources.compiler.is_at_least(CONDITIONAL_NODES) => Err("NVRTC is older than 12.4"),
         _ => Ok(blocks(&resources.gpu, shape)),
     }
 }
@@ -96,16 +97,15 @@ impl Variants {
         let mut room = self.plan.target.parameter_bytes as usize / 8
             - abi::Visit::default().words().count()
             - region.inputs.len();
-        let (mut supplied, mut largest, mut rest) = (Vec::new(), largest_part, entry.arena_bytes);
-        for (&id, &bytes) in entry.certain.iter() {
-            let buffers = region.allocations[id].buffers();
-            if buffers <= room {
+        let mut supplied = Vec::new();
+        for (&id, own) in &entry.supply.buffers {
+            if own.len() <= room {
                 supplied.push(id);
-                (room, largest) = (room - buffers, largest.max(bytes));
-                rest = rest.saturating_sub(bytes.saturating_mul(buffers as u64));
+                room -= own.len();
             }
         }
-        let is_short = entry.longest.max(largest).max(rest) < abi::COMPACT_LIMIT;
+        let sizes = [entry.longest, largest_part, entry.rest_beside(&supplied)];
+        let is_short = sizes.iter().chain(&entry.supply.sizes).all(|&size| size < abi::COMPACT_LIMIT);
         let build = if is_short { Build::Compact } else { Build::General };
         let style =
             Style::new(entry.shape, build, is_resuming || entry.limit.is_some() || entry.start.is_some());

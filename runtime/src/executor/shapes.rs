@@ -145,14 +145,14 @@ impl<D: Device> Executor<D> {
         // Scratch memory depends on the size of the grid.
         let has_scratch = region.inputs.contains(&region.blocks);
         let own = has_scratch.then(|| self.forecast(plan, id, blocks));
-        let Forecast { arena_bytes, certain, may_outgrow, .. } = own.as_deref().unwrap_or(forecast);
+        let Forecast { arena_bytes, supply, may_outgrow, .. } = own.as_deref().unwrap_or(forecast);
         Ok(Entry {
             region: id,
             start: None,
             reached: forecast.reached.clone(),
             shape,
             arena_bytes: arena_bytes.saturating_add(self.regions.shortfall.get(id).copied().unwrap_or(0)),
-            certain: certain.clone(),
+            supply: supply.clone(),
             may_outgrow: *may_outgrow,
             constants: None,
             longest: self.longest_among(plan, &region.inputs),

@@ -14,6 +14,8 @@ pub(crate) type Version = (u32, u32);
 const OLDEST: Version = (12, 0);
 /// The first release, of the driver and of NVRTC, whose graphs can loop.
 pub(crate) const CONDITIONAL_NODES: Version = (12, 4);
+/// The first release of NVRTC that has the stores with which the blocks of a cluster send each other their results.
+pub(crate) const ASYNC_STORES: Version = (12, 1);
 /// The first compute capability that has clusters.
 pub(crate) const CLUSTERS: u32 = 90;
 

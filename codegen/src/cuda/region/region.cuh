@@ -71,6 +71,12 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
   u32 meetings = 0;
   u64 arrivals = 0;
   bool is_backwards = false;
+  // How often a cluster has waited for partial results, and the bytes that each block has sent since.
+  u32 deliveries = 0, sent = 0;
+
+  // Nothing may still be on its way to a block that has ended.
+  DEVICE ~Grid() { if (sent) take_delivery(); }
+  DEVICE void take_delivery() { await_delivery(deliveries++, sent), sent = 0; }
 
   DEVICE bool leads() const { return blockIdx.x == 0 && threadIdx.x == 0; }
 
@@ -110,6 +116,7 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
       arrivals += team_blocks();
       if (threadIdx.x == 0) count_arrival<false>(&visit.launch.context->barrier, arrivals);
     }
+    take_delivery();
     barriers++, finish(must_stop);
     if (TEAM == CLUSTER && ORDERS_MEMORY) must_stop = !depart(must_stop);
     if (TEAM != BLOCK) return !__syncthreads_or(must_stop);
@@ -138,8 +145,10 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
   DEVICE Post post(u32 offset, u32 bytes, u32 ago) const {
     const u32 number = all_meetings() - ago;
     u64* words = TEAM == GRID ? area<u64>(offset, bytes, number % 2) : own.words + (offset + number % 2 * bytes) * SMALL_TEAM / 8;
-    return {words, number, meetings % 2};
+    return {words, number, meetings % 2, deliveries};
   }
+  DEVICE Post outgoing(u32 offset, u32 bytes) { return sent += bytes, post(offset, bytes, 0); }
+  DEVICE Post incoming(u32 offset, u32 bytes) const { return post(offset, bytes, 1); }
 
   // Long phases take turns to go backwards, so that each starts with the elements that are still in the cache.
   // A narrow grid mostly has short ones, and so only does that if the compiler knows which they are.
@@ -190,8 +199,9 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
   // the next launch goes through the code doing nothing until it comes to that checkpoint, and restores it there.
   DEVICE bool leave(u32 status, u32 exit) {
     const u32 counted = all_meetings();
-    // No block is still reading what was saved the last time, or sending its partial results.
-    if (RESUMES || (TEAM == CLUSTER && status != DONE)) meet();
+    if (sent) take_delivery();
+    // No block is still reading what was saved the last time.
+    if (RESUMES) meet();
     __syncthreads();
     if (!IS_GRAPH && blockIdx.x == 0)
       for (u32 i = threadIdx.x; i < KEPT; i += REGION_THREADS) visit.home[i] = ((u64*)&own)[i];

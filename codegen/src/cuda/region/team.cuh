@@ -14,6 +14,14 @@ DEVICE void meet_in_cluster() { asm volatile("barrier.cluster.arrive; barrier.cl
 // The same place in the shared memory of another block of the cluster.
 template <class T> DEVICE T* in_block(T* own, u32 block) { T* other; asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(block)); return other; }
 
+// A cluster's blocks send each other words that count themselves in at an `mbarrier` of the receiver. That opens once one
+// thread has arrived and all the bytes that it expects are there.
+DEVICE u32 in_window(const void* own) { return __cvta_generic_to_shared(own); }
+DEVICE void start_mbarrier(u64* barrier) { asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(in_window(barrier)) : "memory"); }
+DEVICE void send_to_block(u64* place, u64 word, u64* barrier, u32 block) { asm volatile("{ .reg .u32 to, at; mapa.shared::cluster.u32 to, %0, %3; mapa.shared::cluster.u32 at, %2, %3; st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [to], %1, [at]; }" ::"r"(in_window(place)), "l"(word), "r"(in_window(barrier)), "r"(block) : "memory"); }
+DEVICE void arrive_expecting(u64* barrier, u32 bytes) { asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(in_window(barrier)), "r"(bytes) : "memory"); }
+DEVICE bool has_opened(u64* barrier, u32 parity) { u32 is_open; asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }" : "=r"(is_open) : "r"(in_window(barrier)), "r"(parity) : "memory"); return is_open; }
+
 DEVICE u32 team_blocks() { return KNOWN_BLOCKS ? KNOWN_BLOCKS : gridDim.x; }
 DEVICE i32 team_threads() { return team_blocks() * REGION_THREADS; }
 // In a persistent kernel, neighbouring warps are in different blocks, so that a small phase still uses every
@@ -33,6 +41,8 @@ DEVICE u64 stop_bit(u64 meetings) { return 1ull << (62 + meetings % 2); }
 
 // A block's own copy of those bits. In a grid, it only has what the block's own threads have asked for.
 __shared__ u32 stops[2];
+// They take turns, since a block may send its next results before a slower one has all of the last.
+__shared__ u64 mbarriers[2];
 
 DEVICE void stop_team(Context* context, u64 stop) {
   if constexpr (TEAM == CLUSTER)
@@ -45,8 +55,12 @@ DEVICE void stop_team(Context* context, u64 stop) {
 // No block of a cluster may write to another before that has started, or after it has ended.
 DEVICE void start_team() {
   if (!IS_GRAPH && threadIdx.x < 2) stops[threadIdx.x] = 0;
-  if constexpr (TEAM == CLUSTER) meet_in_cluster();
-  else __syncthreads();
+  if constexpr (TEAM == CLUSTER) {
+    if (threadIdx.x < 2) start_mbarrier(&mbarriers[threadIdx.x]);
+    meet_in_cluster();
+  } else {
+    __syncthreads();
+  }
 }
 DEVICE void end_team() {
   if constexpr (TEAM == CLUSTER) meet_in_cluster();
@@ -87,12 +101,22 @@ DEVICE bool depart(u32 meetings, bool must_stop) {
   return !stops[meetings % 2];
 }
 
+// Has a cluster's first warp wait for the `bytes` that each block has sent since the last of so many `deliveries`.
+DEVICE void await_delivery(u32 deliveries, u32 bytes) {
+  if constexpr (TEAM == CLUSTER) {
+    if (threadIdx.x >= WARP) return;
+    if (threadIdx.x == 0) arrive_expecting(&mbarriers[deliveries % 2], bytes * team_blocks());
+    __syncwarp();
+    while (!has_opened(&mbarriers[deliveries % 2], deliveries / 2 % 2)) {}
+  }
+}
+
 // Where the blocks leave each other their partial results for one meeting: in device memory or, in a cluster, in the
-// shared memory of each. A word holds 32 bits of a result, a stop bit, and the number of the meeting. So it tells by itself
-// that it has arrived, and needs no fence.
+// shared memory of each. A word holds 32 bits of a result, a stop bit, and the number of the meeting. So in device memory it
+// tells by itself that it has arrived, and needs no fence.
 struct Post {
   u64* words;
-  u32 meetings, stop;
+  u32 meetings, stop, deliveries;
 
   DEVICE u32 stamp() const { return 2 * (meetings + 1); }
 
@@ -103,7 +127,7 @@ struct Post {
       u64* place = words + blockIdx.x * (sizeof(T) / 4) + i;
       if constexpr (TEAM == CLUSTER) {
         word = __shfl_sync(WHOLE_WARP, word, 0);
-        if (threadIdx.x < team_blocks()) send_word(in_block(place, threadIdx.x), upper | word);
+        if (threadIdx.x < team_blocks()) send_to_block(place, upper | word, &mbarriers[deliveries % 2], threadIdx.x);
       } else if (threadIdx.x == 0) {
         send_word(place, upper | word);
       }
@@ -123,11 +147,12 @@ struct Post {
       for (u32 j = 0; j < COUNT; j++)
         values[j] = by_words(values[j], [&](u32 old, u32 i) {
           u64 word = u64(stamp()) << 32 | old;
-          if (first + j * step < end) word = HAVE_ARRIVED ? *(const u32*)&own[j * step * WORDS + i] : poll_word(own + j * step * WORDS + i);
+          const u64* place = own + j * step * WORDS + i;
+          if (first + j * step < end) word = HAVE_ARRIVED ? *(const u32*)place : TEAM == CLUSTER ? *place : poll_word(place);
           if (!HAVE_ARRIVED) differences |= u32(word >> 32) ^ stamp();
           return u32(word);
         });
-    } while (!HAVE_ARRIVED && __any_sync(WHOLE_WARP, differences > 1));
+    } while (TEAM == GRID && !HAVE_ARRIVED && __any_sync(WHOLE_WARP, differences > 1));
     must_stop |= differences;
   }
 };

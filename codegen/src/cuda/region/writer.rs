@@ -180,7 +180,7 @@ impl<'a> RegionWriter<'a> {
             let line = format!(
                 "finish_reduce<{orders_memory}>({}, {}, must_stop);",
                 self.code(phase),
-                self.post(phase, 1)
+                self.post(phase, "incoming")
             );
             self.out.line(&line);
         }
@@ -265,8 +265,8 @@ impl<'a> RegionWriter<'a> {
         format!("{}_code{{grid.launch({scratch}, {spill}{node}){params}}}", self.phases[id].name)
     }
 
-    fn post(&self, phase: PhaseId, ago: u32) -> String {
-        format!("grid.post({}, {}, {ago})", self.phases[phase].offset, self.phases[phase].bytes)
+    fn post(&self, phase: PhaseId, direction: &str) -> String {
+        format!("grid.{direction}({}, {})", self.phases[phase].offset, self.phases[phase].bytes)
     }
 
     fn phase(&mut self, id: PhaseId) {
@@ -280,7 +280,7 @@ impl<'a> RegionWriter<'a> {
                 format!("if (grid.leads()) state.phase{0} = {code}, state.runs{0} = 1;", slot(id))
             }
             (_, Distribution::Deferred) => {
-                let post = self.post(id, 0);
+                let post = self.post(id, "outgoing");
                 format!("{{ const auto k = {code}; begin_reduce(k, {post}, grid.turns_back(k.count())); }}")
             }
             (Schedule::Threads { .. }, _) => {

@@ -8,6 +8,7 @@
 mod access;
 mod barriers;
 mod late_loads;
+mod lifetimes;
 mod liveness;
 mod memory;
 mod survey;
@@ -218,7 +219,7 @@ impl Finder<'_> {
         barriers::place(&mut region, plan, &memory);
         // A deferred reduction keeps its result alive for longer.
         let live = Liveness::of(&region, plan);
-        memory.find_interference(&mut region, &live);
+        lifetimes::record(&mut region, plan, &live);
         live.record(&mut region);
         memory.allow_taking_over(&mut region, plan);
         (literals, region)

@@ -119,8 +119,8 @@ impl Translator<'_> {
     }
 
     fn allocate(&mut self, dst: Reg, shape: Vec<Atom>, unspecified: bool, out: &mut Block<RegionOp>) {
-        let allocation =
-            Allocation { dst, shape, unspecified, interfering: Vec::new(), is_replicated: false };
+        let (interfering, lifetime) = Default::default();
+        let allocation = Allocation { dst, shape, unspecified, interfering, lifetime, is_replicated: false };
         let id = self.region.allocations.alloc(allocation);
         match out.last_mut() {
             Some(Instr::Op(RegionOp::Alloc(_, made))) => made.push(id),

@@ -1,6 +1,7 @@
 //! Runs a region as a persistent kernel does: with only its inputs, with arrays from its allocations' buffers, and
 //! with only the saved registers after handing back. It reports a barrier that is missing.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use syncut_codegen::cuda::abi;
@@ -8,7 +9,7 @@ use syncut_codegen::plan::{
     AllocationId, Atom, CheckpointId, Distribution, Instr, PendingFailure, PhaseId, Plan, Reached, Reg,
     Region, RegionId, RegionOp, Shape, slot,
 };
-use syncut_ir::{SideTable, descend};
+use syncut_ir::descend;
 
 use crate::cpu::{Buffer, Cpu};
 use crate::device::{Device, Ending, Entry, Registers};
@@ -24,7 +25,9 @@ pub(crate) struct Visit {
     limit: Option<Duration>,
     /// The free bytes of the arena.
     pub(in crate::cpu) room: u64,
-    slots: SideTable<AllocationId, Vec<Slot>>,
+    slots: Vec<Slot>,
+    /// The positions of each allocation's slots. Those of the supply come first.
+    places: BTreeMap<AllocationId, Vec<usize>>,
     resume: Option<CheckpointId>,
     saved: Vec<(Reg, u64, Option<Buffer>)>,
     /// Reductions that the next barrier must finish.
@@ -39,15 +42,17 @@ struct Slot {
 }
 
 impl Visit {
-    pub(in crate::cpu) fn new(Entry { region, reached, arena_bytes: room, limit, shape, .. }: Entry) -> Self {
-        let (slots, saved, unfinished) = Default::default();
+    pub(in crate::cpu) fn new(entry: Entry) -> Self {
+        let Entry { region, reached, arena_bytes: room, supply, limit, shape, .. } = entry;
+        let (saved, unfinished) = Default::default();
         Self {
             region,
             reached,
             shape,
             limit,
             room,
-            slots,
+            slots: vec![Slot::default(); supply.sizes.len()],
+            places: supply.buffers.clone(),
             resume: None,
             saved,
             unfinished,
@@ -101,7 +106,7 @@ pub(in crate::cpu) fn run(
             for &output in &region.outputs {
                 copy(output, &grid.registers, host);
             }
-            for buffer in grid.visit.slots.values().flatten().flat_map(|slot| &slot.buffer) {
+            for buffer in grid.visit.slots.iter().flat_map(|slot| &slot.buffer) {
                 buffer.set_replicated(false);
             }
             Ending::Done
@@ -252,9 +257,14 @@ impl Grid<'_> {
             let mut held = array.interfering.iter().flat_map(|&reg| &registers.buffers[slot(reg)]);
             own.buffer.as_ref().is_some_and(|own| held.any(|held| held.is(own)))
         };
-        let slots =
-            self.visit.slots.entry(id).or_insert_with(|| vec![Slot::default(); array.interfering.len() + 1]);
-        let free = slots.iter_mut().find(|own| !is_held(own)).expect("an allocation has a buffer to spare");
+        let slots = &mut self.visit.slots;
+        let places = self.visit.places.entry(id).or_insert_with(|| {
+            let first = slots.len();
+            slots.resize(first + array.buffers(), Slot::default());
+            (first..slots.len()).collect()
+        });
+        let free = places.iter().find(|&&place| !is_held(&slots[place]));
+        let free = &mut slots[*free.expect("an allocation has a buffer to spare")];
         let element = self.plan.registers[array.dst].element().bytes() as u64;
         let bytes = count.saturating_mul(element).clamp(1, abi::LARGEST_ARRAY);
         if bytes > free.capacity {
@@ -348,5 +358,14 @@ mod tests {
             let error = run(plan).unwrap_err().to_string();
             assert!(error.contains("lacks a barrier"), "{error}");
         }
+    }
+
+    #[test]
+    fn arrays_that_share_a_buffer_too_soon_are_reported() {
+        let mut plan = plan();
+        for (id, array) in plan.regions.values_mut().next().unwrap().allocations.iter_mut() {
+            array.lifetime = slot(id) as u32..slot(id) as u32 + 1;
+        }
+        assert!(matches!(run(plan), Err(RunError::Fault(_))));
     }
 }
