@@ -106,18 +106,6 @@ fn on_the_emulator_a_context_settles_at_once_and_leaves_its_arguments_alone() {
 
 #[test]
 #[ignore = "needs a GPU or the emulator"]
-fn on_the_emulator_a_series_of_runs_needs_no_room_for_a_copy_of_a_consumed_argument() {
-    let (program, cache, length) = (program("doubled_first"), tempfile::tempdir().unwrap(), 100_000);
-    let mut options = options(cache.path());
-    options.memory_limit = Some(16 * length as u64);
-    let args = arguments(&program, &format!("{:?}", vec![3; length]));
-    let runs = NonZeroUsize::new(4).unwrap();
-    let outcome = Executable::load(&program, &options).unwrap().run_with(&args, runs, &mut |_| {}).unwrap();
-    assert!(outcome.values[0].to_string().starts_with("[6i64, 3i64, "));
-}
-
-#[test]
-#[ignore = "needs a GPU or the emulator"]
 fn on_the_emulator_positions_past_32_bits_get_the_general_build() {
     let (program, cache) = (program("far_apart"), tempfile::tempdir().unwrap());
     let mut executable = Executable::load(&program, &options(cache.path())).unwrap();

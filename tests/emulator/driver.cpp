@@ -4,6 +4,7 @@
 
 #undef _FORTIFY_SOURCE
 #include <dlfcn.h>
+#include <malloc.h>
 #include <setjmp.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -312,14 +313,20 @@ int cuDeviceGetAttribute(int* value, int attribute) {
 }
 
 // Fresh memory is not zero, as on a card.
-int cuMemAlloc_v2(void** address, size_t bytes) {
+int cuMemHostAlloc(void** address, size_t bytes) {
   NEEDS_CONTEXT;
   if (bytes > MEMORY_BYTES || posix_memalign(address, 256, bytes)) return OUT_OF_MEMORY;
   return memset(*address, 0xa5, std::min(bytes, size_t(16) << 20)), SUCCESS;
 }
-int cuMemHostAlloc(void** address, size_t bytes) { return cuMemAlloc_v2(address, bytes); }
+static std::atomic<size_t> bytes_in_use;
+int cuMemAlloc_v2(void** address, size_t bytes) {
+  if (const char* room = getenv("EMULATOR_FREE_BYTES"); room && bytes_in_use + bytes > size_t(atoll(room))) return OUT_OF_MEMORY;
+  const int status = cuMemHostAlloc(address, bytes);
+  if (status == SUCCESS) bytes_in_use += malloc_usable_size(*address);
+  return status;
+}
 int cuMemHostGetDevicePointer_v2(void** device, void* host) { return *device = host, SUCCESS; }
-int cuMemFree_v2(void* address) { return free(address), SUCCESS; }
+int cuMemFree_v2(void* address) { return bytes_in_use -= malloc_usable_size(address), free(address), SUCCESS; }
 int cuMemFreeHost(void* address) { return free(address), SUCCESS; }
 int cuMemsetD8Async(void* address, unsigned char value, size_t bytes) { return memset(address, value, bytes), SUCCESS; }
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes) { NEEDS_CONTEXT; return memcpy(to, from, bytes), SUCCESS; }
