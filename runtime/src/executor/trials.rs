@@ -315,10 +315,10 @@ mod tests {
             let device = Cpu::new(plan.clone(), &options, Pool::simulated(None));
             let mut executor = Executor::new(device, plan, &options, None).unwrap();
             let outcome = executor.run(&[40i64.into(), 7i64.into()], 1, &mut |_| {}).unwrap();
-            assert_eq!(outcome.values[0].to_string(), "[315i64, 267i64, 198i64, 0i64, 0i64, 0i64, 0i64]");
+            assert_eq!(outcome.values[0].to_string(), "[100i64, 70i64, 78i64, 86i64, 95i64, 105i64, 74i64]");
             assert_eq!(
                 outcome.values[1].to_string(),
-                "[[1418560i32, 1i32], [1i32, 71280i32], [1i32, 1i32], [1i32, 1i32], [1i32, 1i32], [1i32, 1i32], [1i32, 1i32]]"
+                "[[124i32, 520i32], [198i32, 630i32], [280i32, 17i32], [370i32, 19i32], [90i32, 468i32], [160i32, 574i32], [238i32, 16i32]]"
             );
             outcome.predicted_time
         });

@@ -29,15 +29,6 @@ struct Histogram<'a> {
     points: Atom,
 }
 
-/// Which updates a thread makes, and whether others may touch the same bins.
-#[derive(Clone, Copy, PartialEq)]
-enum Updates<'a> {
-    Shared,
-    Exclusive,
-    /// Only those whose first index is in a part of each operation's bins, which is given by its start and width.
-    Within(&'a [(Atom, Atom)]),
-}
-
 pub(super) fn lower(b: &mut Builder, s: &Scope<'_>, seg: &SegOp, ops: &[HistOp]) -> Vec<Value> {
     let dims = s.atoms(&seg.dims());
     let dests = ops.iter().map(|op| op.dests.iter().map(|&dest| s.view(dest)).collect()).collect();
@@ -107,7 +98,7 @@ impl Histogram<'_> {
     /// Every point updates the destinations themselves.
     fn in_place(&self, b: &mut Builder) {
         b.for_each_point("seghist", &self.dims, |b, indices, flat| {
-            self.tally(b, &self.dests, indices, flat, Updates::Shared)
+            self.tally(b, &self.dests, indices, flat, false)
         });
     }
 
@@ -115,24 +106,18 @@ impl Histogram<'_> {
     fn tally_in_copy(&self, b: &mut Builder, room: &Arrays, copy: Atom, flat: Atom, exclusive: bool) {
         let own = room.iter().map(|op| op.iter().map(|all| one_copy(b, all, copy)).collect()).collect();
         let indices = b.unflatten(flat, &self.dims);
-        self.tally(b, &own, &indices, flat, if exclusive { Updates::Exclusive } else { Updates::Shared });
+        self.tally(b, &own, &indices, flat, exclusive);
     }
 
     /// Adds one point to every histogram.
-    fn tally(&self, b: &mut Builder, dests: &Arrays, indices: &[Atom], flat: Atom, updates: Updates<'_>) {
+    fn tally(&self, b: &mut Builder, dests: &Arrays, indices: &[Atom], flat: Atom, exclusive: bool) {
         let mut bins = point(b, self.s, self.seg, &[], indices, flat);
         let mut values = bins.split_off(self.ops.iter().map(|op| op.bins.len()).sum()).into_iter();
         let mut bins = bins.iter().map(Value::atom);
-        for (number, (op, dests)) in self.ops.iter().zip(dests).enumerate() {
+        for (op, dests) in self.ops.iter().zip(dests) {
             let bin: Vec<_> = bins.by_ref().take(op.bins.len()).collect();
             let values: Vec<_> = values.by_ref().take(dests.len()).collect();
-            let mut inside = b.in_bounds(&bin, &self.s.atoms(&op.bins));
-            if let Updates::Within(parts) = updates {
-                let (start, width) = parts[number];
-                let offset = b.binary(Operator::Sub, bin[0], start);
-                let is_due = b.in_bounds(&[offset], &[width]);
-                inside = b.and(inside, is_due);
-            }
+            let inside = b.in_bounds(&bin, &self.s.atoms(&op.bins));
             b.when(inside, |b| {
                 b.for_each_point("seghist", &self.s.atoms(&op.reducer.shape), |b, lane, _| {
                     let at = [&indices[..indices.len() - 1], &bin, lane].concat();
@@ -145,15 +130,7 @@ impl Histogram<'_> {
                         scalar => scalar.clone(),
                     };
                     let values: Vec<_> = values.iter().map(in_lane).collect();
-                    combine_into(
-                        b,
-                        self.s,
-                        &places,
-                        &values,
-                        op.reducer.body,
-                        &[],
-                        updates == Updates::Exclusive,
-                    );
+                    combine_into(b, self.s, &places, &values, op.reducer.body, &[], exclusive);
                 });
             });
         }

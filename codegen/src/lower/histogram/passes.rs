@@ -4,8 +4,9 @@
 
 use syncut_ir::{Op, Operator, StmId, interface};
 
-use super::{Histogram, Updates};
+use super::Histogram;
 use crate::build::Builder;
+use crate::lower::parallel::point;
 use crate::lower::sizes::threshold;
 use crate::plan::{Atom, Region};
 
@@ -18,10 +19,11 @@ pub(super) fn if_chosen(b: &mut Builder, histogram: &Histogram<'_>) {
     let is_costly_or_visible = |stm: StmId| {
         matches!(function[stm].op, Op::Loop { .. } | Op::Call(_) | Op::Trace { .. } | Op::UpdateAcc { .. })
     };
-    let has_axes = histogram.ops.iter().all(|op| !op.bins.is_empty());
-    if !target.is_gpu || !has_axes || function.statements_in(histogram.seg.body).any(is_costly_or_visible) {
-        return histogram.in_place(b);
-    }
+    let can_repeat = !function.statements_in(histogram.seg.body).any(is_costly_or_visible);
+    let rows = match histogram.ops {
+        [only] if target.is_gpu && can_repeat && !only.bins.is_empty() => histogram.s.atom(only.bins[0]),
+        _ => return histogram.in_place(b),
+    };
     let (bins, bytes) = histogram.measure(b);
     let (part, worthwhile) = (target.cache_bytes / PARTS_OF_CACHE, b.mul(bins, Atom::index(2)));
     let may_pay = b.all_hold(
@@ -44,28 +46,31 @@ pub(super) fn if_chosen(b: &mut Builder, histogram: &Histogram<'_>) {
     let in_passes = |b: &mut Builder| {
         let passes = b.divide_up(bytes, Atom::index(part));
         let passes = b.binary(Operator::SMin, passes, Atom::index(MOST_PASSES));
-        in_passes(b, histogram, passes);
+        in_passes(b, histogram, rows, passes);
     };
     b.either(is_chosen, in_passes, |b| histogram.in_place(b));
 }
 
-/// The card holds all the blocks at once, so they keep roughly in step without waiting for each other.
-fn in_passes(b: &mut Builder, histogram: &Histogram<'_>, passes: Atom) {
+/// Each pass takes some of the `rows`, which the first index of a key counts. The card holds all the blocks at once, so they
+/// keep roughly in step without waiting for each other.
+fn in_passes(b: &mut Builder, histogram: &Histogram<'_>, rows: Atom, passes: Atom) {
     let blocks = Atom::index(2 * b.plan.target.multiprocessors);
-    let share = b.divide_up(histogram.points, blocks);
-    let widths: Vec<_> =
-        histogram.ops.iter().map(|op| b.divide_up(histogram.s.atom(op.bins[0]), passes)).collect();
+    let (share, width) = (b.divide_up(histogram.points, blocks), b.divide_up(rows, passes));
     b.for_each_block("seghist", &[blocks], Atom::index(Region::THREADS), |b, _, block| {
         let start = b.mul(block, share);
         let left = b.sub(histogram.points, start);
         let count = b.binary(Operator::SMin, left, share);
         let pass = b.index_reg();
         let (body, ()) = b.fragment(|b| {
-            let parts: Vec<_> = widths.iter().map(|&width| (b.mul(pass.into(), width), width)).collect();
+            let first_row = b.mul(pass.into(), width);
             b.for_each_point("seghist", &[count], |b, _, step| {
                 let flat = b.add(start, step);
                 let indices = b.unflatten(flat, &histogram.dims);
-                histogram.tally(b, &histogram.dests, &indices, flat, Updates::Within(&parts));
+                // The values are dead code here, so only the pass that needs them loads what they are made from.
+                let row = point(b, histogram.s, histogram.seg, &[], &indices, flat)[0].atom();
+                let offset = b.binary(Operator::Sub, row, first_row);
+                let is_due = b.in_bounds(&[offset], &[width]);
+                b.when(is_due, |b| histogram.tally(b, &histogram.dests, &indices, flat, false));
             });
         });
         b.for_loop(pass, passes, body);
