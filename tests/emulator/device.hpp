@@ -170,9 +170,10 @@ template <class T> T* in_block(T* own, unsigned block) { return (T*)(memories_of
 // An `mbarrier` has the arrivals in its lower half, and the bytes that are still to come in its upper.
 inline size_t __cvta_generic_to_shared(const void*) { return 0; }
 inline void start_mbarrier(unsigned long long* barrier) { *barrier = 0; }
-inline void send_to_block(unsigned long long* place, unsigned long long word, unsigned long long* barrier, unsigned block) {
-  *in_block(place, block) = word;
-  __atomic_fetch_sub(in_block(barrier, block), 8ull << 32, __ATOMIC_RELEASE);
+inline void send_to_block(unsigned* place, const unsigned* four, unsigned long long* barrier, unsigned block) {
+  if (size_t(place) % 16) __builtin_trap();
+  memcpy(in_block(place, block), four, 16);
+  __atomic_fetch_sub(in_block(barrier, block), 16ull << 32, __ATOMIC_RELEASE);
 }
 inline void arrive_expecting(unsigned long long* barrier, unsigned long long bytes) { __atomic_fetch_add(barrier, bytes << 32 | 1, __ATOMIC_RELAXED); }
 inline bool has_opened(unsigned long long* barrier, unsigned parity) {

@@ -134,6 +134,8 @@ pub(super) fn write(plan: &Plan, variant: &Variant, structs: &mut Structs) -> Co
         let tuple_bytes = compiled.tuple_bytes as u64;
         let bytes = match tuple_bytes {
             0 => 0,
+            // With its stop bit, in whole parcels.
+            _ if is_deferred && shape == Shape::Cluster => (tuple_bytes + 1).next_multiple_of(16),
             // Half of each word is its stamp.
             _ if is_deferred => 2 * tuple_bytes,
             // A scan keeps a flag beside each tuple. In two passes, it has one for each warp too.

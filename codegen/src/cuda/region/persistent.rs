@@ -11,7 +11,7 @@ pub(super) fn write(mut writer: RegionWriter<'_>, shape: Shape, facts: &mut Comp
     writer.out.open(&format!("struct {name}_code {{"));
     writer.parameters();
     writer.out.open("DEVICE bool run() const {");
-    writer.out.line(&format!("__shared__ Replica{sizes} own;"));
+    writer.out.line(&format!("__shared__ __align__(16) Replica{sizes} own;"));
     writer.out.line(&format!("Grid{sizes} grid{{visit, own}};"));
     writer.out.line("grid.begin();");
     writer.out.line("u32 resume = RESUMES ? visit.resume : 0;");

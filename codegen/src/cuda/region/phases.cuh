@@ -66,7 +66,7 @@ DEVICE u32 lanes_for(i64 results, u32 most) {
 template <class K> DEVICE i64 busy_warps(const K& k) { return K::COMMUTATIVE ? (k.length() + WARP - 1) / WARP : team_threads(); }
 
 // Leaves a partial result for each block of the team or, if that is one block, for each warp.
-template <class K> PHASE void begin_reduce(const K k, Post post, bool backwards) {
+template <class K, class Post> PHASE void begin_reduce(const K k, Post post, bool backwards) {
   typedef typename K::Tuple T;
   constexpr u32 GROUP = TEAM == BLOCK ? WARP : REGION_THREADS;
   const u32 part = TEAM == BLOCK ? threadIdx.x / WARP : blockIdx.x, parts = team_threads() / GROUP;
@@ -83,7 +83,7 @@ template <class K> PHASE void begin_reduce(const K k, Post post, bool backwards)
 }
 
 // Every block combines the partial results for itself. One warp is quicker than all, which would have to meet twice more.
-template <bool ORDERS_MEMORY, class K> DEVICE void finish_reduce(const K& k, Post post, bool& must_stop) {
+template <bool ORDERS_MEMORY, class K, class Post> DEVICE void finish_reduce(const K& k, Post post, bool& must_stop) {
   typedef typename K::Tuple T;
   // A word with its stamp takes two registers.
   constexpr u32 ROOM = (ORDERS_MEMORY ? 160 : 80) / (IS_WIDE ? 2 : 1), FITTING = ROOM / sizeof(T);
@@ -102,7 +102,7 @@ template <bool ORDERS_MEMORY, class K> DEVICE void finish_reduce(const K& k, Pos
       T batch[BATCH];
 #pragma unroll
       for (u32 i = 0; i < BATCH; i++) batch[i] = k.neutral();
-      post.receive<ORDERS_MEMORY && TEAM == GRID>(batch, first + done * step, step, end, must_stop);
+      post.template receive<ORDERS_MEMORY>(batch, first + done * step, step, end, must_stop);
 #pragma unroll
       for (u32 i = 0; i < BATCH; i++) total = combine(k, total, batch[i]);
     }

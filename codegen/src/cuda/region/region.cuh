@@ -142,13 +142,13 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
   }
 
   // The post for the next meeting or, `ago`, for the last. Its two areas take turns, since a block may still be reading one.
-  DEVICE Post post(u32 offset, u32 bytes, u32 ago) const {
+  DEVICE auto post(u32 offset, u32 bytes, u32 ago) const {
     const u32 number = all_meetings() - ago;
-    u64* words = TEAM == GRID ? area<u64>(offset, bytes, number % 2) : own.words + (offset + number % 2 * bytes) * SMALL_TEAM / 8;
-    return {words, number, meetings % 2, deliveries};
+    if constexpr (TEAM == GRID) return GridPost{area<u64>(offset, bytes, number % 2), number, meetings % 2};
+    else return SmallPost{own.words + (offset + number % 2 * bytes) * SMALL_TEAM / 8, deliveries, meetings % 2};
   }
-  DEVICE Post outgoing(u32 offset, u32 bytes) { return sent += bytes, post(offset, bytes, 0); }
-  DEVICE Post incoming(u32 offset, u32 bytes) const { return post(offset, bytes, 1); }
+  DEVICE auto outgoing(u32 offset, u32 bytes) { return sent += bytes, post(offset, bytes, 0); }
+  DEVICE auto incoming(u32 offset, u32 bytes) const { return post(offset, bytes, 1); }
 
   // Long phases take turns to go backwards, so that each starts with the elements that are still in the cache.
   // A narrow grid mostly has short ones, and so only does that if the compiler knows which they are.

@@ -14,11 +14,11 @@ DEVICE void meet_in_cluster() { asm volatile("barrier.cluster.arrive; barrier.cl
 // The same place in the shared memory of another block of the cluster.
 template <class T> DEVICE T* in_block(T* own, u32 block) { T* other; asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(block)); return other; }
 
-// A cluster's blocks send each other words that count themselves in at an `mbarrier` of the receiver. That opens once one
-// thread has arrived and all the bytes that it expects are there.
+// A cluster's blocks send each other four words at a time, which count themselves in at an `mbarrier` of the receiver. That
+// opens once one thread has arrived and all the bytes that it expects are there.
 DEVICE u32 in_window(const void* own) { return __cvta_generic_to_shared(own); }
 DEVICE void start_mbarrier(u64* barrier) { asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(in_window(barrier)) : "memory"); }
-DEVICE void send_to_block(u64* place, u64 word, u64* barrier, u32 block) { asm volatile("{ .reg .u32 to, at; mapa.shared::cluster.u32 to, %0, %3; mapa.shared::cluster.u32 at, %2, %3; st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [to], %1, [at]; }" ::"r"(in_window(place)), "l"(word), "r"(in_window(barrier)), "r"(block) : "memory"); }
+DEVICE void send_to_block(u32* place, const u32* four, u64* barrier, u32 block) { asm volatile("{ .reg .u32 to, at; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 at, %1, %2; st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3, %4, %5, %6}, [at]; }" ::"r"(in_window(place)), "r"(in_window(barrier)), "r"(block), "r"(four[0]), "r"(four[1]), "r"(four[2]), "r"(four[3]) : "memory"); }
 DEVICE void arrive_expecting(u64* barrier, u32 bytes) { asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(in_window(barrier)), "r"(bytes) : "memory"); }
 DEVICE bool has_opened(u64* barrier, u32 parity) { u32 is_open; asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }" : "=r"(is_open) : "r"(in_window(barrier)), "r"(parity) : "memory"); return is_open; }
 
@@ -111,32 +111,27 @@ DEVICE void await_delivery(u32 deliveries, u32 bytes) {
   }
 }
 
-// Where the blocks leave each other their partial results for one meeting: in device memory or, in a cluster, in the
-// shared memory of each. A word holds 32 bits of a result, a stop bit, and the number of the meeting. So in device memory it
-// tells by itself that it has arrived, and needs no fence.
-struct Post {
+// Where the blocks leave each other their partial results for one meeting. A block's first warp calls `send`, after a
+// `__syncthreads`, with the result in its first lane. `receive` fills `values` with the results of every `step`th block
+// from `first`, up to `end`.
+//
+// A grid's is in device memory. A word holds 32 bits of a result, a stop bit, and the number of the meeting. So it tells by
+// itself that it has arrived, and needs no fence.
+struct GridPost {
   u64* words;
-  u32 meetings, stop, deliveries;
+  u32 meetings, stop;
 
   DEVICE u32 stamp() const { return 2 * (meetings + 1); }
 
-  // A block's first warp calls this, after a `__syncthreads`, with the result in its first lane.
   template <class T> DEVICE void send(T value) const {
     const u64 upper = u64(stamp() + stops[stop]) << 32;
     by_words(value, [&](u32 word, u32 i) {
-      u64* place = words + blockIdx.x * (sizeof(T) / 4) + i;
-      if constexpr (TEAM == CLUSTER) {
-        word = __shfl_sync(WHOLE_WARP, word, 0);
-        if (threadIdx.x < team_blocks()) send_to_block(place, upper | word, &mbarriers[deliveries % 2], threadIdx.x);
-      } else if (threadIdx.x == 0) {
-        send_word(place, upper | word);
-      }
+      if (threadIdx.x == 0) send_word(words + blockIdx.x * (sizeof(T) / 4) + i, upper | word);
       return word;
     });
   }
 
-  // Fills `values` with the results of every `step`th block from `first`, up to `end`. Unless they `HAVE_ARRIVED`, it
-  // waits for them, and a whole warp must call it.
+  // Unless they `HAVE_ARRIVED`, it waits for them, and a whole warp must call it.
   template <bool HAVE_ARRIVED, u32 COUNT, class T> DEVICE void receive(T (&values)[COUNT], u32 first, u32 step, u32 end, bool& must_stop) const {
     constexpr u32 WORDS = sizeof(T) / 4;
     const u64* own = words + first * WORDS;
@@ -147,12 +142,37 @@ struct Post {
       for (u32 j = 0; j < COUNT; j++)
         values[j] = by_words(values[j], [&](u32 old, u32 i) {
           u64 word = u64(stamp()) << 32 | old;
-          const u64* place = own + j * step * WORDS + i;
-          if (first + j * step < end) word = HAVE_ARRIVED ? *(const u32*)place : TEAM == CLUSTER ? *place : poll_word(place);
+          if (first + j * step < end) word = HAVE_ARRIVED ? *(const u32*)&own[j * step * WORDS + i] : poll_word(own + j * step * WORDS + i);
           if (!HAVE_ARRIVED) differences |= u32(word >> 32) ^ stamp();
           return u32(word);
         });
-    } while (TEAM == GRID && !HAVE_ARRIVED && __any_sync(WHOLE_WARP, differences > 1));
+    } while (!HAVE_ARRIVED && __any_sync(WHOLE_WARP, differences > 1));
     must_stop |= differences;
+  }
+};
+
+// A smaller team's is in the shared memory of each block. In a cluster, it has a parcel from every block: a result, and
+// then a stop bit.
+struct SmallPost {
+  u64* words;
+  u32 deliveries, stop;
+
+  template <class T> static constexpr u32 PARCEL = (sizeof(T) / 16 + 1) * 4;
+
+  template <class T> DEVICE void send(T value) const {
+    u32 parcel[PARCEL<T>] = {};
+    by_words(value, [&](u32 word, u32 i) { return parcel[i] = __shfl_sync(WHOLE_WARP, word, 0); });
+    parcel[sizeof(T) / 4] = stops[stop];
+    if (threadIdx.x >= team_blocks()) return;
+#pragma unroll
+    for (u32 i = 0; i < PARCEL<T>; i += 4)
+      send_to_block((u32*)words + blockIdx.x * PARCEL<T> + i, parcel + i, &mbarriers[deliveries % 2], threadIdx.x);
+  }
+
+  template <bool, class T> DEVICE void receive(T (&values)[1], u32 first, u32, u32 end, bool& must_stop) const {
+    if (first >= end) return;
+    const u32* parcel = (const u32*)words + first * PARCEL<T>;
+    values[0] = by_words(values[0], [&](u32, u32 i) { return parcel[i]; });
+    must_stop |= parcel[sizeof(T) / 4];
   }
 };

@@ -51,10 +51,10 @@ pub(super) fn if_chosen(b: &mut Builder, histogram: &Histogram<'_>) {
     b.either(is_chosen, in_passes, |b| histogram.in_place(b));
 }
 
-/// Each pass takes some of the `rows`, which the first index of a key counts. The card holds all the blocks at once, so they
-/// keep roughly in step without waiting for each other.
+/// Each pass takes some of the `rows`, which the first index of a key counts. The blocks keep roughly in step without waiting
+/// for each other, if the card holds them all at once. So they are few enough to leave each thread 40 registers.
 fn in_passes(b: &mut Builder, histogram: &Histogram<'_>, rows: Atom, passes: Atom) {
-    let blocks = Atom::index(2 * b.plan.target.multiprocessors);
+    let blocks = Atom::index((b.plan.target.resident_threads() * 3 / 4 / Region::THREADS).max(1));
     let (share, width) = (b.divide_up(histogram.points, blocks), b.divide_up(rows, passes));
     b.for_each_block("seghist", &[blocks], Atom::index(Region::THREADS), |b, _, block| {
         let start = b.mul(block, share);
