@@ -306,20 +306,20 @@ mod tests {
         let program = syncut_ir::parse(include_str!("../../../fixtures/choices/many_bins.fut_gpu")).unwrap();
         let options =
             Options { target: Target { cache_bytes: 100, ..Target::PORTABLE }, ..Options::default() };
+        let products = "[[124i32, 520i32], [198i32, 630i32], [280i32, 17i32], [370i32, 19i32], \
+                        [90i32, 468i32], [160i32, 574i32], [238i32, 16i32]]";
         let [plain, in_passes] = [1, 4].map(|lowered| {
- let mut plan = compile(&program, &[program.entry_named("main").unwrap()], &options).unwrap();
+            let mut plan = compile(&program, &[program.entry_named("main").unwrap()], &options).unwrap();
             for threshold in &mut plan.thresholds {
                 threshold.default /= lowered;
             }
-            let (plan, options) = (Arc::new(plan), RunOptions { machine: Some(Default::default()), ..RunOptions::default() });
+            let (plan, options) =
+                (Arc::new(plan), RunOptions { machine: Some(Default::default()), ..RunOptions::default() });
             let device = Cpu::new(plan.clone(), &options, Pool::simulated(None));
             let mut executor = Executor::new(device, plan, &options, None).unwrap();
             let outcome = executor.run(&[40i64.into(), 7i64.into()], 1, &mut |_| {}).unwrap();
             assert_eq!(outcome.values[0].to_string(), "[100i64, 70i64, 78i64, 86i64, 95i64, 105i64, 74i64]");
-            assert_eq!(
-                outcome.values[1].to_string(),
-                "[[124i32, 520i32], [198i32, 630i32], [280i32, 17i32], [370i32, 19i32], [90i32, 468i32], [160i32, 574i32], [238i32, 16i32]]"
-            );
+            assert_eq!(outcome.values[1].to_string(), products);
             outcome.predicted_time
         });
         assert_ne!(plain, in_passes, "other kernels must have run");
