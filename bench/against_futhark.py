@@ -33,7 +33,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 SUITES = {"workloads": "fixtures/workloads", "traps": "fixtures/traps", "kernels": "bench/kernels"}
 # Some traps take seconds a run, by design.
-RUNS = {"workloads": 15, "traps": 3, "kernels": 15, "hundredfold": 3, "predictions": 15, "own": 7}
+RUNS = {"workloads": 15, "traps": 3, "kernels": 15, "hundredfold": 7, "predictions": 15, "own": 7}
 FUTHARK_SIDES = {"Futhark": "", "Futhark, no pass": "-none", "Futhark, our pass": "-ours"}
 SYNCUT_SIDES: dict[str, list[str]] = {
     "syncut, no pass": ["--no-opt"],
