@@ -268,7 +268,7 @@ def main() -> None:
     parser.add_argument("step", choices=["prepare", "measure"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("suite", nargs="?", choices=[*RUNS, "start-up"], default="workloads")
-    parser.add_argument("--syncut", type=Path, default=ROOT / "target/release/syncut")
+    parser.add_argument("--syncut", type=Path, default=ROOT / "target/dist/syncut")
     parser.add_argument("--own", type=Path, nargs="+", default=[], help="prepare these programs instead")
     args = parser.parse_args()
     if args.step == "prepare":

@@ -85,7 +85,7 @@ def compare(syncut: Path, source: Path) -> Iterator[tuple[str, Counts, Counts]]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sources", type=Path, nargs="+", metavar="FILE | FOLDER")
-    parser.add_argument("--syncut", type=Path, default=ROOT / "target/release/syncut")
+    parser.add_argument("--syncut", type=Path, default=ROOT / "target/dist/syncut")
     args = parser.parse_args()
     sources = [file for path in args.sources for file in (sorted(path.glob("*.fut")) if path.is_dir() else [path])]
 

@@ -155,7 +155,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("step", choices=["prepare", "measure"])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--syncut", type=Path, default=SOURCES.parent.parent / "target/release/syncut")
+    parser.add_argument("--syncut", type=Path, default=SOURCES.parent.parent / "target/dist/syncut")
     parser.add_argument("--rehearse", action="store_true", help="only syncut's side, at sizes that need no GPU")
     args = parser.parse_args()
     if args.step == "prepare":

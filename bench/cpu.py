@@ -44,7 +44,7 @@ def measure(source: Path, syncut: Path, folder: Path) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sources", type=Path, nargs="*", default=sorted((ROOT / "fixtures/workloads").glob("*.fut")))
-    parser.add_argument("--syncut", type=Path, default=ROOT / "target/release/syncut")
+    parser.add_argument("--syncut", type=Path, default=ROOT / "target/dist/syncut")
     args = parser.parse_args()
     print("| ms | futhark multicore | cpu | times as long | futhark c | sim | times as long |\n|---|" + "--:|" * 6)
     ratios = []

@@ -71,7 +71,7 @@ def beside_futhark(syncut: Path, files: list[Path]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("files", nargs="+", metavar="mesh | FILE")
-    parser.add_argument("--syncut", type=Path, default=ROOT / "target/release/syncut")
+    parser.add_argument("--syncut", type=Path, default=ROOT / "target/dist/syncut")
     args = parser.parse_args()
     if args.files == ["mesh"]:
         scaling(args.syncut)

@@ -70,7 +70,7 @@ def syncut_gb_per_s(syncut: Path, transfer: str, size: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--syncut", type=Path, default=ROOT / "target/release/syncut")
+    parser.add_argument("--syncut", type=Path, default=ROOT / "target/dist/syncut")
     parser.add_argument("--mebibytes", type=int, default=256)
     parser.add_argument("--node", type=int, default=0, help="the NUMA node of syncut's host memory")
     options = parser.parse_args()

@@ -53,7 +53,7 @@ def measure(syncut: Path, name: str, seconds: int, folder: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=sorted(path.stem for path in WORKLOADS.glob("*.fut")))
-    parser.add_argument("--syncut", type=Path, default=ROOT / "target/release/syncut")
+    parser.add_argument("--syncut", type=Path, default=ROOT / "target/dist/syncut")
     parser.add_argument("--time-limit", type=int, default=60, help="seconds for each workload")
     options = parser.parse_args()
     print("| Workload | Default, ms | Tuned, ms | Ratio | Settings |\n|---|--:|--:|--:|---|")

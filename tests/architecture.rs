@@ -1,10 +1,8 @@
 //! The architecture page shows the real text of each stage.
 
-mod common;
-
 use std::fs;
 
-use common::{arguments, fixtures, load, options, run, run_options};
+use crate::common::{arguments, fixtures, load, options, run, run_options};
 use syncut::{BackEnd, Control, CostModel, Listing};
 
 #[test]

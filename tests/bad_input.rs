@@ -1,11 +1,9 @@
 //! Bad programs and values get an error that names the place and the cause; odd but good ones just work.
 
-mod common;
-
 use std::fmt::Write;
 use std::fs;
 
-use common::{all_options, arguments, fixtures, interpret, load, run};
+use crate::common::{all_options, arguments, fixtures, interpret, load, run};
 use syncut::{
     Control, CostModel, Listing, NESTING_LIMIT, PrimType, RunOptions, Value, ValueType, read_values,
 };

@@ -1,11 +1,9 @@
 //! Calls that are not inlined, and recursion: on the host and in kernels.
 
-mod common;
-
 use std::path::PathBuf;
 
-use common::case::cases;
-use common::{all_options, arguments, fixtures, interpret, load, options, run, run_options, stem};
+use crate::common::case::cases;
+use crate::common::{all_options, arguments, fixtures, interpret, load, options, run, run_options, stem};
 use syncut::{BackEnd, Control, CostModel, HostReason, Placement, Program};
 
 fn fixture(name: &str) -> PathBuf {

@@ -3,19 +3,12 @@
 
 #![expect(unsafe_code, reason = "the tests ask the driver, and make a kernel fault")]
 
-mod common;
-
-use std::sync::RwLock;
-
-use common::{fixtures, load};
+use crate::common::{fixtures, load, ran_in_own_process};
 use syncut::cudarc::driver::sys;
 use syncut::{
     Array, Context, Control, DeviceChoice, Form, KernelBundle, PrimType, Program, RunError, RunOptions,
     Value, ValueType,
 };
-
-/// A fault kills every context of the process, so the test of it has the card to itself.
-static CARD: RwLock<()> = RwLock::new(());
 
 fn program(folder: &str) -> Program {
     load(&fixtures(folder, "fut_gpu")[0])
@@ -38,7 +31,6 @@ fn run<const N: usize>(context: &Context, entry: &str, args: [Array; N]) -> Resu
 #[test]
 #[ignore = "needs a GPU or the emulator"]
 fn on_the_emulator_every_byte_of_a_copy_arrives_whatever_its_size() {
-    let _shared = CARD.read();
     let context = Context::new(&program("pipelines"), &options()).unwrap();
     let pattern: Vec<_> = (0..=250).cycle().take(251).collect::<Vec<u8>>().repeat(300_000);
     let around = |power: u32| [(1 << power) - 1, 1 << power, (1 << power) + 1];
@@ -56,7 +48,6 @@ fn on_the_emulator_every_byte_of_a_copy_arrives_whatever_its_size() {
 #[test]
 #[ignore = "needs a GPU or the emulator"]
 fn on_the_emulator_a_card_is_chosen_by_number_or_name() {
-    let _shared = CARD.read();
     let open = |card: &str| {
         let mut options = RunOptions::default();
         options.card = card.parse().unwrap();
@@ -75,7 +66,6 @@ fn on_the_emulator_a_card_is_chosen_by_number_or_name() {
 #[test]
 #[ignore = "needs a GPU or the emulator"]
 fn on_the_emulator_the_callers_cuda_context_stays_current() {
-    let _shared = CARD.read();
     let current = || {
         let mut context = std::ptr::null_mut();
         // SAFETY: the driver is loaded, and only writes the handle.
@@ -94,7 +84,9 @@ fn on_the_emulator_the_callers_cuda_context_stays_current() {
 #[test]
 #[ignore = "needs the emulator"]
 fn on_the_emulator_a_fatal_fault_lasts_until_the_context_is_cleared() {
-    let _alone = CARD.write();
+    if ran_in_own_process() {
+        return;
+    }
     let [context, bystander] = [(); 2].map(|()| Context::new(&program("pipelines"), &options()).unwrap());
     let on_host = array(&[1, 2]);
     let on_card = context.call("double", [on_host.clone()]).unwrap().remove(0);
@@ -125,10 +117,10 @@ fn on_the_emulator_a_fatal_fault_lasts_until_the_context_is_cleared() {
 #[test]
 #[ignore = "needs the emulator"]
 fn on_the_emulator_a_card_that_cannot_be_reset_never_gives_way_to_the_simulated_device() {
-    let _shared = CARD.read();
-    // No other test uses this card.
-    let mut options = RunOptions::default();
-    options.card = 1.into();
+    if ran_in_own_process() {
+        return;
+    }
+    let options = RunOptions::default();
     let context = Context::new(&program("pipelines"), &options).unwrap();
     // SAFETY: nothing is mapped there, so the kernel faults and harms nothing.
     let nowhere = unsafe { context.borrow_memory(0xdead_1000, array(&[]).ty(), &[2]) }.unwrap();
@@ -147,7 +139,6 @@ fn on_the_emulator_a_card_that_cannot_be_reset_never_gives_way_to_the_simulated_
 #[test]
 #[ignore = "needs a GPU or the emulator"]
 fn on_the_emulator_only_what_is_called_is_compiled() {
-    let _shared = CARD.read();
     let (cache, mut options) = (tempfile::tempdir().unwrap(), options());
     options.cache = Some(cache.path().into());
     let context = Context::new(&program("pipelines"), &options).unwrap();
@@ -161,7 +152,6 @@ fn on_the_emulator_only_what_is_called_is_compiled() {
 #[test]
 #[ignore = "needs a GPU or the emulator"]
 fn on_the_emulator_a_bundle_leaves_nothing_to_compile() {
-    let _shared = CARD.read();
     let (major, minor) = {
         Context::new(&program("pipelines"), &options()).unwrap();
         syncut::cudarc::driver::CudaContext::new(0).unwrap().compute_capability().unwrap()

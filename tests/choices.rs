@@ -2,14 +2,13 @@
 //!
 //! Which version wins depends on times, so these tests check only what holds whichever does.
 
-mod common;
-
+use crate::common;
 use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use common::{arguments, fixtures, load, stem};
+use crate::common::{arguments, fixtures, load, stem};
 use syncut::{Array, Context, DeviceChoice, Executable, HostReason, Outcome, Program, RunError, RunOptions};
 
 const SMALL: &str = "[100, 200] [[1, 2], [3, 4]] 2";

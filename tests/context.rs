@@ -2,12 +2,10 @@
 
 #![expect(unsafe_code, reason = "arrays are made from addresses")]
 
-mod common;
-
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use common::{fixtures, load, run_options};
+use crate::common::{fixtures, load, run_options};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use syncut::{Array, Context, Control, Form, Pipeline, PrimType, RunError, Value, ValueType};

@@ -1,8 +1,6 @@
 //! What only large inputs reach in native code: kernels that cores share, vectors, and host loops that grow hot.
 
-mod common;
-
-use common::{Behaviour, fixtures, load, options, run_options, run_with, stem};
+use crate::common::{Behaviour, fixtures, load, options, run_options, run_with, stem};
 use syncut::{BackEnd, Control, CostModel, DeviceChoice, Program};
 
 fn program(name: &str) -> Program {

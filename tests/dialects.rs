@@ -1,8 +1,6 @@
 //! Each dialect is detected, runs, and is written back as it was read.
 
-mod common;
-
-use common::{arguments, fixtures, interpret, load, run, run_options, run_with};
+use crate::common::{arguments, fixtures, interpret, load, run, run_options, run_with};
 use syncut::{Control, Dialect};
 
 fn check(extension: &str, dialect: Dialect, input: &str, output: &str) -> String {

@@ -1,13 +1,12 @@
 //! Checks by other compilers. They are ignored unless asked for, since the README's test command must
 //! work without those; `.ci/run` installs them and asks.
 
-mod common;
-
+use crate::common;
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::Command;
 
-use common::{all_options, fixtures, load};
+use crate::common::{all_options, fixtures, load};
 use syncut::{BackEnd, CostModel, Form, RunOptions};
 
 fn every_fixture() -> impl Iterator<Item = PathBuf> {

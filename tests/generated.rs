@@ -1,15 +1,13 @@
 //! Generated programs that use the whole IR behave as the interpreter says, however they are run.
 
-mod common;
-mod generator;
-
+use crate::common;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::process::Command;
 use std::time::Duration;
 
-use common::{Behaviour, all_options, interpret};
-use generator::wide::{ELEMENTS, Feature, HIGHEST_RANK, Place, Sample, samples};
+use crate::common::{Behaviour, all_options, interpret};
+use crate::generator::wide::{ELEMENTS, Feature, HIGHEST_RANK, Place, Sample, samples};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use syncut::{BackEnd, Control, CostModel, Counts, DeviceChoice, Form, Program, RunOptions};

@@ -1,9 +1,7 @@
 //! Ordinary programs that read in only some cases of a branch, against Futhark's own pass.
 
-mod common;
-
-use common::case::cases;
-use common::{all_options, fixtures, load, overhead, run, stem};
+use crate::common::case::cases;
+use crate::common::{all_options, fixtures, load, overhead, run, stem};
 use syncut::Control;
 
 /// Syncs and launches on the first case of each program: after syncut's pass, and after that of

@@ -1,8 +1,6 @@
 //! The listing for snapshots.
 
-mod common;
-
-use common::{fixtures, load};
+use crate::common::{fixtures, load};
 use syncut::{Listing, Program};
 
 fn listed(program: &Program) -> (String, String) {

@@ -1,8 +1,6 @@
 //! Machine profiles: their file, and what they change.
 
-mod common;
-
-use common::{arguments, fixtures, load, stem};
+use crate::common::{arguments, fixtures, load, stem};
 use syncut::{
     Control, DeviceChoice, Executable, HostReason, MachineProfile, MigrationStatus, Operator, Options,
     Outcome, PrimType, ProgramBuilder, RunOptions, Type,

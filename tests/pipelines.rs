@@ -1,8 +1,6 @@
 //! Arrays that stay on the device between calls.
 
-mod common;
-
-use common::{fixtures, load, run_options};
+use crate::common::{fixtures, load, run_options};
 use syncut::{Array, Control, Pipeline, PrimType, Value};
 
 fn pipeline() -> Pipeline {

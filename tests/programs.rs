@@ -1,11 +1,9 @@
 //! The programs that were written in Futhark, against the cases in their sources.
 
-mod common;
-
 use std::fs;
 
-use common::case::cases;
-use common::{
+use crate::common::case::cases;
+use crate::common::{
     all_options, arguments, fixtures, interpret, load, options, overhead, run, run_options, run_with, stem,
 };
 use syncut::{BackEnd, Control, CostModel, Counts};

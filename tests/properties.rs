@@ -1,12 +1,10 @@
 //! Properties of generated programs.
 
-mod common;
-mod generator;
-
+use crate::common;
 use std::time::Duration;
 
-use common::{all_options, interpret, overhead, run};
-use generator::{Choices, Loops};
+use crate::common::{all_options, interpret, overhead, run};
+use crate::generator::{Choices, Loops};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use syncut::{BackEnd, Control, CostModel, Form, MigrationStatus};

@@ -1,9 +1,7 @@
 //! Recursion in the verifier, the pass and the reference interpreter.
 
-mod common;
-
-use common::case::cases;
-use common::{all_options, arguments, fixtures, interpret, load, stem};
+use crate::common::case::cases;
+use crate::common::{all_options, arguments, fixtures, interpret, load, stem};
 use syncut::{MigrationStatus, Options, Program, Session};
 use syncut_ir::CALL_DEPTH_LIMIT;
 

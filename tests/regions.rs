@@ -1,12 +1,10 @@
 //! Control flow on the device.
 
-mod common;
-
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use common::case::cases;
-use common::{arguments, fixtures, load, options, run, run_options, run_with, stem};
+use crate::common::case::cases;
+use crate::common::{arguments, fixtures, load, options, run, run_options, run_with, stem};
 use syncut::{BackEnd, Control, CostModel, Counts, Executable, Form, HostReason, Outcome, Program, Team};
 
 const GRID: (Form, Team) = (Form::Persistent, Team::Grid);

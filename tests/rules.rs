@@ -5,12 +5,10 @@
 //! - `input`, then `output` or `error`, and each `trace`;
 //! - `syncs` and `launches`: as written, and after the pass.
 
-mod common;
-
 use std::fs;
 use std::path::Path;
 
-use common::{all_options, arguments, fixtures, interpret, load, run, stem};
+use crate::common::{all_options, arguments, fixtures, interpret, load, run, stem};
 use syncut::{BackEnd, Control, CostModel, Counts, Listing, MigrationStatus, Options, Program};
 
 const KEYS: [&str; 13] = [

@@ -1,7 +1,6 @@
 //! Every scalar operation gives the interpreter's results in a kernel.
 
-mod common;
-
+use crate::common;
 use std::collections::BTreeMap;
 
 use syncut::{

@@ -1,13 +1,11 @@
 //! One context over several devices.
 
-mod common;
-
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use common::{fixtures, load, stem};
+use crate::common::{fixtures, load, stem};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use syncut::{

@@ -1,10 +1,8 @@
 //! A session gives what a fresh run gives, whatever was edited.
 
-mod common;
-
 use std::collections::BTreeMap;
 
-use common::{all_options, fixtures, load};
+use crate::common::{all_options, fixtures, load};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use syncut::{Options, Program, Session};

@@ -1,13 +1,12 @@
 //! Explanations foresee every sync of a run, and profiles account for every one.
 
-mod common;
-mod generator;
-
+use crate::common;
+use crate::generator;
 use std::num::NonZeroUsize;
 
-use common::case::cases;
-use common::{arguments, fixtures, load};
-use generator::{Choices, Loops};
+use crate::common::case::cases;
+use crate::common::{arguments, fixtures, load};
+use crate::generator::{Choices, Loops};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value as Json;

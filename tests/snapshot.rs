@@ -1,12 +1,11 @@
 //! Snapshots of what moves and where loops run.
 
-mod common;
-
+use crate::common;
 use std::fs;
 use std::num::NonZeroUsize;
 
-use common::case::cases;
-use common::{fixtures, load, stem};
+use crate::common::case::cases;
+use crate::common::{fixtures, load, stem};
 use syncut::{
     BackEnd, Control, CostModel, Executable, Form, LoopControl, Operator, Options, PrimType, Program,
     RunOptions, Snapshot,

@@ -1,11 +1,9 @@
 //! The command line, as scripts see it.
 
-mod common;
-
 use std::fs;
 use std::io::Write;
 
-use common::{command, fails, finish, rooted, succeeds, syncut};
+use crate::common::{command, fails, finish, rooted, succeeds, syncut};
 
 const CG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/workloads/cg.fut_gpu");
 const FAN_IN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/rules/fan_in.fut_gpu");

@@ -2,13 +2,11 @@
 
 #![cfg(target_os = "linux")]
 
-mod common;
-
 use std::fs;
 use std::process::{Command, Output, Stdio};
 
-use common::project::{Project, output};
-use common::{assert_failed, finish, printed, rooted};
+use crate::common::project::{Project, output};
+use crate::common::{assert_failed, finish, printed, rooted};
 
 /// The same program as Futhark 0.25.27 and 0.27.1 lower it.
 const OLDER: &str = "api.fut_gpu";

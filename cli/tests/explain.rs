@@ -1,13 +1,11 @@
 //! `syncut explain`, and `syncut run` with `--profile` and `--trace`.
 
-mod common;
-
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use common::{command, fails, finish, printed, rooted, succeeds, syncut};
+use crate::common::{command, fails, finish, printed, rooted, succeeds, syncut};
 use serde_json::{Value, json};
 
 /// The source lines of the values that each workload's syncs wait for, from the costliest sync down. A wait for

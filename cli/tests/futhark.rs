@@ -3,15 +3,14 @@
 
 #![cfg(unix)]
 
-mod common;
-
+use crate::common;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use common::project::{Project, output};
-use common::{assert_failed, finish, printed, rooted};
+use crate::common::project::{Project, output};
+use crate::common::{assert_failed, finish, printed, rooted};
 
 fn workloads() -> Vec<PathBuf> {
     let paths = fs::read_dir(rooted("fixtures/workloads")).unwrap().map(|entry| entry.unwrap().path());

@@ -1,10 +1,9 @@
 //! `--machine`, `calibrate`, and cards that can do less.
 
-mod common;
-
+use crate::common;
 use std::fs;
 
-use common::{emulated, fails, finish, printed, succeeds, syncut};
+use crate::common::{emulated, fails, finish, printed, succeeds, syncut};
 
 const CG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/workloads/cg.fut_gpu");
 const FAN_IN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/rules/fan_in.fut_gpu");

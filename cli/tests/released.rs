@@ -1,10 +1,8 @@
 //! What the first release stored or printed for scripts, in `fixtures/released`, is still read and still written.
 
-mod common;
-
 use std::collections::BTreeSet;
 
-use common::{command, finish, printed, rooted};
+use crate::common::{command, finish, printed, rooted};
 use serde_json::Value;
 
 const CG: &str = "fixtures/workloads/cg.fut_gpu";

@@ -1,12 +1,10 @@
 //! `syncut server`, as a client sees it.
 
-mod common;
-
 use std::fs;
 use std::io::{BufRead, BufReader, Lines, Read, Write};
 use std::process::{Child, ChildStdout};
 
-use common::{command, fails, rooted};
+use crate::common::{command, fails, rooted};
 use syncut::ValueType;
 use tempfile::TempDir;
 

@@ -1,8 +1,6 @@
 //! `syncut transfers`. The tests of cards are ignored unless asked for; `.ci/run` builds the emulator and asks.
 
-mod common;
-
-use common::{assert_failed, emulated, fails, finish, printed, rooted, succeeds, syncut};
+use crate::common::{assert_failed, emulated, fails, finish, printed, rooted, succeeds, syncut};
 use serde_json::Value;
 
 /// Several tiles of the kernel, some quads, and three words.

@@ -1,11 +1,9 @@
 //! `syncut tune`, and `--tuning`. The search itself is tested beside its code, with times from a model.
 
-mod common;
-
 use std::fs;
 use std::process::Command;
 
-use common::{assert_failed, emulated, fails, finish, printed, rooted, succeeds};
+use crate::common::{assert_failed, emulated, fails, finish, printed, rooted, succeeds};
 use tempfile::NamedTempFile;
 
 const PRODUCT: &str = "fixtures/kernels/matrix_product.fut_gpu";

@@ -1,12 +1,11 @@
-//! What several test programs share.
-
-#![allow(dead_code, reason = "each test program uses a part")]
+//! What several tests share.
 
 pub mod case;
 
 use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use syncut::{
     BackEnd, Control, CostModel, Counts, DeviceChoice, Executable, Options, Program, RunError, RunOptions,
@@ -128,4 +127,18 @@ pub fn interpret(program: &Program, args: &[Value]) -> Behaviour {
 /// Microseconds, at the default prices.
 pub fn overhead(counts: Counts) -> u64 {
     11 * counts.syncs + 5 * counts.launches
+}
+
+/// Runs the calling test again in a process of its own, unless this is that process. A fault kills every context on
+/// its card, so a test that causes one starts with this.
+pub fn ran_in_own_process() -> bool {
+    const MARK: &str = "SYNCUT_TEST_IS_ALONE";
+    if std::env::var_os(MARK).is_some() {
+        return false;
+    }
+    let (test, mut command) = (std::thread::current(), Command::new(std::env::current_exe().unwrap()));
+    let output = command.args(["--exact", test.name().unwrap(), "--include-ignored"]).env(MARK, "").output();
+    let printed = String::from_utf8(output.unwrap().stdout).unwrap();
+    assert!(printed.contains("test result: ok. 1 passed"), "{printed}");
+    true
 }

@@ -1,7 +1,5 @@
 //! Runs the binary.
 
-#![allow(dead_code, reason = "each test program uses a part")]
-
 #[cfg(unix)]
 pub mod project;
 

@@ -4,7 +4,8 @@
 
 use syncut::{ValueType, read_values};
 
-const ELEMENTS: [&str; 12] = ["i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "f32", "f64", "bool"];
+const ELEMENTS: [&str; 12] =
+    ["i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "f32", "f64", "bool"];
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&choice, input)) = data.split_first() else { return };
@@ -17,7 +18,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
                 value.write_binary(&mut encodings[1]).unwrap();
                 value.write_npy(&mut encodings[2]).unwrap();
                 for encoded in encodings {
-                    assert!(read_values(&encoded, &[ty]).expect("what is written can be read")[0].agrees_with(&value, 0.0));
+                    assert!(
+                        read_values(&encoded, &[ty]).expect("what is written can be read")[0]
+                            .agrees_with(&value, 0.0)
+                    );
                 }
             }
         }

@@ -1,0 +1,12 @@
+//! The tests of the command, in one binary so that it is linked once.
+
+mod commands;
+mod common;
+mod cuda;
+mod explain;
+mod futhark;
+mod machine;
+mod released;
+mod server;
+mod transfers;
+mod tune;

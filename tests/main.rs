@@ -1,0 +1,30 @@
+//! The tests of the library, in one binary so that it is linked once.
+
+mod architecture;
+mod bad_input;
+mod calls;
+mod cards;
+mod choices;
+mod common;
+mod context;
+mod cpu;
+mod dialects;
+mod external;
+mod generated;
+mod generator;
+mod guarded;
+mod listing;
+mod machines;
+mod modules;
+mod pipelines;
+mod problem;
+mod programs;
+mod properties;
+mod recursion;
+mod regions;
+mod rules;
+mod scalar_operations;
+mod scheduler;
+mod session;
+mod sites;
+mod snapshot;
