@@ -76,11 +76,11 @@ pub use syncut_runtime::{
     Processor, Profile, RunError, RunOptions, ScheduledCall, SyncKind, Team, Timing, Value, cuda_source,
     interpret, loop_placements, read_values,
 };
-#[cfg(feature = "cuda-own-version")]
-pub use syncut_runtime::{KernelBundle, compile_cuda, cudarc};
 #[cfg(feature = "run")]
 #[doc(hidden)]
-pub use syncut_runtime::{plan_stages, plan_text};
+pub use syncut_runtime::{Caller, plan_stages, plan_text};
+#[cfg(feature = "cuda-own-version")]
+pub use syncut_runtime::{KernelBundle, compile_cuda, cudarc};
 
 use syncut_rewrite::{Stage, rewrite};
 

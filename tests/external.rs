@@ -2,6 +2,7 @@
 //! work without those; `.ci/run` installs them and asks.
 
 use crate::common;
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::Command;
@@ -36,10 +37,16 @@ fn nvrtc_compiles_regions_that_resume_in_both_forms() {
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn nvrtc_compiles_the_kernels_and_the_workloads() {
-    for path in ["kernels", "workloads"].into_iter().flat_map(|folder| fixtures(folder, "fut_gpu")) {
-        let program = syncut::optimise_with(&load(&path), &common::options(CostModel::Time, BackEnd::Syncut));
-        compile(&syncut::cuda_source(&program, &RunOptions::default()).unwrap(), common::stem(&path));
+fn nvrtc_compiles_every_fixture() {
+    for path in every_fixture() {
+        let (program, models) = (load(&path), [CostModel::Time, CostModel::FewestReads]);
+        let optimised =
+            models.map(|model| syncut::optimise_with(&program, &common::options(model, BackEnd::Syncut)));
+        let sources =
+            optimised.iter().chain([&program]).map(|each| syncut::cuda_source(each, &RunOptions::default()));
+        for source in BTreeSet::from_iter(sources.map(Result::unwrap)) {
+            compile(&source, common::stem(&path));
+        }
     }
 }
 

@@ -85,7 +85,7 @@ fn text_round_trips() {
 
 #[test]
 fn the_pass_changes_nothing() {
-    for_samples(SAMPLES / 2, |sample| {
+    for_samples(SAMPLES, |sample| {
         let oracle = oracle(sample);
         for options in all_options() {
             let how = format!("optimised with {:?} for {:?}", options.model, options.back_end);
@@ -103,13 +103,9 @@ fn the_pass_changes_nothing() {
 fn the_back_end_changes_nothing() {
     for_samples(SAMPLES, |sample| {
         let (oracle, program) = (oracle(sample), optimised(sample));
-        runs_right(
-            &sample.program,
-            sample,
-            &oracle,
-            &common::run_options(Control::AsWritten),
-            "not optimised",
-        )?;
+        for control in [Control::AsWritten, Control::Device] {
+            runs_right(&sample.program, sample, &oracle, &common::run_options(control), "not optimised")?;
+        }
         let plain = [Control::Host, Control::Auto].map(common::run_options);
         let mut on_cpu = common::run_options(Control::Auto);
         on_cpu.device = DeviceChoice::Cpu;

@@ -10,7 +10,7 @@ use proptest::test_runner::{Config, RngSeed};
 use syncut::{BackEnd, Control, CostModel, Form, MigrationStatus};
 
 fn config() -> Config {
-    let cases = std::env::var("PROPTEST_CASES").map_or(250, |cases| cases.parse().unwrap());
+    let cases = std::env::var("PROPTEST_CASES").map_or(400, |cases| cases.parse().unwrap());
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 

@@ -14,6 +14,7 @@ const EDGES: usize = 12;
 const POINTS: usize = EDGES * EDGES;
 /// A kernel takes only so many arrays.
 const GROUP: usize = 60;
+const GROUP_WITH_CONSTANTS: usize = 240;
 
 /// What an operand may be.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,6 +66,22 @@ fn operand((ty, domain, position): Column, point: usize) -> Scalar {
     edge(ty, domain, [point, point / EDGES, point + point / EDGES * 5][position] % EDGES)
 }
 
+/// An operation, and perhaps the position of an operand that is a constant, with the number of its edge value. Compilers
+/// have other code for that.
+#[derive(Clone, Copy, Debug)]
+struct Use(ScalarOp, Option<(usize, usize)>);
+
+impl Use {
+    fn with_constants(op: ScalarOp) -> impl Iterator<Item = Self> {
+        (0..op.arity())
+            .flat_map(move |position| (0..EDGES).map(move |number| Self(op, Some((position, number)))))
+    }
+
+    fn constant(self, (ty, domain, position): Column) -> Option<Scalar> {
+        self.1.filter(|&(own, _)| own == position).map(|(_, number)| edge(ty, domain, number))
+    }
+}
+
 /// The two have different code for floats: what came from the host must keep the host's bits.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kernel {
@@ -73,11 +90,11 @@ enum Kernel {
 }
 
 /// A program that gives, for each operation, its result at each point.
-fn program(ops: &[ScalarOp], kernel: Kernel) -> (Program, Vec<Value>) {
+fn program(ops: &[Use], kernel: Kernel) -> (Program, Vec<Value>) {
     let (mut builder, mut args) = (ProgramBuilder::new(), Vec::new());
     builder.entry("main", |f| {
         let (points, mut arrays) = (Operand::from(POINTS as i64), BTreeMap::new());
-        for column in ops.iter().copied().flat_map(columns) {
+        for column in ops.iter().flat_map(|each| columns(each.0)) {
             arrays.entry(column).or_insert_with(|| {
                 args.push(
                     Value::array(column.0, &[POINTS], (0..POINTS).map(|point| operand(column, point)))
@@ -86,8 +103,10 @@ fn program(ops: &[ScalarOp], kernel: Kernel) -> (Program, Vec<Value>) {
                 f.param("xs", Type::array(column.0, [points]))
             });
         }
-        let apply = |f: &mut FunctionBuilder<'_>, op: ScalarOp, point| {
-            let args: Vec<_> = columns(op).map(|column| f.read(arrays[&column], &[point])).collect();
+        let apply = |f: &mut FunctionBuilder<'_>, each @ Use(op, _), point| {
+            let operand =
+                |column| each.constant(column).map_or_else(|| f.read(arrays[&column], &[point]), Into::into);
+            let args: Vec<_> = columns(op).map(operand).collect();
             match ScalarOp::new(op.operator(), op.ty()) {
                 Some(_) => f.scalar(op.operator(), &args),
                 None => f.convert(op.operator(), args[0], op.result_type()),
@@ -96,7 +115,7 @@ fn program(ops: &[ScalarOp], kernel: Kernel) -> (Program, Vec<Value>) {
         if kernel == Kernel::Parallel {
             return f.map(points, |f, point| ops.iter().map(|&op| apply(f, op, point)).collect());
         }
-        let blank = |op: &ScalarOp| f.replicate(&[points], Scalar::from_bits(op.result_type(), 0).into());
+        let blank = |Use(op, _): &Use| f.replicate(&[points], Scalar::from_bits(op.result_type(), 0).into());
         let blanks: Vec<_> = ops.iter().map(blank).collect();
         let results = f.for_loop(points, &blanks, |f, point, results| {
             let store = |(&op, &result)| {
@@ -112,12 +131,23 @@ fn program(ops: &[ScalarOp], kernel: Kernel) -> (Program, Vec<Value>) {
     (syncut::optimise_with(&builder.finish().unwrap(), &options), args)
 }
 
-fn groups() -> impl Iterator<Item = (Vec<ScalarOp>, Kernel)> {
-    let all: Vec<_> = ScalarOp::all().collect();
-    let of_floats: Vec<_> = all.iter().copied().filter(|op| op.ty().is_float()).collect();
+fn groups(uses: Vec<Use>, size: usize) -> impl Iterator<Item = (Vec<Use>, Kernel)> {
+    let of_floats: Vec<_> = uses.iter().copied().filter(|each| each.0.ty().is_float()).collect();
     let split =
-        |ops: &[ScalarOp], kernel| ops.chunks(GROUP).map(|group| (group.into(), kernel)).collect::<Vec<_>>();
-    [split(&all, Kernel::Parallel), split(&of_floats, Kernel::MovedFromHost)].into_iter().flatten()
+        |uses: &[Use], kernel| uses.chunks(size).map(|group| (group.into(), kernel)).collect::<Vec<_>>();
+    [split(&uses, Kernel::Parallel), split(&of_floats, Kernel::MovedFromHost)].into_iter().flatten()
+}
+
+fn on_variables() -> impl Iterator<Item = (Vec<Use>, Kernel)> {
+    groups(ScalarOp::all().map(|op| Use(op, None)).collect(), GROUP)
+}
+
+/// With nothing but constants, an operation is done before any code is made.
+fn with_constants() -> impl Iterator<Item = (Vec<Use>, Kernel)> {
+    groups(
+        ScalarOp::all().filter(|op| op.arity() > 1).flat_map(Use::with_constants).collect(),
+        GROUP_WITH_CONSTANTS,
+    )
 }
 
 fn agrees(op: ScalarOp, kernel: Kernel, found: Scalar, expected: Scalar) -> bool {
@@ -146,20 +176,27 @@ fn agrees(op: ScalarOp, kernel: Kernel, found: Scalar, expected: Scalar) -> bool
         || is_approximate && (found - expected).abs() <= precision * expected.abs().max(1e-2)
 }
 
-fn check(options: &RunOptions, groups: impl Iterator<Item = (Vec<ScalarOp>, Kernel)>) {
+fn check(options: &RunOptions, groups: impl Iterator<Item = (Vec<Use>, Kernel)>) {
     let mut wrong = Vec::new();
     for (ops, kernel) in groups {
         let (program, args) = program(&ops, kernel);
         let (found, counts) = common::run_with(&program, &args, options);
         let found = found.outcome.unwrap();
         assert_eq!((found.len(), counts.unwrap().syncs), (ops.len(), 1), "the host computes some of {ops:?}");
-        for (&op, results) in ops.iter().zip(found) {
+        for (&each @ Use(op, _), results) in ops.iter().zip(found) {
             let mistake = results.elements().enumerate().find_map(|(point, found)| {
-                let args: Vec<_> = columns(op).map(|column| operand(column, point)).collect();
+                let args: Vec<_> = columns(op)
+                    .map(|column| each.constant(column).unwrap_or(operand(column, point)))
+                    .collect();
                 let expected = op.apply(&args);
                 let shown = || args.iter().map(Scalar::to_string).collect::<Vec<_>>().join(", ");
-                (!agrees(op, kernel, found, expected))
-                    .then(|| format!("{kernel:?}: {op}({}) is {expected}, not {found}", shown()))
+                (!agrees(op, kernel, found, expected)).then(|| {
+                    format!(
+                        "{kernel:?}: {op}({}) is {expected}, not {found}, with the constant {:?}",
+                        shown(),
+                        each.1
+                    )
+                })
             });
             wrong.extend(mistake);
         }
@@ -169,7 +206,12 @@ fn check(options: &RunOptions, groups: impl Iterator<Item = (Vec<ScalarOp>, Kern
 
 #[test]
 fn each_gives_its_results_in_kernels() {
-    check(&common::run_options(Control::Host), groups());
+    check(&common::run_options(Control::Host), on_variables());
+}
+
+#[test]
+fn each_gives_its_results_with_each_edge_value_as_a_constant() {
+    check(&common::run_options(Control::Host), with_constants());
 }
 
 /// A kernel with one operation on wide numbers is simple enough for vectors, if the operation has such a form.
@@ -178,7 +220,9 @@ fn each_gives_its_results_in_vectors_on_the_cpu() {
     let mut options = common::run_options(Control::Host);
     options.device = DeviceChoice::Cpu;
     let wide = ScalarOp::all().filter(|op| op.ty().bytes() >= 4 && op.result_type() == op.ty());
-    check(&options, wide.map(|op| (vec![op], Kernel::Parallel)));
+    let uses = wide
+        .flat_map(|op| [vec![Use(op, None)], Use::with_constants(op).filter(|_| op.arity() > 1).collect()]);
+    check(&options, uses.filter(|uses| !uses.is_empty()).map(|uses| (uses, Kernel::Parallel)));
 }
 
 #[test]
@@ -186,13 +230,13 @@ fn each_gives_its_results_in_vectors_on_the_cpu() {
 fn each_gives_its_results_as_cuda_on_the_emulator() {
     let mut options = common::run_options(Control::Host);
     options.device = DeviceChoice::Cuda;
-    check(&options, groups());
+    check(&options, on_variables().chain(with_constants()));
 }
 
 #[test]
 #[ignore = "needs NVRTC"]
 fn nvrtc_compiles_each() {
-    for (ops, kernel) in groups() {
+    for (ops, kernel) in on_variables() {
         let source =
             syncut::cuda_source(&program(&ops, kernel).0, &common::run_options(Control::Host)).unwrap();
         assert!(syncut::compile_cuda(&source, 90).unwrap().starts_with(b"\x7fELF"));

@@ -1,17 +1,17 @@
 //! Input and output.
 
 use std::fs;
-use std::io::{self, BufWriter, IsTerminal, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use syncut::{Program, Value, ValueType};
+use syncut::Program;
 use syncut_futhark::compiler::{FrontEnd, Futhark};
 pub use syncut_futhark::files::{cache_folder, check_output, is_source, is_standard};
 
 use crate::terminal::{self, say};
 
-fn read(path: &Path) -> Result<Vec<u8>> {
+pub fn read(path: &Path) -> Result<Vec<u8>> {
     if !is_standard(path) {
         return fs::read(path).with_context(|| format!("cannot read {}", path.display()));
     }
@@ -100,38 +100,6 @@ fn parse(bytes: &[u8], path: &Path) -> Result<Program> {
         }
     };
     Ok(parsed.map_err(|error| error.in_file(shown_ir(path)))?)
-}
-
-/// Reads the arguments from the files, one after another, or from standard input if there are none.
-pub fn read_arguments(paths: &[impl AsRef<Path>], types: &[ValueType]) -> Result<Vec<Value>> {
-    let mut paths: Vec<_> = paths.iter().map(AsRef::as_ref).collect();
-    if paths.is_empty() && !types.is_empty() {
-        if io::stdin().is_terminal() {
-            let types: Vec<_> = types.iter().map(ToString::to_string).collect();
-            say(format_args!("Type the arguments ({}), then the end of input.", types.join(" ")));
-        }
-        paths.push(Path::new("-"));
-    }
-    let mut input = Vec::new();
-    for path in &paths {
-        let mut bytes = read(path)?;
-        if bytes.starts_with(b"PK\x03\x04") {
-            bytes =
-                npz_members(&bytes).with_context(|| format!("{}: cannot read this archive", shown(path)))?;
-        }
-        input = if input.is_empty() { bytes } else { [input, bytes].join(&b'\n') };
-    }
-    let names: Vec<_> = paths.into_iter().map(shown).collect();
-    Ok(syncut::read_values(&input, types).map_err(|error| error.in_file(names.join(" + ")))?)
-}
-
-/// The `.npy` files in one of NumPy's archives, one after another, in the order in which they were saved.
-fn npz_members(archive: &[u8]) -> zip::result::ZipResult<Vec<u8>> {
-    let (mut archive, mut members) = (zip::ZipArchive::new(io::Cursor::new(archive))?, Vec::new());
-    for position in 0..archive.len() {
-        archive.by_index(position)?.read_to_end(&mut members)?;
-    }
-    Ok(members)
 }
 
 /// A reader that has closed its pipe, as `head` does, wants no more. That is no error.

@@ -1,6 +1,7 @@
 //! The `syncut` command. Data goes to standard output and messages to standard error. The exit status is
 //! 0 when done, 1 for bad input or a program that failed, and 2 for bad usage.
 
+mod arguments;
 mod commands;
 mod files;
 mod machine;

@@ -141,14 +141,50 @@ fn a_missing_folder_is_named_as_such() {
 }
 
 #[test]
-fn the_arrays_of_an_npz_archive_are_arguments_in_the_order_in_which_they_were_saved() {
-    // NumPy's `savez_compressed` made it, from `ys=[1, 2, 3], xs=[10, 20, 30]`.
-    let archive = fs::read(rooted("fixtures/values/arguments.npz")).unwrap();
-    let program = rooted("fixtures/pipelines/steps.fut_gpu");
+fn the_arrays_of_an_npz_archive_go_by_their_names() {
+    let (program, folder) = (rooted("fixtures/pipelines/steps.fut_gpu"), tempfile::tempdir().unwrap());
     let run = |entry| ["run", program.to_str().unwrap(), "--entry", entry];
-    assert_eq!(succeeds(&run("add"), &archive), "[11i64, 22i64, 33i64]\n");
-    fails(1, &run("gather"), &archive, "Index [10] out of bounds");
-    fails(1, &run("add"), &archive[..200], "<stdin>: cannot read this archive");
+    // NumPy's `savez_compressed` made it, from `ys=[1, 2, 3], xs=[10, 20, 30]`.
+    let saved = fs::read(rooted("fixtures/values/arguments.npz")).unwrap();
+    assert_eq!(succeeds(&run("add"), &saved), "[11i64, 22i64, 33i64]\n");
+    fails(1, &run("gather"), &saved, "the array \"ys\" fits none of the entry point's parameters (xs, is)");
+    fails(1, &run("add"), &saved[..200], "<stdin>: cannot read this archive");
+
+    let archive = |members: &[(&str, [i64; 2])]| {
+        let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+        for &(name, elements) in members {
+            archive.start_file(format!("{name}.npy"), zip::write::SimpleFileOptions::default()).unwrap();
+            syncut::Value::array(syncut::PrimType::I64, &[2], elements)
+                .unwrap()
+                .write_npy(&mut archive)
+                .unwrap();
+        }
+        archive.finish().unwrap().into_inner()
+    };
+    let (table, swap) = ([5, 6], [1, 0]);
+    for members in
+        [[("is", swap), ("xs", table)], [("arr_0", table), ("arr_1", swap)], [("xs", table), ("arr_0", swap)]]
+    {
+        assert_eq!(succeeds(&run("gather"), archive(&members)), "[6i64, 5i64]\n");
+    }
+    fails(1, &run("gather"), archive(&[("is", swap)]), "there is no array for `xs`");
+    let named = folder.path().join("indices.npz");
+    fs::write(&named, archive(&[("is", swap)])).unwrap();
+    let with_text = [&run("gather")[..], &["-i", named.to_str().unwrap(), "-i", "-"]].concat();
+    assert_eq!(succeeds(&with_text, "[5, 6]"), "[6i64, 5i64]\n");
+    fails(1, &with_text, archive(&[("is", swap)]), "a second array for `is`");
+}
+
+#[test]
+fn a_failure_lists_its_calls_from_the_innermost_out() {
+    let program = rooted("fixtures/interface/call_stack.0_25_32");
+    let stack = "shape [1].\n\nBacktrace:\n-> #0  call_stack.fut:2:34-39\n   #1  call_stack.fut:3:35-50\n   #2  call_stack.fut:4:35-46\n";
+    fails(1, &["run", program.to_str().unwrap()], "[1] 4", stack);
+}
+
+#[test]
+fn a_card_that_is_named_must_be_there() {
+    fails(1, &["run", FAN_IN, "--card", "#0"], "[1, 2, 3, 4]", "no CUDA device");
 }
 
 #[test]

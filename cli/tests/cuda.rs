@@ -76,10 +76,40 @@ fn on_the_emulator_the_whole_c_api_works() {
     project.build_api_user(NEWER, "");
     let mut app = project.tool("./app");
     let run = output(app.env("LD_LIBRARY_PATH", &emulator).env("SYNCUT_CACHE", project.path("cache")));
+    assert!(messages(&run).ends_with(".so\nUsing device: an emulated card\n"), "{run:?}");
+    assert_eq!(printed(run), "all is right\n");
+}
+
+/// Runs one part of `neighbours.c`.
+fn beside_an_application(part: &str, configure: impl FnOnce(&mut Command) -> &mut Command) -> Output {
+    let project =
+        Project::with(["fixtures/interface/neighbours.fut_gpu", "cli/tests/neighbours.c"].map(rooted));
+    project.compile(&["--library", "neighbours.fut_gpu", "-o", "calls"]);
+    project.cc("-Wall -Werror neighbours.c calls.c -o app -lm -lpthread -ldl");
+    output(configure(project.tool("./app").arg(part).env("CUDA_VISIBLE_DEVICES", "").env("SYNCUT_CACHE", "")))
+}
+
+#[test]
+fn a_failure_stays_with_its_call_and_its_thread_and_a_child_can_go_on() {
+    for part in ["state", "threads", "child", "unified"] {
+        assert_eq!(printed(beside_an_application(part, |app| app)), "all is right\n", "{part}");
+    }
     assert_eq!(
-        (messages(&run), printed(run)),
-        ("Using device: an emulated card\n".into(), "all is right\n".into())
+        printed(beside_an_application("pending", |app| app.env("SYNCUT_DEVICE", "all"))),
+        "all is right\n"
     );
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn on_the_emulator_a_context_is_a_good_neighbour() {
+    let emulator = std::env::var_os("SYNCUT_EMULATOR").unwrap();
+    for part in ["state", "threads", "exits", "forked"] {
+        let run = beside_an_application(part, |app| {
+            app.env("LD_LIBRARY_PATH", &emulator).env("EMULATOR_IS_CAPTURING", "")
+        });
+        assert_eq!(printed(run), "all is right\n", "{part}");
+    }
 }
 
 #[test]
@@ -126,7 +156,7 @@ fn an_executable_takes_futharks_options() {
         // Each run gets the consumed argument anew.
         assert_eq!(printed(run("-e poke -r 3 -t times", "[1, 2] 0")), "[-1i64, 2i64]\n");
         assert_eq!(project.read("times").lines().filter(|line| line.parse::<u64>().is_ok()).count(), 3);
-        assert_eq!(printed(run("-ne count -d #0 --cache-file cache --unified-memory 0", "3")), "");
+        assert_eq!(printed(run("-ne count -d cpu --cache-file cache --unified-memory 0", "3")), "");
 
         let log = fs::File::create(project.path("log")).unwrap();
         printed(finish(project.built("api").args(["-e", "ratio", "-t", "/dev/stdout"]).stdout(log), "6 2"));
@@ -155,6 +185,9 @@ fn an_executable_takes_futharks_options() {
             ("--tuning missing", "", "cannot read missing"),
             ("-e ratio --tuning sizes -t sizes", "1 1", "would replace sizes"),
             ("-e ratio -d #7", "1 1", "no CUDA device"),
+            ("-e ratio -d #0", "1 1", "no CUDA device"),
+            ("-e ratio -d cuda", "1 1", "no CUDA device"),
+            ("-e ratio --unified-memory 1", "1 1", "has no unified memory"),
         ] {
             assert_failed(&run(line, input), 1, cause);
         }
@@ -200,6 +233,18 @@ fn a_program_finds_its_runtime_or_says_how_to_get_it() {
     fs::write(project.path("other.c"), "int syncut_runtime_2;").unwrap();
     project.cc("-shared other.c -o other.so");
     assert_failed(&with_library("./other.so"), 1, "./other.so: it does not have version 1");
+
+    fs::write(project.path("older.c"), "long syncut_runtime_1[32];").unwrap();
+    project.cc("-shared older.c -o libsyncut_futhark.so");
+    assert_failed(&with_library("./libsyncut_futhark.so"), 1, "it is older than the syncut that compiled");
+    let logged = project.run("api -e ratio -L", "6 2");
+    let in_use = format!(
+        "syncut {} in {}",
+        env!("CARGO_PKG_VERSION"),
+        printed(output(&mut project.syncut(&["runtime"])))
+    );
+    assert!(messages(&logged).contains(&in_use), "{logged:?}");
+    fs::remove_file(project.path("libsyncut_futhark.so")).unwrap();
 
     // A command with nothing near it, as after `cargo install`, unpacks the library that it carries.
     printed(output(project.tool("cp").args([env!("CARGO_BIN_EXE_syncut"), "installed"])));
@@ -248,8 +293,21 @@ fn futharks_other_commands_are_passed_on() {
     fs::create_dir(project.path("first")).unwrap();
     std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_syncut"), project.path("first/futhark")).unwrap();
     let path = std::env::join_paths([project.path("first"), project.path("")]).unwrap();
-    let passed = output(project.syncut(&["dataset", "--help", "a b"]).env("PATH", path));
+    let passed = output(project.syncut(&["dataset", "--help", "a b"]).env("PATH", &path));
     assert_eq!((passed.status.code(), &passed.stdout[..]), (Some(7), &b"[dataset][--help][a b]"[..]));
+
+    // Its tools get syncut for their CUDA compiler, unless they are told another.
+    for (line, stands_in) in [
+        ("test --backend=cuda p.fut", true),
+        ("bench p.fut --back cuda", true),
+        ("test --backend=opencl p.fut", false),
+        ("test --futhark=other --backend=cuda p.fut", false),
+    ] {
+        let mut linked = project.tool("first/futhark");
+        let passed =
+            String::from_utf8(output(linked.args(line.split(' ')).env("PATH", &path)).stdout).unwrap();
+        assert_eq!(passed.contains("/syncut]"), stands_in, "{passed}");
+    }
 }
 
 #[test]

@@ -56,7 +56,10 @@ fn each_release_gets_its_own_flags() {
         stand_in(&project, release, "cat knob.fut_gpu");
         let ir = printed(output(project.syncut(&["ir", "knob.fut"]).env("PATH", project.0.path())));
         assert_eq!(ir, project.read("knob.fut_gpu"));
-        assert!(project.read("calls").starts_with(&format!("dev -s {flag} ")), "{release}");
+        assert!(
+            project.read("calls").lines().last().unwrap().starts_with(&format!("dev -s {flag} ")),
+            "{release}"
+        );
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::common;
 use std::fs;
 
-use crate::common::{emulated, fails, finish, printed, succeeds, syncut};
+use crate::common::{assert_failed, emulated, fails, finish, printed, succeeds, syncut};
 
 const CG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/workloads/cg.fut_gpu");
 const FAN_IN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/rules/fan_in.fut_gpu");
@@ -134,4 +134,21 @@ fn on_the_emulator_a_card_with_a_watchdog_gets_regions_that_can_pause() {
     let with_limit = units_after(&["--launch-limit", "1000"], &[]);
     assert_eq!(units_after(&[], &[("EMULATOR_HAS_WATCHDOG", "1")]), with_limit);
     assert_eq!(units_after(&[], &[]), with_limit + 1);
+}
+
+#[test]
+#[ignore = "needs the emulator"]
+fn on_the_emulator_a_card_that_cannot_be_used_is_an_error_unless_it_is_only_full() {
+    assert_failed(
+        &finish(emulated(&["run", CG]).env("EMULATOR_MAJOR", "6"), "200 1 0.5"),
+        1,
+        "older than compute",
+    );
+    let run =
+        finish(emulated(&["run", CG, "--device", "all"]).env("EMULATOR_FREE_BYTES", "1000"), "200 1 0.5");
+    assert!(
+        String::from_utf8_lossy(&run.stderr).contains("running on the CPU: out of device memory"),
+        "{run:?}"
+    );
+    assert_eq!(printed(run).lines().count(), 3);
 }

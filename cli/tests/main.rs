@@ -8,5 +8,6 @@ mod futhark;
 mod machine;
 mod released;
 mod server;
+mod sources;
 mod transfers;
 mod tune;

@@ -53,6 +53,14 @@ impl Client {
         assert!(answer.starts_with("%%% FAILURE\n") && answer.contains(cause), "{answer}");
     }
 
+    /// A call that runs, and then fails.
+    #[track_caller]
+    fn fails(&mut self, line: &str, cause: &str) {
+        let answer = self.send(line);
+        let (before, after) = answer.split_once("\n%%% FAILURE\n").expect(&answer);
+        assert!(before.starts_with("runtime: ") && after.contains(cause), "{answer}");
+    }
+
     #[track_caller]
     fn put(&mut self, pairs: &str, values: impl AsRef<[u8]>) {
         fs::write(self.folder.path().join("some values"), values).unwrap();
@@ -267,7 +275,7 @@ fn consuming_an_array_changes_no_constant_and_no_array_that_it_is_a_row_of() {
 fn a_failed_call_leaves_the_server_usable() {
     let mut client = Client::start(RECORDS, &[]);
     client.put("xs []i32 far \"(i64, i32)\" near \"(i64, i32)\"", "[1, 2] 5 9 1 9");
-    client.is_refused("call assign ys xs far", "Index [5] out of bounds");
+    client.fails("call assign ys xs far", "Index [5] out of bounds");
     client.ask("call assign ys xs near");
     assert_eq!(client.get("ys", &["[]i32"]), "[1i32, 9i32]");
 }
@@ -293,9 +301,9 @@ fn a_bad_command_is_refused_and_changes_nothing() {
         ("restore \"some values\" p f32 p i64", "`p` already exists"),
         ("restore \"some values\" p f32 q bool", "some values:1:3: "),
         ("restore \"some values\" p []thing", "no type `[]thing`"),
-        ("store \"some values\" x p", "no variable `p`"),
+        ("store \"some values\" x p", "\nUnknown variable: p"),
         ("store no/folder x", "cannot write no/folder"),
-        ("free x p", "no variable `p`"),
+        ("free x p", "\nUnknown variable: p"),
         ("rename x n", "`n` already exists"),
     ] {
         client.is_refused(line, cause);
@@ -312,7 +320,7 @@ fn a_failure_cannot_pass_for_a_marker() {
     fs::write(&program, text).unwrap();
     let mut client = Client::start(program.path().to_str().unwrap(), &[]);
     client.put("xs []i32 far \"(i64, i32)\"", "[1] 5 9");
-    client.is_refused("call assign ys xs far", "out of bounds");
+    client.fails("call assign ys xs far", "out of bounds");
 }
 
 #[test]
@@ -362,4 +370,34 @@ fn sizes_are_listed_set_and_checked() {
 #[test]
 fn it_does_not_start_without_its_device() {
     fails(1, &["server", rooted(RECORDS).to_str().unwrap(), "--device", "cuda"], "", "no CUDA device");
+}
+
+#[test]
+fn a_constructed_sum_fits_the_sizes_of_its_other_variants() {
+    let client = &mut Client::start("fixtures/interface/sums.0_27", &[]);
+    client.put("corners []i32 pair []i32 weights []f32", "[1, 2, 3] [1, 2] [0.5, 2]");
+    for line in [
+        "construct dot shape dot",
+        "construct poly shape poly corners",
+        "construct flat shape poly pair",
+        "construct still path still",
+        "new_array mixed []shape 2 dot poly",
+        "new_array dots []shape 2 dot dot",
+        "call area a dot",
+        "call areas b mixed",
+        "call areas c dots",
+        "set dots poly 0",
+        "set mixed dot 1",
+        "call areas d dots",
+        "call areas e mixed",
+    ] {
+        client.ask(line);
+    }
+    client.ask("store result a b c d e");
+    let stored = fs::read(client.folder.path().join("result")).unwrap();
+    let areas = syncut::read_values(&stored, &[ValueType::from_name("i32").unwrap(); 5]).unwrap();
+    assert_eq!(areas, [1, 7, 2, 7, 2].map(syncut::Value::from));
+    client.fails("call area f flat", "invalid sizes");
+    // A trace is part of the answer.
+    assert!(client.ask("call weigh g still weights").contains(": 2.5"));
 }

@@ -299,7 +299,8 @@ static void configuration(void) {
   futhark_context_config_set_default_thread_block_size(cfg, 64);
   futhark_context_config_set_default_threshold(cfg, 1000);
   futhark_context_config_set_unified_memory(cfg, 0);
-  futhark_context_config_set_device(cfg, "#0");
+  futhark_context_config_set_device(cfg, "#7");
+  futhark_context_config_set_device(cfg, NULL);
   futhark_context_config_set_cache_file(cfg, NULL);
   futhark_context_config_set_debugging(cfg, 0);
   futhark_context_config_set_profiling(cfg, 1);

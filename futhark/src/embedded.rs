@@ -20,7 +20,7 @@ pub struct Embedded<'a> {
 #[derive(clap::Parser)]
 #[command(no_binary_name = true, args_override_self = true)]
 pub struct Choices {
-    /// Use the first card whose name contains NAME, or with `#k` the card of that number; or `cpu`, or `all`
+    /// Use the first card whose name contains NAME, or with `#k` the card of that number; or `cuda`, `cpu` or `all`
     #[arg(long, short, value_name = "NAME")]
     device: Option<String>,
     /// Set a tunable size
@@ -56,10 +56,11 @@ impl Embedded<'_> {
         let named =
             choices.device.clone().or_else(|| std::env::var("SYNCUT_DEVICE").ok()).unwrap_or_default();
         let Ok(card) = named.parse::<CardChoice>();
-        (options.device, options.card) = match named.as_str() {
+        (options.device, options.card) = match named.trim() {
             "cpu" => (DeviceChoice::Cpu, options.card),
             "all" => (DeviceChoice::All, options.card),
-            _ if card == options.card => (DeviceChoice::CudaOrCpu, card),
+            "cuda" => (DeviceChoice::Cuda, options.card),
+            "" => (DeviceChoice::CudaOrCpu, options.card),
             // Whoever asks for a particular card is not served by the CPU.
             _ => (DeviceChoice::Cuda, card),
         };

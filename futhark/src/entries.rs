@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use syncut::{FunctionId, Program};
-use syncut_ir::EntryParam;
+use syncut::{FunctionId, Program, ValueType};
+use syncut_ir::{EntryParam, interface};
 
 use crate::types::{Type, Types, name_of};
 
@@ -44,4 +44,19 @@ pub fn of(program: &Program, types: &Types) -> BTreeMap<String, Entry> {
         }
     }
     entries
+}
+
+/// The scalars and arrays that an entry point takes, with their names. The parts of an opaque `p` are `p.0`, `p.1` and so on.
+pub fn parameters(program: &Program, entry: &str) -> Vec<(String, ValueType)> {
+    let (entry, mut all) =
+        (program.entry_named(entry).and_then(|function| program[function].entry()), Vec::new());
+    for param in entry.iter().flat_map(|entry| &entry.params) {
+        match &interface::components(program, &param.ty).unwrap_or_default()[..] {
+            &[only] => all.push((param.name.to_string(), only)),
+            parts => {
+                all.extend(parts.iter().enumerate().map(|(at, &part)| (format!("{}.{at}", param.name), part)))
+            }
+        }
+    }
+    all
 }

@@ -18,5 +18,6 @@ pub mod server;
 pub mod tuning;
 mod types;
 
+pub use entries::parameters;
 pub use instance::Settings;
 pub use refusal::Refusal;

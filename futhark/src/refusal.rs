@@ -27,6 +27,13 @@ pub enum Refusal {
     /// What was looked for, and by which name.
     #[error("there is no {0} `{1}`")]
     Unknown(&'static str, String),
+    /// Futhark's tools know it by these words.
+    #[error("Unknown variable: {0}")]
+    UnknownVariable(String),
+    #[error(
+        "syncut's runtime has no unified memory, so the host could not follow a raw pointer; do not ask for it, and copy arrays with `futhark_values_*`"
+    )]
+    UnifiedMemory,
     #[error("the variable `{0}` already exists")]
     Taken(String),
     #[error("{what} has type {found}, but must have type {wanted}")]

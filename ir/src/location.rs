@@ -33,20 +33,26 @@ impl fmt::Display for Span<'_> {
     }
 }
 
-/// The statement's place in the user's own files, then each call that leads there, from the inside out.
-pub fn spans(origin: &Origin) -> Vec<Span<'_>> {
+/// The places in a statement's chain of calls, innermost first, each as it is written too.
+pub fn call_stack(origin: &Origin) -> Vec<(Span<'_>, &str)> {
     let Some(chain) = origin.source.as_deref() else { return Vec::new() };
-    let (mut spans, mut start) = (Vec::new(), 0);
+    let (mut frames, mut start) = (Vec::new(), 0);
     // A file's name may hold an arrow too.
     for end in chain.match_indices("->").map(|(end, _)| end).chain([chain.len()]) {
         if let Some(span) = Span::parse(&chain[start..end]) {
-            spans.push(span);
+            frames.push((span, &chain[start..end]));
             start = end + "->".len();
         }
     }
+    frames.reverse();
+    frames
+}
+
+/// The statement's place in the user's own files, then each call that leads there, from the inside out.
+pub fn spans(origin: &Origin) -> Vec<Span<'_>> {
+    let mut spans: Vec<_> = call_stack(origin).into_iter().map(|(span, _)| span).collect();
     spans.retain(|span| !span.file.starts_with("/prelude/"));
     spans.dedup();
-    spans.reverse();
     spans
 }
 

@@ -11,6 +11,7 @@ use syncut_ir::ValueType;
 
 use crate::Value;
 use crate::executor::Slice;
+use crate::failures::{Loss, Sources};
 
 /// An array or a scalar, with a copy on the host, on the device of a [`crate::Context`] or a [`crate::Pipeline`],
 /// or both. It moves only when the side that lacks a current copy is used. A clone shares the copies until either
@@ -38,8 +39,8 @@ pub(crate) struct Spread {
     pub parts: Vec<Part>,
     /// When the call that made it ended.
     pub ready_at: Duration,
-    /// Whether that call failed, or one that it depends on.
-    pub is_lost: bool,
+    /// The failure of that call, or of one that it depends on.
+    pub loss: Option<Arc<Loss>>,
 }
 
 /// Some rows of an array, or all of them, on one of a scheduler's lanes.
@@ -55,27 +56,21 @@ pub(crate) struct Part {
 #[derive(Clone)]
 pub(crate) struct Resident {
     pub slice: Slice,
-    pub batch: Arc<Batch>,
+    pub owner: Arc<Owner>,
+    pub sources: Sources,
 }
 
-/// The work between two waits of one context. Its results are lost if any of it fails.
-#[derive(Default)]
-pub(crate) struct Batch {
-    pub owner: Arc<Owner>,
-    pub has_failed: AtomicBool,
+impl Resident {
+    /// The same memory, from a later element on.
+    pub fn skip(&self, elements: u64) -> Self {
+        Self { slice: self.slice.skip(elements), ..self.clone() }
+    }
 }
 
 /// Stands for a context's device, until that is reset.
 #[derive(Default)]
 pub(crate) struct Owner {
     pub is_reset: AtomicBool,
-}
-
-impl Batch {
-    /// A new batch on the same device.
-    pub fn another(&self) -> Arc<Self> {
-        Arc::new(Self { owner: self.owner.clone(), has_failed: false.into() })
-    }
 }
 
 impl Copies {
@@ -123,11 +118,9 @@ impl Array {
 
     /// Some rows of an array that is on one device. They share its memory.
     pub(crate) fn rows(&self, rows: Range<usize>) -> Self {
-        let (Resident { slice, batch }, shape) =
-            (self.0.device.get().expect("it is on a device"), self.shape());
+        let (resident, shape) = (self.0.device.get().expect("it is on a device"), self.shape());
         let start = self.count().checked_div(shape[0] as u64).unwrap_or(0) * rows.start as u64;
-        let resident = Resident { slice: slice.skip(start), batch: batch.clone() };
-        Self::on_device(self.ty(), [&[rows.len()], &shape[1..]].concat(), resident)
+        Self::on_device(self.ty(), [&[rows.len()], &shape[1..]].concat(), resident.skip(start))
     }
 
     /// The type.

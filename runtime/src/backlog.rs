@@ -28,6 +28,12 @@ impl Backlog {
         }
     }
 
+    /// A region may do anything.
+    pub fn start_region(&mut self) {
+        let work = Work { any: true, may_fail: true, may_trace: true };
+        (self.outstanding, self.after_transfers) = (work, work);
+    }
+
     pub fn copy(&mut self) {
         (self.outstanding.any, self.after_transfers.any) = (true, true);
     }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use syncut_codegen::cuda::abi::{CallSlot, Guard};
 use syncut_codegen::plan::{
     Atom, CheckpointId, KernelId, MessageId, Plan, Reached, Reg, RegionId, Shape, slot,
 };
 use syncut_ir::{PrimType, Scalar, ScalarOp};
 
-use crate::error::RunResult;
+use crate::error::{RunError, RunResult};
 use crate::supply::Supply;
 
 /// A device that runs the kernels of one plan, in the order in which they are launched.
@@ -49,13 +50,13 @@ pub(crate) trait Device: Send {
         count: u64,
     ) -> RunResult<()>;
 
-    /// Starts a kernel, and says whether there was anything to do. This does not wait. If
-    /// `may_be_cancelled`, the kernel must do nothing after a failure that has not been reported.
+    /// Starts a kernel, and says whether there was anything to do. This does not wait. The kernel does nothing
+    /// after a failure, of a call that the guard names, which has not been reported.
     fn launch(
         &mut self,
         kernel: KernelId,
         registers: &Registers<Self::Buffer>,
-        may_be_cancelled: bool,
+        guard: Guard,
     ) -> RunResult<bool>;
 
     /// Starts one transfer of some elements to the host, with a kernel if there are several. This does
@@ -104,7 +105,7 @@ pub(crate) trait Device: Send {
         &mut self,
         visit: &mut Self::Visit,
         registers: &mut Registers<Self::Buffer>,
-        may_be_cancelled: bool,
+        guard: Guard,
     ) -> RunResult<(Report, Ending, u64)>;
 
     /// The number of elements in a buffer.
@@ -216,7 +217,8 @@ pub(crate) struct Report {
     pub traces: Vec<(MessageId, u64)>,
     /// Whether there were more traces than the device could keep.
     pub traces_were_lost: bool,
-    pub failure: Option<(MessageId, Vec<u64>)>,
+    /// The first failure of each call that has had one of its own.
+    pub failures: Vec<(CallSlot, RunError)>,
 }
 
 /// The host's registers.

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use syncut_codegen::plan::{MessageId, Plan};
-use syncut_ir::Origin;
 use syncut_ir::interpret::InterpretError;
+use syncut_ir::{Origin, location};
 
 /// Why a program could not be run to its end.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -58,6 +58,12 @@ pub(crate) fn from_interpreter(error: InterpretError) -> RunError {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
+        if let frames @ [_, _, ..] = &location::call_stack(&self.origin)[..] {
+            f.write_str("\n\nBacktrace:")?;
+            return frames.iter().enumerate().try_for_each(|(depth, (_, place))| {
+                write!(f, "\n{:2} #{depth:<2} {place}", if depth == 0 { "->" } else { "" })
+            });
+        }
         match (&self.origin.source, self.origin.position) {
             (Some(source), _) => write!(f, "\n  at {source}"),
             (None, Some(position)) => write!(f, "\n  at line {} of the IR", position.line),

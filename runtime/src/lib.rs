@@ -25,6 +25,7 @@ mod eligibility;
 mod error;
 mod executable;
 mod executor;
+mod failures;
 mod forecast;
 mod interpret;
 mod machine;
@@ -39,6 +40,8 @@ mod placement;
 mod planning;
 #[cfg(feature = "cuda")]
 mod precompile;
+#[expect(unsafe_code, reason = "it asks the C library to tell it of forks")]
+mod process;
 mod profile;
 mod sites;
 mod supply;
@@ -56,6 +59,7 @@ pub use cudarc;
 pub use device::MemoryUse;
 pub use error::{Failure, RunError};
 pub use executable::Executable;
+pub use failures::Caller;
 pub use interpret::interpret;
 pub use machine::MachineProfile;
 pub use meter::Counts;

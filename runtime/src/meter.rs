@@ -9,7 +9,8 @@ use syncut_ir::{PrimType, Scalar};
 
 use crate::backlog::Backlog;
 use crate::device::{Device, Ending, Entry, MOST_IN_FLIGHT, Place, Registers, Report};
-use crate::error::{RunError, RunResult, failure};
+use crate::error::{RunError, RunResult};
+use crate::failures::{Ledger, Sources};
 use crate::profile::{Activity, Recorder};
 use crate::sites::SyncKind;
 use crate::timing::{Stopwatch, Timed};
@@ -69,8 +70,7 @@ pub(crate) struct Meter<D: Device> {
     pub site: Option<SiteId>,
     pub recorder: Option<Recorder>,
     pub stopwatch: Stopwatch<D>,
-    /// Set when a wait ends in an error, after which kernels have been cancelled.
-    pub has_lost_work: bool,
+    pub ledger: Ledger,
     backlog: Backlog,
     /// Whether an upload may still be on its way.
     is_uploading: bool,
@@ -88,7 +88,7 @@ impl<D: Device> Meter<D> {
             site: None,
             recorder: None,
             stopwatch: Stopwatch::default(),
-            has_lost_work: false,
+            ledger: Ledger::default(),
             backlog: Backlog::default(),
             is_uploading: false,
             awaited: Vec::new(),
@@ -110,6 +110,11 @@ impl<D: Device> Meter<D> {
     fn count_sync(&mut self, kind: SyncKind, start: Option<Instant>) {
         self.counts.syncs += 1;
         self.record(Activity::Wait((self.site, kind)), start);
+    }
+
+    /// Starts a call, or any other work, on memory that has these sources.
+    pub fn begin(&mut self, sources: Sources, trace: Tracer<'_>) -> RunResult<()> {
+        if self.ledger.begin(sources)? { Ok(()) } else { self.wait(SyncKind::End, true, trace) }
     }
 
     pub fn allocate(&mut self, element: PrimType, count: u64, unspecified: bool) -> RunResult<D::Buffer> {
@@ -158,7 +163,9 @@ impl<D: Device> Meter<D> {
 
     pub fn launch(&mut self, id: KernelId, registers: &Registers<D::Buffer>) -> RunResult<()> {
         let (start, on_device) = (self.now(), self.stopwatch.start(&mut self.device)?);
-        if self.device.launch(id, registers, self.backlog.may_fail())? {
+        let may_fail = self.plan.kernels[id].effects.may_fail;
+        if self.device.launch(id, registers, self.ledger.guard(may_fail))? {
+            self.ledger.note_launch(may_fail);
             self.counts.launches += 1;
             self.backlog.launch(&self.plan.kernels[id]);
             self.record(Activity::Launch(id), start);
@@ -233,14 +240,14 @@ impl<D: Device> Meter<D> {
         registers: &mut Registers<D::Buffer>,
         trace: Tracer<'_>,
     ) -> RunResult<Ending> {
-        let (may_be_cancelled, start) = (self.backlog.may_fail(), self.now());
-        let outcome =
-            self.timed(Timed::Region(region), |device| device.run_region(visit, registers, may_be_cancelled));
+        let (guard, start) = (self.ledger.guard(true), self.now());
+        let outcome = self.timed(Timed::Region(region), |device| device.run_region(visit, registers, guard));
         if !matches!(outcome, Err(RunError::NoDevice(_))) {
-            self.backlog.wait(true);
-            self.has_lost_work |= outcome.is_err();
+            self.ledger.note_launch(true);
+            self.backlog.start_region();
         }
         let (report, ending, barriers) = outcome?;
+        self.backlog.wait(true);
         self.count_sync(SyncKind::Region, start);
         self.counts.launches += 1;
         self.counts.regions += 1;
@@ -313,10 +320,8 @@ impl<D: Device> Meter<D> {
             (Self::place(buffer, element, position, into.len() / element.bytes())?, self.now());
         self.counts.reads += 1;
         self.counts.bytes_to_host += into.len() as u64;
+        let report = self.timed(Timed::Download, |device| device.download(first, into))?;
         self.backlog.wait(true);
-        let report = self
-            .timed(Timed::Download, |device| device.download(first, into))
-            .inspect_err(|_| self.has_lost_work = true)?;
         self.count_sync(SyncKind::Trace, start);
         self.pass_on(report, trace)
     }
@@ -347,10 +352,9 @@ impl<D: Device> Meter<D> {
 
     fn wait(&mut self, kind: SyncKind, everything: bool, trace: Tracer<'_>) -> RunResult<()> {
         let start = self.now();
-        self.backlog.wait(everything);
+        let report = self.device.wait(everything, &mut self.arrived)?;
+        self.backlog.wait(everything || !report.failures.is_empty());
         self.is_uploading &= !everything;
-        let report =
-            self.device.wait(everything, &mut self.arrived).inspect_err(|_| self.has_lost_work = true)?;
         self.count_sync(kind, start);
         self.pass_on(report, trace)
     }
@@ -362,9 +366,7 @@ impl<D: Device> Meter<D> {
         if report.traces_were_lost {
             trace("(kernels traced more values than are kept between two syncs)");
         }
-        let Some((message, values)) = report.failure else { return Ok(()) };
-        self.backlog.wait(true);
-        self.has_lost_work = true;
-        Err(failure(&self.plan, message, &values))
+        // A wait for transfers alone may have left kernels that can still fail.
+        if self.backlog.may_fail() { Ok(()) } else { self.ledger.settle(report.failures) }
     }
 }

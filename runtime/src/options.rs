@@ -15,7 +15,7 @@ use crate::MachineProfile;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceChoice {
-    /// CUDA if it can be used, and otherwise the simulated device.
+    /// A CUDA card if the machine has one, and otherwise the simulated device. A card that cannot be used is an error.
     #[default]
     Auto,
     /// The simulated device.
@@ -24,7 +24,7 @@ pub enum DeviceChoice {
     Cuda,
     /// The host's own cores.
     Cpu,
-    /// CUDA if it can be used, and otherwise the CPU. This suits an application, which wants results and not counts.
+    /// The same, but otherwise the CPU. This suits an application, which wants results and not counts.
     CudaOrCpu,
     /// The CPU and every card, or else those that [`RunOptions::processors`] lists. Each call goes where it is expected
     /// to end first.

@@ -81,12 +81,13 @@ impl Behaviour {
     }
 }
 
-/// The simulated device, unless `SYNCUT_TEST_DEVICE` is `cuda`.
+/// The simulated device, unless `SYNCUT_TEST_DEVICE` is `cuda` or `cpu`.
 pub fn run_options(control: Control) -> RunOptions {
     let device = match std::env::var("SYNCUT_TEST_DEVICE").as_deref() {
         Ok("cuda") => DeviceChoice::Cuda,
+        Ok("cpu") => DeviceChoice::Cpu,
         Ok("sim") | Err(_) => DeviceChoice::Simulated,
-        Ok(other) => panic!("SYNCUT_TEST_DEVICE must be `cuda` or `sim`, not `{other}`"),
+        Ok(other) => panic!("SYNCUT_TEST_DEVICE must be `cuda`, `cpu` or `sim`, not `{other}`"),
     };
     let mut options = RunOptions::default();
     (options.device, options.control, options.repeatable) = (device, control, true);

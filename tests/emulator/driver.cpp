@@ -29,7 +29,7 @@
 
 namespace {
 
-constexpr int SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, COMPILATION = 6, NO_CONTEXT = 201, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700, TOO_LARGE = 720;
+constexpr int SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, COMPILATION = 6, NO_CONTEXT = 201, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700, TOO_LARGE = 720, CAPTURE_UNSUPPORTED = 900;
 constexpr int CARDS = 3;
 constexpr unsigned PROCESSORS = 3, RESIDENT = 2, WARP = 32, MOST_THREADS = 1024, SHARED_BYTES = 48 * 1024;
 constexpr size_t STACK_BYTES = 256 * 1024, MEMORY_BYTES = size_t(4) << 30;
@@ -115,12 +115,18 @@ class Processor {
 thread_local std::vector<Processor> card(RESIDENT * PROCESSORS);
 char handle;
 
-// A card's primary context. A kernel that is given UNMAPPED kills it until it is reset. After UNMAPPED_FOR_GOOD
+// A card's primary context. A kernel that is given UNMAPPED kills it until nobody has it retained. After UNMAPPED_FOR_GOOD
 // the card cannot be opened again, which is what NVIDIA's driver does.
-struct Context { std::atomic<int> fault, lasting_fault; } contexts[CARDS];
+struct Context { std::atomic<int> fault, lasting_fault, retained; } contexts[CARDS];
 constexpr uint64_t UNMAPPED = 0xdead0000, UNMAPPED_FOR_GOOD = 0xdead1000;
 thread_local Context* current_context;
-int state() { return current_context ? current_context->fault.load() : NO_CONTEXT; }
+// While another thread captures a graph, only one that has relaxed its mode may allocate or wait.
+constexpr int RELAXED = 2;
+thread_local int capture_mode;
+int state() {
+  if (capture_mode != RELAXED && getenv("EMULATOR_IS_CAPTURING")) return CAPTURE_UNSUPPORTED;
+  return current_context ? current_context->fault.load() : NO_CONTEXT;
+}
 #define NEEDS_CONTEXT if (int status = state()) return status
 
 thread_local Processor* current;
@@ -267,7 +273,11 @@ int nvrtcCompileProgram(Program* program) {
   return status == 0 ? SUCCESS : COMPILATION;
 }
 
-int cuInit() { return SUCCESS; }
+// As NVIDIA's driver, it does not serve a child that was forked after it had started.
+int cuInit() {
+  static const pid_t started = getpid();
+  return getpid() == started ? SUCCESS : NOT_INITIALIZED;
+}
 int cuDriverGetVersion(int* version) { return *version = getenv("EMULATOR_IS_OLD") ? 12000 : 13000, SUCCESS; }
 int cuGetErrorString(int status, const char** text) { return *text = status == ILLEGAL_ADDRESS ? "an illegal memory access was encountered" : "the emulator refused the call", SUCCESS; }
 int cuDeviceGetCount(int* count) { return *count = CARDS, SUCCESS; }
@@ -277,14 +287,25 @@ int cuDeviceTotalMem_v2(size_t* bytes) { return *bytes = MEMORY_BYTES, SUCCESS; 
 int cuDeviceCanAccessPeer(int* can, int device, int peer) { return *can = device != peer && std::max(device, peer) < CARDS - 1, SUCCESS; }
 int cuCtxEnablePeerAccess() { return SUCCESS; }
 int cuDeviceGetName(char* name) { return strcpy(name, "an emulated card"), SUCCESS; }
-int cuDevicePrimaryCtxRetain(Context** context, int device) { return *context = &contexts[device], contexts[device].lasting_fault; }
-int cuDevicePrimaryCtxReset_v2(int device) { return contexts[device].fault = SUCCESS; }
-int cuDevicePrimaryCtxRelease_v2() { return SUCCESS; }
+int cuDevicePrimaryCtxRetain(Context** context, int device) {
+  *context = &contexts[device];
+  if (int fault = contexts[device].lasting_fault) return fault;
+  return contexts[device].retained++, SUCCESS;
+}
+int cuDevicePrimaryCtxReset_v2() { die("a reset would free the application's own memory"); }
+int cuDevicePrimaryCtxRelease_v2(int device) {
+  if (--contexts[device].retained == 0) contexts[device].fault = SUCCESS;
+  return SUCCESS;
+}
+int cuThreadExchangeStreamCaptureMode(int* mode) { return std::swap(*mode, capture_mode), SUCCESS; }
 int cuCtxGetCurrent(Context** context) { return *context = current_context, SUCCESS; }
 int cuCtxSynchronize() { return SUCCESS; }
 int cuStreamWaitEvent() { return SUCCESS; }
 int cuCtxSetCurrent(Context* context) { return current_context = context, SUCCESS; }
-int cuStreamCreate(void** stream) { return *stream = &handle, state(); }
+int cuStreamCreate(void** stream, unsigned flags) {
+  if (flags && getenv("EMULATOR_IS_CAPTURING")) die("this stream would race with the application's default stream");
+  return *stream = &handle, state();
+}
 int cuStreamDestroy_v2() { return SUCCESS; }
 int cuStreamSynchronize() { return state(); }
 int cuEventCreate(Event** event) { return *event = new Event, SUCCESS; }

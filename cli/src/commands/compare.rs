@@ -33,7 +33,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut sides = [load(false)?, load(true)?];
     args.target.machine.announce(sides[0].device(), sides[0].fallback_reason());
     let is_simulated = sides[0].is_simulated();
-    let arguments = args.target.arguments(&sides[0])?;
+    let arguments = args.target.arguments(&program)?;
     let runs = args.runs.unwrap_or(if is_simulated { NonZeroUsize::MIN } else { GPU_RUNS });
 
     let run_both = || sides.each_mut().map(|side| side.run_with(&arguments, runs, &mut |_| {}));

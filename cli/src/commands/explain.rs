@@ -108,7 +108,7 @@ fn profiled_run(args: &Args, program: &Program, mut options: RunOptions) -> Resu
     options.machine = args.pass.costs.as_ref().map(|file| file.profile.clone());
     let optimised = args.pass.apply(&location::with_inferred_sources(program), args.back_end);
     let mut executable = terminal::working("Compiling kernels", || Executable::load(&optimised, &options))?;
-    let arguments = files::read_arguments(&args.input, &executable.argument_types())?;
+    let arguments = crate::arguments::read(&args.input, program, &options.entry)?;
     Ok(terminal::working("Running", || executable.run(&arguments))?)
 }
 

@@ -26,7 +26,7 @@ use clap::ValueEnum;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use syncut::{
     BackEnd, CardChoice, CostModel, DeviceChoice, Executable, Options, Processor, Program, RunError,
-    RunOptions, Value, ValueType,
+    RunOptions, Value,
 };
 use syncut_futhark::tuning::{self, Tuning};
 
@@ -39,7 +39,7 @@ const FILE_HELP: &str =
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Device {
-    /// CUDA if it can be used, and otherwise the simulated device
+    /// A card if the machine has one, and otherwise the simulated device
     Auto,
     /// The simulated device, which counts as a GPU does
     Sim,
@@ -171,9 +171,9 @@ impl Machine {
     fn options(&self, mut options: RunOptions, optimises: bool) -> RunOptions {
         self.control.configure(&mut options, optimises);
         options.device = match self.device {
-            Device::Auto => DeviceChoice::Auto,
+            Device::Auto if self.cards.is_empty() => DeviceChoice::Auto,
             Device::Sim => DeviceChoice::Simulated,
-            Device::Cuda => DeviceChoice::Cuda,
+            Device::Auto | Device::Cuda => DeviceChoice::Cuda,
             Device::Cpu => DeviceChoice::Cpu,
             Device::All => DeviceChoice::All,
         };
@@ -245,16 +245,15 @@ impl Target {
             .map_err(|error| located(error, &self.file))
     }
 
-    fn arguments(&self, executable: &Executable) -> Result<Vec<Value>> {
-        self.arguments_of(&executable.argument_types())
-    }
-
-    fn arguments_of(&self, types: &[ValueType]) -> Result<Vec<Value>> {
+    fn arguments(&self, program: &Program) -> Result<Vec<Value>> {
         let from_stdin = self.input.is_empty() || self.input.iter().any(|path| files::is_standard(path));
-        if from_stdin && files::is_standard(&self.file) && !types.is_empty() {
+        if from_stdin
+            && files::is_standard(&self.file)
+            && !syncut_futhark::parameters(program, &self.entry).is_empty()
+        {
             bail!("standard input held the program, so the arguments must come from a file: use `-i FILE`");
         }
-        files::read_arguments(&self.input, types)
+        crate::arguments::read(&self.input, program, &self.entry)
     }
 }
 

@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut executable = args.target.load(&program, !args.no_opt, purpose)?;
     let start_up = began.elapsed();
     args.target.machine.announce(executable.device(), executable.fallback_reason());
-    let arguments = args.target.arguments(&executable)?;
+    let arguments = args.target.arguments(&program)?;
     let outcome = terminal::working("Running", || {
         executable.run_with(&arguments, args.runs, &mut |line| terminal::say(line))
     })?;

@@ -59,7 +59,7 @@ pub fn run(args: &Args) -> Result<()> {
         command: &std::env::current_exe()?,
         flags,
     };
-    let argument_types = tuner.check()?;
+    tuner.check()?;
     let output = output(args)?;
     if machine.device == Device::Sim {
         bail!(NEEDS_GPU);
@@ -73,7 +73,7 @@ pub fn run(args: &Args) -> Result<()> {
     let hardware = Hardware::survey();
     let cards = hardware.cards().map_err(|reason| anyhow!("{NEEDS_GPU}: {reason}"))?;
     let card = cards.first().context(NEEDS_GPU)?;
-    let arguments = target.arguments_of(&argument_types)?;
+    let arguments = target.arguments(&program)?;
 
     terminal::say(format_args!("tuning on {card}, for at most {} s", args.time_limit));
     let Tuned { settings: kept, summary } =

@@ -4,7 +4,15 @@ constexpr i64 LAST_POINT = 0x7fffffffffffffffll;
 
 // Host memory.
 struct Report {
-  u64 failed, message, traces_lost, values[FAILURE_VALUES], traces[TRACES][2];
+  u64 failed, traces_lost, traces[TRACES][2];
+  struct { u64 call, message, values[FAILURE_VALUES]; } failures[CALL_SLOTS];
+};
+
+struct CallStatus {
+  // The launch that has failed, in this call or in one that it depends on.
+  u64 failed_launch;
+  // The complement of the first point that has failed, so that zero means none.
+  u64 failed_point;
 };
 
 struct Context {
@@ -14,11 +22,10 @@ struct Context {
   // The blocks that are done with the heap, in a region's phase.
   u64 heap_leavers;
   u64 trace_count;
-  u64 failed_launch;
-  // The complement of the first point that has failed, so that zero means none.
-  u64 failed_point;
   // The blocks that have reached a region's barriers, below two bits that ask it to stop.
   u64 barrier;
+  u64 failures;
+  CallStatus calls[CALL_SLOTS];
   u32 report_lock, scan_ticket;
   u32 finished_parts[SPLIT_SEGMENTS], locks[LOCKS];
 };
@@ -48,16 +55,20 @@ template <class Work> DEVICE bool holding(u32* lock, Work work) {
 DEVICE void stop_team(Context* context, u64 stop);
 
 // Of all the points that fail in one launch, the first is reported, as if they had run in order.
-__device__ __noinline__ void report_failure(Context* context, u64 launch, u64 stop, i64 point, u32 message, const u64* values, int count) {
-  u64 rank = ~u64(point);
+__device__ __noinline__ void report_failure(Context* context, u32 call, u64 launch, u64 stop, i64 point, u32 message, const u64* values, int count) {
+  const u64 rank = ~u64(point);
+  volatile CallStatus& status = context->calls[call];
   if (stop) stop_team(context, stop);
-  if (*(volatile u64*)&context->failed_point >= rank || atomicMax(&context->failed_point, rank) >= rank) return;
+  if (status.failed_point >= rank || atomicMax(&context->calls[call].failed_point, rank) >= rank) return;
   holding(&context->report_lock, [&] {
-    if (*(volatile u64*)&context->failed_point != rank) return true;
-    context->failed_launch = launch;
-    context->report->message = message;
-    for (int i = 0; i < count; i++) context->report->values[i] = values[i];
-    context->report->failed = 1;
+    if (status.failed_point != rank) return true;
+    // Calls run one after another, so the last record is this call's.
+    const u64 failures = *(volatile u64*)&context->failures + !status.failed_launch;
+    context->failures = failures, status.failed_launch = launch;
+    volatile auto& record = context->report->failures[failures - 1];
+    record.call = call, record.message = message;
+    for (int i = 0; i < count; i++) record.values[i] = values[i];
+    context->report->failed = failures;
     __threadfence_system();
     return true;
   });
@@ -76,20 +87,33 @@ struct Room {
 
 struct Launch {
   Context* context;
-  u64 id, may_be_cancelled;
+  u64 id;
+  u32 may_be_cancelled, call;
+  // The slots of the calls that made its arguments, sixteen bits each.
+  u64 sources[2];
   char *scratch, *workspace;
   u64* states;
   i64 group, parts;
   u64 first_message, stop;
 
+  // The launch whose failure has ended this call. That of a source is passed on, for the calls that depend on this one.
+  DEVICE u64 failed_launch() const {
+    if (!context->failures) return 0;
+    u64 failed = context->calls[call].failed_launch;
+    for (u64 low = sources[0], high = sources[1]; low && !failed; low = low >> 16 | high << 48, high >>= 16)
+      if ((failed = context->calls[low & 0xffff].failed_launch) && call) context->calls[call].failed_launch = failed;
+    return failed;
+  }
+
   // A failure in this launch does not count, so that all its threads agree, and none is left at a barrier.
   DEVICE bool is_cancelled() const {
-    return may_be_cancelled && context->failed_launch != 0 && context->failed_launch != id;
+    const u64 failed = may_be_cancelled ? failed_launch() : 0;
+    return failed != 0 && failed != id;
   }
 
   template <class... Values> DEVICE bool fail(i64 point, u32 message, Values... values) const {
     u64 words[] = {to_word(values)..., 0};
-    report_failure(context, id, stop, point, message == HEAP_EXHAUSTED ? message : first_message + message, words, sizeof...(values));
+    report_failure(context, call, id, stop, point, message == HEAP_EXHAUSTED ? message : first_message + message, words, sizeof...(values));
     return false;
   }
 

@@ -147,7 +147,7 @@ SYNCUT_DEFAULT(cache)
 SYNCUT_DEFAULT(threshold)
 
 void futhark_context_config_set_unified_memory(struct futhark_context_config *cfg, int flag) {
-  (void)cfg, (void)flag;
+  syncut_set_option(cfg, "--unified-memory=", flag == 1 ? "1" : NULL);
 }
 
 void futhark_context_config_add_nvrtc_option(struct futhark_context_config *cfg, const char *opt) {

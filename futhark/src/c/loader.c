@@ -12,11 +12,13 @@ static const struct syncut_runtime *syncut_load(char *error, size_t room) {
   const char *chosen[] = {named, NULL};
   const char *usual[] = {"$ORIGIN/" SYNCUT_LIBRARY_NAME, SYNCUT_LIBRARY_PATH, SYNCUT_LIBRARY_NAME, NULL};
 
-  snprintf(error, room, "This program needs the runtime of syncut %s, and cannot load it:\n", SYNCUT_VERSION);
+  snprintf(error, room, "This program needs the runtime of syncut %s or later, and cannot load it:\n", SYNCUT_VERSION);
   for (const char **place = named != NULL && *named != '\0' ? chosen : usual; *place != NULL; place++) {
     void *library = dlopen(*place, RTLD_NOW | RTLD_LOCAL);
     const struct syncut_runtime *runtime = library != NULL ? dlsym(library, "syncut_runtime_1") : NULL;
-    if (runtime != NULL) {
+    const uint64_t *release = runtime != NULL ? dlsym(library, "syncut_runtime_release") : NULL;
+    // An older one would lack the fixes that the program was compiled again for.
+    if (release != NULL && *release >= SYNCUT_RELEASE) {
       return runtime;
     }
     syncut_append(error, room, "  ");
@@ -24,7 +26,8 @@ static const struct syncut_runtime *syncut_load(char *error, size_t room) {
       syncut_append(error, room, dlerror());
     } else {
       syncut_append(error, room, *place);
-      syncut_append(error, room, ": it does not have version 1 of the runtime's interface");
+      syncut_append(error, room, runtime != NULL ? ": it is older than the syncut that compiled the program"
+                                                 : ": it does not have version 1 of the runtime's interface");
       dlclose(library);
     }
     syncut_append(error, room, "\n");

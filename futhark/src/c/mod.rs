@@ -17,6 +17,16 @@ use crate::compiler::{CompileError, Product, Release, Staged};
 use crate::tuning::sizes;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The same as one number, which C can compare.
+pub(crate) const RELEASE: u64 = {
+    const fn part(digits: &str) -> u64 {
+        let Ok(number) = u64::from_str_radix(digits, 10) else { panic!("a version is made of numbers") };
+        number
+    }
+    part(env!("CARGO_PKG_VERSION_MAJOR")) << 32
+        | part(env!("CARGO_PKG_VERSION_MINOR")) << 16
+        | part(env!("CARGO_PKG_VERSION_PATCH"))
+};
 /// Compilers need not accept a longer string than 4,095 bytes.
 const LONGEST_PIECE: usize = 1000;
 
@@ -120,6 +130,7 @@ impl<'a> Package<'a> {
     fn program(&self, library: &Path) -> String {
         let mut text = String::new();
         _ = writeln!(text, "#define SYNCUT_VERSION {}", literal(VERSION));
+        _ = writeln!(text, "#define SYNCUT_RELEASE {RELEASE}u");
         _ = writeln!(text, "#define SYNCUT_LIBRARY_NAME {}", literal(library::file_name()));
         _ = writeln!(text, "#define SYNCUT_LIBRARY_PATH {}", literal(library.as_os_str().as_encoded_bytes()));
         text += "\nstatic const char *const syncut_ir[] = {\n";

@@ -1,4 +1,5 @@
 // Version 1 of the interface to syncut's runtime, which exports this table as `syncut_runtime_1`.
+// Its `uint64_t syncut_runtime_release` grows with every release.
 //
 // A value that is passed in is the address of a scalar, or else a handle. One that comes out is written to the
 // address of a scalar or of a handle. Types and entry points go by their names in the program. A function that

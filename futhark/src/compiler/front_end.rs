@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Output};
 
-use super::{CompileError, Futhark};
+use super::release::{AFTER_FUSION, BEFORE_FUSION, DERIVATIVES, FUSION};
+use super::{CompileError, Futhark, scan_fusion};
 
 /// The options of `futhark cuda` that concern the source.
 #[derive(Default, clap::Args)]
@@ -56,9 +57,19 @@ fn count_pins(text: &[u8]) -> usize {
 impl Futhark {
     /// The IR just before Futhark's own sync pass, which is what syncut's pass reads.
     pub fn lower(&self, source: &Path, front_end: &FrontEnd) -> Result<Lowered, CompileError> {
-        let flags = self.release().lowering_flags();
+        let from_source = |flags: &str| {
+            self.run(source.display(), |command| {
+                front_end.complete(command.arg("dev").args(flags.split_whitespace()), source)
+            })
+        };
+        let mut guarded = None;
+        if self.release().misfuses_scans() {
+            let unfused = from_source(BEFORE_FUSION)?;
+            let ir = self.lower_guarded(source, String::from_utf8_lossy(&unfused.stdout).into())?;
+            guarded = ir.map(|ir| Output { stdout: ir.into(), ..unfused });
+        }
         let output =
-            self.run(source.display(), |command| front_end.complete(command.arg("dev").args(flags), source))?;
+            guarded.map_or_else(|| from_source(&format!("-s {}", self.release().kernel_flags())), Ok)?;
         let mut warnings = String::from_utf8_lossy(&output.stderr).into_owned();
         if count_pins(&output.stdout) < count_pins(&fs::read(source).unwrap_or_default()) {
             warnings += &format!(
@@ -67,6 +78,32 @@ impl Futhark {
             );
         }
         Ok(Lowered { ir: output.stdout, warnings: warnings.trim_end().into() })
+    }
+
+    /// Goes on from SOACS that are about to be fused, unless no scan in them is at risk.
+    fn lower_guarded(&self, source: &Path, mut soacs: String) -> Result<Option<String>, CompileError> {
+        let folder = tempfile::tempdir().map_err(CompileError::Temporary)?;
+        let (file, mut has_barriers) = (folder.path().join("program.fut_soacs"), false);
+        let apply = |flags: &str, text: &str| {
+            fs::write(&file, text).map_err(CompileError::Temporary)?;
+            let output = self.run(source.display(), |command| {
+                command.arg("dev").args(flags.split_whitespace()).arg(&file)
+            })?;
+            Ok::<String, CompileError>(String::from_utf8_lossy(&output.stdout).into())
+        };
+        loop {
+            let (guarded, fuses_again) =
+                (scan_fusion::with_barriers(&soacs), scan_fusion::has_derivatives(&soacs));
+            has_barriers |= guarded.is_some();
+            if !has_barriers && !fuses_again {
+                return Ok(None);
+            }
+            let fused = scan_fusion::without_barriers(&apply(FUSION, &guarded.unwrap_or(soacs))?);
+            if !fuses_again {
+                return apply(&format!("{AFTER_FUSION} {}", self.release().kernel_flags()), &fused).map(Some);
+            }
+            soacs = apply(&format!("{AFTER_FUSION} {DERIVATIVES}"), &fused)?;
+        }
     }
 
     /// The IR after Futhark's own sync pass.

@@ -5,6 +5,7 @@ mod c_compiler;
 mod front_end;
 mod product;
 mod release;
+mod scan_fusion;
 
 use std::ffi::OsString;
 use std::io;
@@ -72,15 +73,35 @@ impl Futhark {
     /// Hands the process over to the compiler, so that signals reach it. This returns only if that fails.
     #[cfg(unix)]
     pub fn pass_through(&self, arguments: &[OsString]) -> Result<ExitStatus, CompileError> {
-        Err(CompileError::Start(std::os::unix::process::CommandExt::exec(
-            Command::new(&self.path).args(arguments),
-        )))
+        Err(CompileError::Start(std::os::unix::process::CommandExt::exec(&mut self.standing_in(arguments)?)))
     }
 
     /// Runs the compiler with this process's streams.
     #[cfg(not(unix))]
     pub fn pass_through(&self, arguments: &[OsString]) -> Result<ExitStatus, CompileError> {
-        Command::new(&self.path).args(arguments).status().map_err(CompileError::Start)
+        self.standing_in(arguments)?.status().map_err(CompileError::Start)
+    }
+
+    /// Futhark's tools compile with their own executable, wherever they were started from. For CUDA they get this one.
+    fn standing_in(&self, arguments: &[OsString]) -> Result<Command, CompileError> {
+        let words: Vec<_> = arguments.iter().map(|argument| argument.to_string_lossy()).collect();
+        // An option may be shortened, and its value may be the next word.
+        let value_of = |option: &str| {
+            words.iter().enumerate().rev().find_map(|(at, word)| {
+                let (name, value) =
+                    word.split_once('=').unwrap_or((word, words.get(at + 1).map_or("", |next| next)));
+                (name.len() > "--f".len() && option.starts_with(name)).then_some(value)
+            })
+        };
+        let (mut command, (tool, rest)) =
+            (Command::new(&self.path), arguments.split_at(arguments.len().min(1)));
+        command.args(tool);
+        let compiles = tool.iter().any(|tool| COMPILING_TOOLS.iter().any(|name| tool == name));
+        if compiles && value_of("--backend") == Some("cuda") && value_of("--futhark").is_none() {
+            command.arg("--futhark").arg(std::env::current_exe().map_err(CompileError::Start)?);
+        }
+        command.args(rest);
+        Ok(command)
     }
 
     /// Its release. One that cannot be told is taken for the newest.
@@ -125,6 +146,9 @@ impl Futhark {
 const OTHER_COMMANDS: &str = "autotune bench benchcmp c check check-syntax datacmp dataget dataset defs dev doc eval fmt \
                               hash hip imports ispc literate lsp multicore opencl pkg profile pyopencl python query repl \
                               script test thanks tokens wasm wasm-multicore";
+
+/// Those that take `--backend` and `--futhark`.
+const COMPILING_TOOLS: [&str; 5] = ["autotune", "bench", "literate", "script", "test"];
 
 /// Whether a command line is one that only Futhark understands.
 pub fn is_for_futhark(arguments: &[OsString]) -> bool {

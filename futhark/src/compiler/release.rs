@@ -10,6 +10,13 @@ pub struct Release(pub(crate) u32, pub(crate) u32, pub(crate) u32);
 const EXTRACTING_KERNELS: [(Release, &str); 2] =
     [(Release(0, 0, 0), "--extract-kernels -e"), (Release(0, 27, 0), "--flatten -e --add-global-params")];
 
+/// The steps of `-s`, where they must be taken one by one: up to fusion, fusion, what tidies up after it, and the
+/// derivatives that come between two rounds of that.
+pub(super) const BEFORE_FUSION: &str = "-e --inline-conservatively -e --inline-aggressively -e --cse -e";
+pub(super) const FUSION: &str = "--fuse";
+pub(super) const AFTER_FUSION: &str = "--cse -e --remove-dead-functions";
+pub(super) const DERIVATIVES: &str = "--ad -e --cse";
+
 /// What follows in every release, up to Futhark's own sync pass.
 const BEFORE_THE_PASS: &str =
     "--optimise-generalized-reductions -e --tile-loops -e --hist-accs --unstream --cse -e --sink";
@@ -31,10 +38,15 @@ impl Release {
         Some(Self(numbers.next()??, numbers.next()??, numbers.next()??))
     }
 
-    /// The flags of `futhark dev` that take source to the IR that the pass reads.
-    pub(super) fn lowering_flags(self) -> impl Iterator<Item = &'static str> {
+    /// The flags of `futhark dev` that take a fused program to the IR that the pass reads.
+    pub(super) fn kernel_flags(self) -> String {
         let row = EXTRACTING_KERNELS.partition_point(|&(since, _)| since <= self) - 1;
-        ["-s", EXTRACTING_KERNELS[row].1, BEFORE_THE_PASS].into_iter().flat_map(str::split_whitespace)
+        format!("{} {BEFORE_THE_PASS}", EXTRACTING_KERNELS[row].1)
+    }
+
+    /// Whether it may fuse a scan with a reduction of that scan's results.
+    pub(super) fn misfuses_scans(self) -> bool {
+        self >= Self(0, 25, 37)
     }
 }
 

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::{Arc, Mutex};
 
 use clap::Parser;
-use syncut::RunError;
+use syncut::{Caller, RunError};
 
 use super::{CProgram, Context, Name, arguments, guarded, malloced, name};
 use crate::embedded::{Choices, announce};
@@ -22,11 +22,13 @@ const OUT_OF_MEMORY: c_int = 3;
 pub struct OpenContext {
     /// Or why it did not start, which every request then fails with.
     instance: Answer<Instance>,
-    error: Mutex<Option<Error>>,
+    errors: Mutex<Vec<Error>>,
 }
 
-/// The last error, until it is taken.
+/// A thread's last error, until it is taken.
 struct Error {
+    /// With none, any thread may take it.
+    caller: Option<Caller>,
     message: String,
     /// What the next `sync` returns. Under Futhark a copy does not wait, so the failure of an earlier kernel shows
     /// only there. Here the copy learns of it first, and its caller may not look.
@@ -62,15 +64,22 @@ impl OpenContext {
     }
 
     fn fail(&self, defers: bool, refusal: &Refusal) -> c_int {
-        let mut error = lock(&self.error);
+        let mut errors = lock(&self.errors);
         // What follows from a failure that nobody has seen must not hide it.
-        if error.as_ref().is_none_or(|error| error.deferred == SUCCESS) {
+        if !errors.iter().any(|error| error.is_here() && error.deferred != SUCCESS) {
             let is_deferred =
                 defers && matches!(refusal, Refusal::Run(RunError::Failed(_) | RunError::Fault(_)));
             let deferred = if is_deferred { code(refusal) } else { SUCCESS };
-            *error = Some(Error { message: refusal.to_string(), deferred });
+            errors.retain(|error| !error.is_here());
+            errors.push(Error { caller: Some(Caller::current()), message: refusal.to_string(), deferred });
         }
         code(refusal)
+    }
+}
+
+impl Error {
+    fn is_here(&self) -> bool {
+        self.caller.as_ref().is_none_or(Caller::is_here)
     }
 }
 
@@ -96,9 +105,12 @@ pub unsafe extern "C" fn open(
         instance.context.prepare(&instance.entries.keys().map(String::as_str).collect::<Vec<_>>())?;
         Ok(instance)
     });
-    let error =
-        instance.as_ref().err().map(|refusal| Error { message: refusal.to_string(), deferred: SUCCESS });
-    Box::into_raw(Box::new(OpenContext { instance, error: error.into() }))
+    let error = instance.as_ref().err().map(|refusal| Error {
+        caller: None,
+        message: refusal.to_string(),
+        deferred: SUCCESS,
+    });
+    Box::into_raw(Box::new(OpenContext { instance, errors: Vec::from_iter(error).into() }))
 }
 
 pub unsafe extern "C" fn close(context: Context) {
@@ -109,13 +121,15 @@ pub unsafe extern "C" fn close(context: Context) {
 }
 
 pub extern "C" fn take_error(context: &OpenContext) -> *mut c_char {
-    lock(&context.error).take().map_or(ptr::null_mut(), |error| malloced(&error.message))
+    let mut errors = lock(&context.errors);
+    errors.iter().rposition(Error::is_here).map_or(ptr::null_mut(), |at| malloced(&errors.remove(at).message))
 }
 
 pub extern "C" fn sync(context: &OpenContext) -> c_int {
     let code = context.request(Instance::sync);
-    let deferred = lock(&context.error).as_mut().map(|error| std::mem::take(&mut error.deferred));
-    deferred.filter(|&deferred| deferred != SUCCESS).unwrap_or(code)
+    let mut errors = lock(&context.errors);
+    let unseen = errors.iter_mut().find(|error| error.deferred != SUCCESS && error.is_here());
+    unseen.map_or(code, |error| std::mem::take(&mut error.deferred))
 }
 
 pub extern "C" fn clear_caches(context: &OpenContext) -> c_int {

@@ -69,6 +69,9 @@ struct Runtime {
     restore: unsafe extern "C" fn(&OpenContext, Name, Out, *const u8) -> c_int,
 }
 
+#[unsafe(export_name = "syncut_runtime_release")]
+static RELEASE: u64 = crate::c::RELEASE;
+
 #[unsafe(export_name = "syncut_runtime_1")]
 static RUNTIME: Runtime = Runtime {
     main,

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::ffi::c_int;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{ptr, slice};
 
 use syncut::ValueType;
@@ -16,8 +16,16 @@ use crate::types::{Kind, Member, Type};
 /// What C has for an array or an opaque value.
 pub struct Handle {
     datum: Datum,
+    /// Among several devices, an array has its shape only once its call has ended. So that is not asked for early.
+    shape: OnceLock<Vec<i64>>,
+}
+
+impl Handle {
     /// As C reads it, and empty unless this is an array.
-    shape: Vec<i64>,
+    fn shape(&self) -> &[i64] {
+        self.shape
+            .get_or_init(|| self.datum.shape().unwrap_or_default().iter().map(|&size| size as i64).collect())
+    }
 }
 
 fn datum(handle: Option<&Handle>) -> Answer<&Datum> {
@@ -63,7 +71,7 @@ unsafe fn outputs(values: Vec<Datum>, outs: *const Out) -> Answer<()> {
             let bytes = datum.parts[0].host_value().expect("scalars are on the host").bytes();
             unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), out.cast(), bytes.len()) };
         } else {
-            let shape = datum.shape().unwrap_or_default().iter().map(|&size| size as i64).collect();
+            let shape = OnceLock::new();
             unsafe { out.cast::<*mut Handle>().write(Box::into_raw(Box::new(Handle { datum, shape }))) };
         }
     }
@@ -103,7 +111,7 @@ pub unsafe extern "C" fn free(handle: *mut Handle) {
 }
 
 pub extern "C" fn shape(array: Option<&Handle>) -> *const i64 {
-    array.map_or(ptr::null(), |array| array.shape.as_ptr())
+    array.map_or(ptr::null(), |array| array.shape().as_ptr())
 }
 
 pub unsafe extern "C" fn call(
@@ -197,7 +205,8 @@ pub unsafe extern "C" fn set(
 ) -> c_int {
     context.transfer(|instance| {
         let array = array.ok_or(Refusal::Null)?;
-        instance.set(&mut array.datum, unsafe { items(indices, array.shape.len()) }?, datum(element)?)
+        let indices = unsafe { items(indices, array.shape().len()) }?;
+        instance.set(&mut array.datum, indices, datum(element)?)
     })
 }
 

@@ -30,6 +30,15 @@ fn check_same(shape: &[usize], other: &[usize]) -> Answer<()> {
     if shape == other { Ok(()) } else { Err(Refusal::Irregular(shape.into(), other.into())) }
 }
 
+/// The indices of an element, from its number in row-major order.
+pub(super) fn position_of(mut number: usize, shape: &[usize]) -> Vec<usize> {
+    let mut position = vec![0; shape.len()];
+    for (index, size) in position.iter_mut().zip(shape).rev() {
+        (number, *index) = (number / size, number % size);
+    }
+    position
+}
+
 impl Datum {
     /// The shape of an array, without the dimensions of its elements.
     pub fn shape(&self) -> Answer<&[usize]> {
@@ -64,11 +73,22 @@ impl Instance {
     pub fn set(&self, array: &mut Datum, indices: &[i64], element: &Datum) -> Answer<()> {
         let position = array.position(indices)?;
         element.check_type(&array.ty.as_array()?.1, || "the element".into())?;
-        for (part, new) in array.parts.iter().zip(&element.parts) {
-            check_same(&part.shape()[position.len()..], new.shape())?;
+        let (mut grown, mut skipped) = (Vec::new(), Vec::new());
+        for (at, (part, new)) in array.parts.iter().zip(&element.parts).enumerate() {
+            let (outer, inner) = part.shape().split_at(position.len());
+            match check_same(inner, new.shape()) {
+                Err(_) if self.empty_fillers(element)?[at] => skipped.push(at),
+                Err(_) if self.empty_fillers(array)?[at] => {
+                    grown.push((at, self.context.zeros(part.ty(), &[outer, new.shape()].concat())?));
+                }
+                outcome => outcome?,
+            }
         }
-        for (part, new) in array.parts.iter_mut().zip(&element.parts) {
-            self.context.update(part, &position, new)?;
+        for (at, part) in grown {
+            array.parts[at] = part;
+        }
+        for at in (0..array.parts.len()).filter(|at| !skipped.contains(at)) {
+            self.context.update(&mut array.parts[at], &position, &element.parts[at])?;
         }
         Ok(())
     }
@@ -81,25 +101,27 @@ impl Instance {
         for (number, element) in elements.iter().enumerate() {
             element.check_type(&element_type, || format!("element {number}"))?;
         }
-        let part =
-            |(at, &ty)| self.stack(ty, &outer, elements.iter().map(|element| &element.parts[at]).collect());
+        let fillers =
+            elements.iter().map(|element| self.empty_fillers(element)).collect::<Answer<Vec<_>>>()?;
+        let part = |(at, &ty): (usize, _)| {
+            let rows = elements.iter().map(|element| &element.parts[at]).enumerate();
+            self.stack(ty, &outer, rows.filter(|&(number, _)| !fillers[number][at]).collect())
+        };
         Ok(Datum { ty: ty.clone(), parts: ty.parts.iter().enumerate().map(part).collect::<Answer<_>>()? })
     }
 
-    fn stack(&self, ty: ValueType, outer: &[usize], rows: Vec<&Array>) -> Answer<Array> {
+    /// Each row comes with its number. Those that are left out are zeros.
+    fn stack(&self, ty: ValueType, outer: &[usize], rows: Vec<(usize, &Array)>) -> Answer<Array> {
         if ty.rank == outer.len() {
-            let scalars = rows.iter().filter_map(|row| row.host_value());
+            let scalars = rows.iter().filter_map(|(_, row)| row.host_value());
             return self.part(ty, outer, &scalars.flat_map(Value::bytes).copied().collect::<Vec<_>>());
         }
-        let inner = rows.first().map_or_else(|| vec![0; ty.rank - outer.len()], |row| row.shape().into());
+        let inner =
+            rows.first().map_or_else(|| vec![0; ty.rank - outer.len()], |(_, row)| row.shape().into());
         let mut stacked = self.context.zeros(ty, &[outer, &inner].concat())?;
-        for (mut number, row) in rows.into_iter().enumerate() {
+        for (number, row) in rows {
             check_same(&inner, row.shape())?;
-            let mut position = vec![0; outer.len()];
-            for (index, size) in position.iter_mut().zip(outer).rev() {
-                (number, *index) = (number / size, number % size);
-            }
-            self.context.update(&mut stacked, &position, row)?;
+            self.context.update(&mut stacked, &position_of(number, outer), row)?;
         }
         Ok(stacked)
     }

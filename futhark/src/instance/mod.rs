@@ -2,6 +2,7 @@
 
 mod arrays;
 mod datum;
+mod fillers;
 mod log;
 mod report;
 mod settings;
@@ -48,6 +49,8 @@ impl Instance {
         context.set_tracer(log::tracer(log.clone()));
         let call_log = settings.logs().then_some(log);
         if let Some(log) = &call_log {
+            let file = process_path::get_dylib_path().unwrap_or_default();
+            log(&format!("Using runtime: syncut {} in {}", env!("CARGO_PKG_VERSION"), file.display()));
             log(&format!("Using device: {}", context.device()));
         }
         let (types, tally) = (
@@ -78,7 +81,10 @@ impl Instance {
         if let Some(log) = &self.call_log {
             log(&format!("Calling entry point {}.", entry.name));
         }
-        let parts: Vec<_> = arguments.iter().flat_map(|argument| &argument.parts).cloned().collect();
+        let mut parts: Vec<_> = arguments.iter().flat_map(|argument| &argument.parts).cloned().collect();
+        if entry.params.iter().any(|param| self.has_sums(&param.ty)) {
+            self.fit_fillers(entry, arguments, &mut parts)?;
+        }
         let mut parts = self.counting(|| self.context.call_in_place(&entry.name, &parts))?.into_iter();
         let result =
             |ty: &Arc<Type>| Datum { ty: ty.clone(), parts: parts.by_ref().take(ty.parts.len()).collect() };

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use syncut::{Program, RunOptions};
 
-use crate::refusal::Answer;
+use crate::refusal::{Answer, Refusal};
 use crate::tuning::sizes;
 
 /// Options of Futhark's executables.
@@ -45,7 +45,7 @@ pub struct Settings {
     /// The threshold between versions of a kernel, likewise
     #[arg(long, value_name = "N")]
     default_threshold: Option<i64>,
-    /// Accepted and ignored: arrays are always in plain device memory
+    /// 1 is refused, since arrays are always in plain device memory
     #[arg(long, value_name = "N")]
     unified_memory: Option<i64>,
     /// Accepted and ignored: the runtime chooses NVRTC's options
@@ -63,6 +63,9 @@ impl Settings {
     }
 
     pub(super) fn configure(&self, options: &mut RunOptions, program: &Program) -> Answer<()> {
+        if self.unified_memory == Some(1) {
+            return Err(Refusal::UnifiedMemory);
+        }
         if let Some(file) = &self.cache_file {
             options.cache =
                 Some([file.as_os_str(), ".kernels".as_ref()].into_iter().collect::<OsString>().into());

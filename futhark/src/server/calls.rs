@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::Server;
 use crate::entries::Param;
-use crate::instance::{Datum, Instance};
+use crate::instance::{Datum, Instance, lock};
 use crate::refusal::{Answer, Refusal};
 
 /// An entry point's results, in both views. They have the same parts.
@@ -47,7 +47,7 @@ impl Server {
         self.results.get(entry).ok_or_else(|| Refusal::Unknown("entry point", entry.into()))
     }
 
-    pub(super) fn call(&mut self, name: &str, names: &[&str]) -> Answer<String> {
+    pub(super) fn call(&mut self, name: &str, names: &[&str]) -> Answer<()> {
         let (entry, Results { several, single }) = (self.instance.entry(name)?, self.results(name)?);
         let results = match names.len().checked_sub(entry.params.len()) {
             Some(1) => std::slice::from_ref(single),
@@ -66,17 +66,17 @@ impl Server {
 
         self.instance.context.prepare(&[name])?;
         let began = Instant::now();
-        let values = self.instance.call(entry, &arguments)?;
-        self.instance.sync()?;
-        let runtime = began.elapsed();
+        let values =
+            self.instance.call(entry, &arguments).and_then(|values| self.instance.sync().map(|()| values));
+        // By this line a client tells a program that fails from a command that is refused.
+        lock(&self.logged).push(format!("runtime: {}", began.elapsed().as_micros()));
 
-        let mut parts = values.into_iter().flat_map(|value| value.parts);
+        let mut parts = values?.into_iter().flat_map(|value| value.parts);
         let value = |Param { ty, .. }: &Param| Datum {
             ty: ty.clone(),
             parts: parts.by_ref().take(ty.parts.len()).collect(),
         };
         let values: Vec<_> = results.iter().map(value).collect();
-        self.variables.define(outputs, values)?;
-        Ok(format!("runtime: {}", runtime.as_micros()))
+        self.variables.define(outputs, values)
     }
 }

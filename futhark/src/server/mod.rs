@@ -16,7 +16,7 @@ pub use protocol::Ending;
 use syncut::{Context, Program, RunOptions};
 use variables::Variables;
 
-use crate::instance::{Instance, Log, Settings, lock, say};
+use crate::instance::{Instance, Log, Settings, lock};
 use crate::refusal::{Answer, Refusal};
 
 /// Each command, with the words that it takes.
@@ -80,11 +80,9 @@ impl Server {
         inputs: Vec<PathBuf>,
     ) -> Result<Self, Refusal> {
         let logged = Arc::new(Mutex::new(Vec::new()));
-        // Futhark's tools read a log from the answers.
-        let log: Log = match (settings.logs(), logged.clone()) {
-            (true, logged) => Arc::new(move |line| lock(&logged).push(line.into())),
-            (false, _) => Arc::new(say),
-        };
+        // Futhark's tools read traces and the log from the answers.
+        let lines = logged.clone();
+        let log: Log = Arc::new(move |line| lock(&lines).push(line.into()));
         let mut instance = Instance::new(program, options, settings, log)?;
         let results = calls::results_of(&mut instance)?;
         Ok(Self {
@@ -114,7 +112,7 @@ impl Server {
             return Ok(answer);
         }
         match *words {
-            ["call", entry, ref names @ ..] => return Ok(vec![self.call(entry, names)?]),
+            ["call", entry, ref names @ ..] => self.call(entry, names)?,
             ["report"] => return Ok(vec![self.instance.report()?]),
             ["restore", file, ref pairs @ ..] if pairs.len() % 2 == 0 => self.restore(file, pairs)?,
             ["store", file, ref names @ ..] => self.store(file, names)?,

@@ -41,7 +41,8 @@ impl Server {
                 Ok(answer) => write_text(&mut out, &answer)?,
                 Err(refusal) => {
                     writeln!(out, "{MARKER} FAILURE")?;
-                    write_text(&mut out, &[format!("Error: {refusal}")])?;
+                    let lead = if matches!(refusal, Refusal::UnknownVariable(_)) { "" } else { "Error: " };
+                    write_text(&mut out, &[format!("{lead}{refusal}")])?;
                 }
             }
             writeln!(out, "{MARKER} OK")?;

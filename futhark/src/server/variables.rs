@@ -9,7 +9,7 @@ use crate::refusal::{Answer, Refusal};
 pub struct Variables(HashMap<String, Datum>);
 
 fn unknown(name: &str) -> Refusal {
-    Refusal::Unknown("variable", name.into())
+    Refusal::UnknownVariable(name.into())
 }
 
 impl Variables {

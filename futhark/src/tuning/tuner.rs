@@ -73,11 +73,10 @@ pub fn rounding_tolerance(value: &Value) -> f64 {
 
 impl Tuner<'_> {
     /// Checks what needs no device, and gives the types of the arguments.
-    pub fn check(&self) -> Result<Vec<syncut::ValueType>, TuneError> {
+    pub fn check(&self) -> Result<(), TuneError> {
         let (program, _) = self.program;
-        let entry = self.entry_in(program)?;
-        file::check_values(program, &self.start.sizes)?;
-        Ok(program.signature(entry).0)
+        self.entry_in(program)?;
+        Ok(file::check_values(program, &self.start.sizes)?)
     }
 
     /// Searches, and hands `progress` a line about each trial.

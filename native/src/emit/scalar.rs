@@ -164,14 +164,22 @@ impl<Side> Emitter<'_, Side> {
     }
 
     /// The same with signs, where a divisor of -1 could trap too. For it and for 0, the quotient is the product.
+    /// Nor does the lowest number get to be a divisor: where Cranelift finds that as a constant, it takes it for positive.
     fn divide_towards_zero(&mut self, x: Value, y: Value) -> (Value, Value) {
         let ty = self.b.func.dfg.value_type(x);
         let (raised, one) = (self.b.ins().iadd_imm(y, 1), self.b.ins().iconst(ty, 1));
-        let is_safe = self.b.ins().icmp(IntCC::UnsignedGreaterThan, raised, one);
-        let divisor = self.b.ins().select(is_safe, y, one);
-        let quotient = self.b.ins().sdiv(x, divisor);
-        let (whole, product) = (self.b.ins().imul(quotient, divisor), self.b.ins().imul(x, y));
-        (self.b.ins().select(is_safe, quotient, product), self.b.ins().isub(x, whole))
+        let lowest = self.b.ins().ishl_imm(one, i64::from(ty.bits() - 1));
+        let (is_usual, is_lowest) = (
+            self.b.ins().icmp(IntCC::UnsignedGreaterThan, raised, one),
+            self.b.ins().icmp(IntCC::Equal, y, lowest),
+        );
+        let harmless = self.b.ins().select(is_usual, y, one);
+        let divisor = self.b.ins().select(is_lowest, one, harmless);
+        let (divided, are_equal) = (self.b.ins().sdiv(x, divisor), self.b.ins().icmp(IntCC::Equal, x, y));
+        let once = self.resize(ty, are_equal, false);
+        let quotient = self.b.ins().select(is_lowest, once, divided);
+        let (whole, product) = (self.b.ins().imul(quotient, harmless), self.b.ins().imul(x, y));
+        (self.b.ins().select(is_usual, quotient, product), self.b.ins().isub(x, whole))
     }
 
     fn divide_down(&mut self, x: Value, y: Value, divisor: Option<i64>) -> (Value, Value) {

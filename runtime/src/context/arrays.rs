@@ -1,12 +1,10 @@
 //! Makes, reads and changes the arrays on a context's device.
 
-use std::sync::Arc;
-
 use syncut_ir::{PrimType, ValueType};
 
 use super::Context;
 use crate::Value;
-use crate::array::{Array, Resident};
+use crate::array::Array;
 use crate::error::{RunError, RunResult};
 use crate::value::byte_count;
 
@@ -96,7 +94,7 @@ impl Context {
     /// Copies an array into the caller's memory. Unless the host has a current copy, this waits for the device.
     ///
     /// # Errors
-    /// If `into` has another size; a failure of an earlier call; or an array that is lost or is another context's.
+    /// If `into` has another size; or an array that a failure has lost, or that is another context's.
     pub fn read_into(&self, array: &Array, into: &mut [u8]) -> Result<(), RunError> {
         self.gather(array)?;
         check_size(array.ty(), array.shape(), into.len())?;
@@ -126,12 +124,8 @@ impl Context {
         let (ty, (start, shape)) = (array.ty(), locate(array.shape(), indices)?);
         let resident = if self.scheduler.is_some() { None } else { self.state().resident(array)? };
         match (resident, array.host_value()) {
-            (Some(Resident { slice, batch }), on_host) if on_host.is_none() || !shape.is_empty() => {
-                let part = Array::on_device(
-                    ty,
-                    shape.into(),
-                    Resident { slice: slice.skip(start), batch: batch.clone() },
-                );
+            (Some(resident), on_host) if on_host.is_none() || !shape.is_empty() => {
+                let part = Array::on_device(ty, shape.into(), resident.skip(start));
                 if shape.is_empty() { self.read(&part).map(Array::from) } else { Ok(part) }
             }
             (_, on_host) => {
@@ -181,9 +175,7 @@ impl Context {
         };
         state.with_device(|runner, _| runner.copy(&to, &from.slice, element, source.count()))?;
         // If the work that makes the source fails, this array is spoilt too.
-        if Arc::ptr_eq(&from.batch, &state.batch) {
-            target.batch = from.batch.clone();
-        }
+        target.sources.add(&from.sources);
         Ok(())
     }
 

@@ -14,7 +14,10 @@ use crate::cuda::{self, Cuda, Resources};
 use crate::device::MemoryUse;
 use crate::error::{RunError, RunResult};
 use crate::executor::{Executor, Runner, Slice};
-use crate::{DeviceChoice, RunOptions};
+use crate::{CardChoice, DeviceChoice, RunOptions};
+
+#[cfg(not(feature = "cuda"))]
+const WITHOUT_CUDA: &str = "syncut was built without its `cuda` feature";
 
 /// A device's memory and compiled code, which outlive any one plan. A clone is the same device.
 #[derive(Clone)]
@@ -35,13 +38,23 @@ impl Backend {
         if matches!(options.device, DeviceChoice::Simulated | DeviceChoice::Cpu) {
             return Ok((Self::Cpu(without_card), None));
         }
-        match Self::open_card(options) {
-            Err(RunError::NoDevice(reason)) if options.device != DeviceChoice::Cuda => {
+        // Whoever has a card, or names one, expects its speed and its addresses.
+        let takes_any = options.device != DeviceChoice::Cuda && options.card == CardChoice::default();
+        match Self::absence_of_cards().filter(|_| takes_any) {
+            Some(reason) => {
                 log::info!("running on {}: {reason}", without_card.device_name());
                 Ok((Self::Cpu(without_card), Some(reason)))
             }
-            opened => Ok((opened?, None)),
+            None => Ok((Self::open_card(options)?, None)),
         }
+    }
+
+    /// Why the machine has no card, if it has none.
+    pub fn absence_of_cards() -> Option<String> {
+        #[cfg(feature = "cuda")]
+        return crate::driver::absence();
+        #[cfg(not(feature = "cuda"))]
+        Some(WITHOUT_CUDA.into())
     }
 
     #[cfg(feature = "cuda")]
@@ -52,7 +65,7 @@ impl Backend {
 
     #[cfg(not(feature = "cuda"))]
     pub fn open_card(_: &RunOptions) -> RunResult<Self> {
-        Err(RunError::NoDevice("syncut was built without its `cuda` feature".into()))
+        Err(RunError::NoDevice(WITHOUT_CUDA.into()))
     }
 
     pub fn name(&self) -> &str {
@@ -153,12 +166,12 @@ impl Backend {
         }
     }
 
-    /// Ends a dead device, so that it can be opened again.
-    pub fn reset(&self) -> RunResult<()> {
+    /// Lets go of a dead device, so that it can be opened again.
+    pub fn abandon(&self) {
         match self {
-            Self::Cpu(_) => Ok(()),
+            Self::Cpu(_) => {}
             #[cfg(feature = "cuda")]
-            Self::Cuda(resources) => resources.gpu.reset(),
+            Self::Cuda(resources) => resources.gpu.abandon(),
         }
     }
 

@@ -26,14 +26,13 @@ use state::State;
 ///
 /// A call returns as soon as its kernels are launched, and its [`Array`]s feed the next call with no transfer and
 /// no wait. It waits only for what it needs on the host itself: a scalar, or the end of a region. So a kernel's
-/// failure may be reported by a later call, read or [`Self::sync`]. The arrays that were pending then are lost;
-/// all others, and the context, stay usable.
+/// failure may be reported later: by [`Self::sync`] on the thread that made the call, or when one of its results is used.
+/// Those results are lost, and so is whatever has been computed from them. All other calls and arrays are unaffected.
 ///
 /// Any number of threads may share a context. Their calls take turns, and run on the device in that order.
 ///
 /// With [`DeviceChoice::All`] or a [`RunOptions::memory_limit`], a scheduler places each call and moves its arrays.
-/// Calls that do not depend on each other then overlap, no argument is ever updated in place, and a failure loses only
-/// the arrays that depend on its call.
+/// Calls that do not depend on each other then overlap, and no argument is ever updated in place.
 ///
 /// ```
 /// # use syncut_ir::{Operator, PrimType, ProgramBuilder};
@@ -131,7 +130,7 @@ impl Context {
     /// Waits for the calls that a scheduler has under way, and leaves their failures to be reported later.
     fn await_calls(&self) {
         if let Some(scheduler) = &self.scheduler {
-            scheduler.wait(u64::MAX);
+            drop(scheduler.wait(u64::MAX));
         }
     }
 
@@ -157,12 +156,11 @@ impl Context {
     /// An entry point that is unknown or not supported, or a constant that fails.
     pub fn prepare(&self, entries: &[&str]) -> Result<(), RunError> {
         for mut state in self.each_state() {
-            state.apply_params()?;
-            for name in entries {
-                let entry = state.entry(name)?;
-                state.with_device(|runner, _| runner.load(entry))?;
+            match state.prepare(entries) {
+                // A card that is full now is passed over by each call that does not fit.
+                Err(RunError::OutOfMemory(_)) if self.states.len() > 1 => {}
+                outcome => outcome?,
             }
-            state.with_device(|runner, trace| runner.compute_constants(trace))?;
         }
         Ok(())
     }
@@ -193,8 +191,8 @@ impl Context {
     /// otherwise copied on the device first. So pass a clone to keep an array.
     ///
     /// # Errors
-    /// An entry point that is unknown or not supported, arguments that do not fit, or a failure of this call or an
-    /// earlier one.
+    /// An entry point that is unknown or not supported, arguments that do not fit, or a failure of this call or of
+    /// one that made an argument.
     pub fn call(&self, entry: &str, args: impl IntoIterator<Item = Array>) -> Result<Vec<Array>, RunError> {
         self.start(entry, args.into_iter().collect(), 0)
     }
@@ -236,23 +234,23 @@ impl Context {
     /// Waits until the device has done all that it was asked to.
     ///
     /// # Errors
-    /// The first failure that has not been reported.
+    /// The first failure that has not been reported, among the calls of this thread and of those that have ended.
     pub fn sync(&self) -> Result<(), RunError> {
         match &self.scheduler {
             Some(scheduler) => scheduler.sync(),
-            None => self.state().with_device(|runner, trace| runner.finish(trace)),
+            None => self.state().sync(),
         }
     }
 
     /// Waits for the device, and frees the memory that is only kept for reuse.
     ///
     /// Some faults, such as an unchecked access out of bounds, kill a card's CUDA context. Every use then fails with
-    /// that fault until this is called, which resets the card. All that any code in the process kept in the card's
-    /// primary context is then lost, and the constants are computed again.
+    /// that fault until this is called, which lets go of the card and opens it again. The arrays on it are then lost,
+    /// and the constants are computed again.
     ///
     /// # Errors
-    /// If the driver will not open the card again. After an access out of bounds, NVIDIA's does not for the rest of
-    /// the process. Every use then goes on failing with the fault.
+    /// If the driver will not open the card again. It does not while other code in the process holds the card's primary
+    /// context, nor ever after an access out of bounds. Every use then goes on failing with the fault.
     pub fn clear_caches(&self) -> Result<(), RunError> {
         self.await_calls();
         self.each_state().try_for_each(|mut state| state.clear())

@@ -1,4 +1,4 @@
-//! What a context's lock guards: its device, its plan, and which work has been lost.
+//! What a context's lock guards: its device and its plan.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,9 +8,10 @@ use syncut_codegen::plan::Plan;
 use syncut_ir::Program;
 
 use super::backend::Backend;
-use crate::array::{Array, Batch, ELSEWHERE, Resident};
+use crate::array::{Array, ELSEWHERE, Owner, Resident};
 use crate::error::{RunError, RunResult};
-use crate::executor::Runner;
+use crate::executor::{Runner, Slice};
+use crate::failures::Sources;
 use crate::meter::{OwnedTracer, Tracer};
 use crate::planning::{self, Refusals, Scope};
 use crate::{RunOptions, Timing};
@@ -26,8 +27,7 @@ pub(super) struct State {
     refusals: Refusals,
     pub backend: Backend,
     pub runner: Box<dyn Runner>,
-    /// The work that has not been waited for.
-    pub batch: Arc<Batch>,
+    owner: Arc<Owner>,
     /// The fault that killed the device.
     fatal: Option<RunError>,
     pub tracer: OwnedTracer,
@@ -51,7 +51,7 @@ impl State {
             refusals,
             backend,
             runner,
-            batch: Arc::default(),
+            owner: Arc::default(),
             fatal: None,
             tracer: Box::new(crate::meter::to_standard_error),
             is_timing: false,
@@ -63,20 +63,31 @@ impl State {
         self.fatal.clone().map_or(Ok(()), Err)
     }
 
-    /// Has the device do something, which may learn of a failure. All use of the device goes through here.
+    /// Has the device do something with memory that has these sources, and gives those of what it makes.
+    pub fn with_sources<T>(
+        &mut self,
+        sources: Sources,
+        work: impl FnOnce(&mut dyn Runner, Tracer<'_>) -> RunResult<T>,
+    ) -> RunResult<(T, Sources)> {
+        self.check_alive()?;
+        let outcome =
+            self.with_device(|runner, trace| runner.begin(sources, trace).and_then(|()| work(runner, trace)));
+        self.runner.ledger().end(outcome)
+    }
+
+    /// Waits for the device, and reports the first failure that this thread is owed.
+    pub fn sync(&mut self) -> RunResult<()> {
+        self.with_device(|runner, trace| runner.finish(trace))?;
+        self.runner.ledger().unreported.take(u64::MAX)
+    }
+
+    /// Has the device do something. All use of the device goes through here.
     pub fn with_device<T>(
         &mut self,
         work: impl FnOnce(&mut dyn Runner, Tracer<'_>) -> RunResult<T>,
     ) -> RunResult<T> {
         self.check_alive()?;
-        if !self.runner.may_fail() && Arc::strong_count(&self.batch) > 1 {
-            self.batch = self.batch.another();
-        }
         let outcome = self.backend.enter(|| work(&mut *self.runner, &mut *self.tracer));
-        if self.runner.has_lost_work() {
-            self.batch.has_failed.store(true, Relaxed);
-            self.batch = self.batch.another();
-        }
         if let Err(fault @ RunError::Fault(_)) = &outcome
             && self.backend.is_dead()
         {
@@ -111,7 +122,9 @@ impl State {
         let options = RunOptions { params, ..self.options.clone() };
         let (plan, refusals) = planning::plan(&self.program, &options, self.scope, self.plan.target)?;
         let plan = Arc::new(plan);
-        self.replace_runner(self.backend.load(&plan, &options)?);
+        let mut runner = self.backend.load(&plan, &options)?;
+        std::mem::swap(runner.ledger(), self.runner.ledger());
+        self.replace_runner(runner);
         (self.plan, self.refusals, self.options, self.next_params) = (plan, refusals, options, None);
         Ok(())
     }
@@ -130,30 +143,38 @@ impl State {
             return Ok(());
         }
         log::info!("resetting {}", self.backend.name());
-        self.batch.owner.is_reset.store(true, Relaxed);
-        let reopened = self.backend.reset().and_then(|()| Backend::open_card(&self.options));
+        self.owner.is_reset.store(true, Relaxed);
+        self.backend.abandon();
+        let reopened = Backend::open_card(&self.options);
         let loaded = reopened.and_then(|backend| Ok((backend.load(&self.plan, &self.options)?, backend)));
         let (runner, backend) =
             loaded.inspect_err(|error| _ = self.fatal.get_or_insert_with(|| error.clone()))?;
         self.replace_runner(runner);
-        (self.backend, self.batch, self.fatal) = (backend, Arc::default(), None);
+        (self.backend, self.owner, self.fatal) = (backend, Arc::default(), None);
         Ok(())
     }
 
+    pub fn holding(&self, slice: Slice, sources: Sources) -> Resident {
+        Resident { slice, owner: self.owner.clone(), sources }
+    }
+
+    /// It is an error if a failure is known to have spoilt the memory.
+    fn check_not_lost(&mut self, resident: &Resident) -> RunResult<()> {
+        resident.sources.loss().map_or(Ok(()), |loss| Err(self.runner.ledger().unreported.explain(loss)))
+    }
+
     /// An array's current copy on this device. With none, it has one on the host.
-    pub fn resident<'a>(&self, array: &'a Array) -> RunResult<Option<&'a Resident>> {
+    pub fn resident<'a>(&mut self, array: &'a Array) -> RunResult<Option<&'a Resident>> {
         self.check_alive()?;
-        let Some(resident @ Resident { batch, .. }) = array.0.device.get() else {
+        let Some(resident @ Resident { owner, .. }) = array.0.device.get() else {
             return if array.is_on_host() { Ok(None) } else { Err(RunError::Request(ELSEWHERE.into())) };
         };
-        let problem = if batch.owner.is_reset.load(Relaxed) {
+        let problem = if owner.is_reset.load(Relaxed) {
             "this array was lost when the device was reset"
-        } else if !Arc::ptr_eq(&batch.owner, &self.batch.owner) {
+        } else if !Arc::ptr_eq(owner, &self.owner) {
             ELSEWHERE
-        } else if batch.has_failed.load(Relaxed) {
-            "this array was lost when a kernel failed"
         } else {
-            return Ok(Some(resident));
+            return self.check_not_lost(resident).map(|()| Some(resident));
         };
         if array.is_on_host() { Ok(None) } else { Err(RunError::Request(problem.into())) }
     }
@@ -165,8 +186,7 @@ impl State {
         }
         let value = array.host_value().expect("an array has a copy on one side or the other");
         let slice = self.with_device(|runner, _| runner.upload(value.ty().element, value.bytes()))?;
-        // An upload is not cancelled by a failure before it.
-        let resident = Resident { slice, batch: self.batch.another() };
+        let resident = self.holding(slice, Sources::default());
         // If another context has the array too, this one does not keep its copy.
         _ = array.0.device.set(resident.clone());
         Ok(resident)

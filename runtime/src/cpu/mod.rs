@@ -1,7 +1,7 @@
 //! The two devices that run kernels as native code: the CPU device, and the simulated one.
 //!
-//! Both run each kernel at once, but behave like a GPU towards the host: a failure is only reported by the next wait,
-//! and later kernels do nothing until then. Both notice every access outside a buffer. The CPU device uses all cores.
+//! Both run each kernel at once, but behave like a GPU towards the host: a failed check is only reported by the next
+//! wait, and the kernels that depend on it do nothing until then. Both notice every access outside a buffer. The CPU device uses all cores.
 //! The simulated device runs one point after another, and also notices every read of memory that nothing has written,
 //! and in a region a barrier that is missing.
 
@@ -13,8 +13,10 @@ pub(crate) mod threads;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use syncut_codegen::cuda::abi;
-use syncut_codegen::plan::{Atom, Kernel, KernelId, Plan, Region, RegionId, Schedule, Shape, slot};
+use syncut_codegen::cuda::abi::{self, CallSlot, Guard};
+use syncut_codegen::plan::{
+    Atom, Kernel, KernelId, MessageId, Plan, Region, RegionId, Schedule, Shape, slot,
+};
 use syncut_ir::PrimType;
 use syncut_native::{
     Access, Arguments, BadAccess, Checks, CompileError, Compiler, NativeKernel, Part, Stop, Task, Worker,
@@ -22,7 +24,7 @@ use syncut_native::{
 
 use crate::RunOptions;
 use crate::device::{Device, Ending, Entry, Place, Registers, Report};
-use crate::error::{RunError, RunResult};
+use crate::error::{RunError, RunResult, failure};
 use cores::{Cores, Launch};
 pub(crate) use memory::{Buffer, Pool};
 use sim::{Clock, GRID_BLOCKS, Visit, Watch};
@@ -33,7 +35,9 @@ pub(crate) struct Cpu {
     code: Code,
     cores: Cores,
     report: Report,
-    fault: Option<RunError>,
+    /// That of the last launch, and the calls that have failed or depend on one that has.
+    guard: Guard,
+    lost: Vec<CallSlot>,
     in_flight: Vec<u64>,
     /// Only the simulated device has these: code that lets races be seen, a watch for each region, and maybe a clock.
     observed_code: Code,
@@ -89,7 +93,8 @@ impl Cpu {
             code: Code::new(&plan, if pool.is_simulated() { Checks::Writes } else { Checks::Bounds }),
             cores: Cores::default(),
             report: Report::default(),
-            fault: None,
+            guard: Guard::default(),
+            lost: Vec::new(),
             in_flight: Vec::new(),
             observed_code: Code::new(&plan, Checks::Observed),
             watches: plan.regions.values().map(|_| Watch::default()).collect(),
@@ -100,14 +105,38 @@ impl Cpu {
     }
 
     /// After a failure it is no fault if the host reads what was never written.
-    fn note_host_read(&mut self, problem: BadAccess) {
-        if !self.has_failed() {
-            self.fault = Some(host_fault(problem));
+    fn check_host_read<T: Default>(&self, read: Result<T, BadAccess>) -> RunResult<T> {
+        read.or_else(|problem| if self.has_failed() { Ok(T::default()) } else { Err(host_fault(problem)) })
+    }
+
+    /// Starts a launch, and says whether it is cancelled.
+    fn is_cancelled(&mut self, guard: Guard) -> bool {
+        self.guard = guard;
+        let inherits = guard.sources.iter().any(|source| self.lost.contains(source));
+        if inherits && guard.call != 0 && !self.is_lost() {
+            self.lost.push(guard.call);
         }
+        inherits || self.is_lost()
+    }
+
+    /// Whether the call of the last launch has ended.
+    fn is_lost(&self) -> bool {
+        self.lost.contains(&self.guard.call)
+    }
+
+    fn fail(&mut self, message: MessageId, values: &[u64]) {
+        let values = &values[..values.len().min(abi::FAILURE_VALUES)];
+        self.report.failures.push((self.guard.call, failure(&self.plan, message, values)));
+        self.lost.push(self.guard.call);
     }
 
     /// Runs a kernel, by itself or as a phase of a region.
-    fn run_kernel(&mut self, id: KernelId, registers: &Registers<Buffer>, region: Option<(RegionId, Shape)>) {
+    fn run_kernel(
+        &mut self,
+        id: KernelId,
+        registers: &Registers<Buffer>,
+        region: Option<(RegionId, Shape)>,
+    ) -> RunResult<()> {
         let (plan, kernel) = (&*self.plan, &self.plan.kernels[id]);
         if let Some(clock) = &mut self.clock {
             clock.kernel(kernel, plan, registers, region.map(|(_, shape)| shape));
@@ -139,24 +168,22 @@ impl Cpu {
         self.report.traces.truncate(abi::TRACES);
         match outcome {
             Ok(()) => {}
-            Err(Halt::Stopped(Stop::Failed(message, mut values))) => {
-                values.truncate(abi::FAILURE_VALUES);
-                self.report.failure = Some((message, values));
-            }
+            Err(Halt::Stopped(Stop::Failed(message, values))) => self.fail(message, &values),
             Err(Halt::Stopped(Stop::Fault(problem))) => {
                 let place =
                     kernel.origin.position.map_or(String::new(), |at| format!(" from line {}", at.line));
-                self.fault = Some(RunError::Fault(format!("a kernel{place} {problem}")));
+                return Err(RunError::Fault(format!("a kernel{place} {problem}")));
             }
-            Err(Halt::Stopped(Stop::Exhausted(count))) => self.fault = Some(self.pool.exhausted(count)),
+            Err(Halt::Stopped(Stop::Exhausted(count))) => return Err(self.pool.exhausted(count)),
             Err(Halt::Stopped(Stop::Asked)) => unreachable!("a kernel asks the host nothing"),
-            Err(Halt::NoCode(error)) => self.fault = Some(RunError::Request(error.to_string())),
+            Err(Halt::NoCode(error)) => return Err(RunError::Request(error.to_string())),
         }
+        Ok(())
     }
 
-    fn take_report(&mut self) -> RunResult<Report> {
-        let report = std::mem::take(&mut self.report);
-        self.fault.take().map_or(Ok(report), Err)
+    fn take_report(&mut self) -> Report {
+        self.lost.clear();
+        std::mem::take(&mut self.report)
     }
 }
 
@@ -202,19 +229,14 @@ impl Device for Cpu {
             .map_err(host_fault)
     }
 
-    fn launch(
-        &mut self,
-        id: KernelId,
-        registers: &Registers<Buffer>,
-        may_be_cancelled: bool,
-    ) -> RunResult<bool> {
+    fn launch(&mut self, id: KernelId, registers: &Registers<Buffer>, guard: Guard) -> RunResult<bool> {
         if outer_count(&self.plan.kernels[id], registers) == 0 {
             return Ok(false);
         }
         if let Some(clock) = &mut self.clock {
             clock.launch();
         }
-        if self.fault.is_some() || (may_be_cancelled && self.report.failure.is_some()) {
+        if self.is_cancelled(guard) {
             return Ok(true);
         }
         let kernel = &self.plan.kernels[id];
@@ -225,21 +247,17 @@ impl Device for Cpu {
             let holders = users.min(GRID_BLOCKS * Region::THREADS as u64);
             self.pool.count_briefly(holders.saturating_mul(registers.size(kernel.thread_bytes)));
         }
-        self.run_kernel(id, registers, None);
-        Ok(true)
+        self.run_kernel(id, registers, None).map(|()| true)
     }
 
     fn fetch(&mut self, elements: &[Place<'_, Buffer>]) -> RunResult<()> {
         if let Some(clock) = &mut self.clock {
             clock.fetch(elements.len());
         }
-        for place in elements {
-            let word = place.buffer.storage().load(place.position);
-            self.in_flight.push(word.unwrap_or(0));
-            if let Err(problem) = word {
-                self.note_host_read(problem);
-            }
-        }
+        let load =
+            |place: &Place<'_, Buffer>| self.check_host_read(place.buffer.storage().load(place.position));
+        let words = elements.iter().map(load).collect::<RunResult<Vec<_>>>()?;
+        self.in_flight.extend(words);
         Ok(())
     }
 
@@ -248,17 +266,15 @@ impl Device for Cpu {
             clock.wait(everything);
         }
         fetched.append(&mut self.in_flight);
-        self.take_report()
+        Ok(self.take_report())
     }
 
     fn download(&mut self, start: Place<'_, Buffer>, into: &mut [u8]) -> RunResult<Report> {
         if let Some(clock) = &mut self.clock {
             clock.wait(true);
         }
-        if let Err(problem) = start.buffer.storage().read(start.position, into) {
-            self.note_host_read(problem);
-        }
-        self.take_report()
+        self.check_host_read(start.buffer.storage().read(start.position, into))?;
+        Ok(self.take_report())
     }
 
     fn grid_blocks(&self, _: Shape) -> Result<u64, &str> {
@@ -295,18 +311,20 @@ impl Device for Cpu {
         &mut self,
         visit: &mut Visit,
         registers: &mut Registers<Buffer>,
-        may_be_cancelled: bool,
+        guard: Guard,
     ) -> RunResult<(Report, Ending, u64)> {
         if let Some(clock) = &mut self.clock {
             clock.launch();
         }
-        let is_cancelled = self.fault.is_some() || (may_be_cancelled && self.report.failure.is_some());
-        let (ending, barriers) =
-            if is_cancelled { (Ending::Failed, 0) } else { sim::run_region(self, visit, registers)? };
+        let (ending, barriers) = if self.is_cancelled(guard) {
+            (Ending::Failed, 0)
+        } else {
+            sim::run_region(self, visit, registers)?
+        };
         if let Some(clock) = &mut self.clock {
             clock.wait(true);
         }
-        Ok((self.take_report()?, ending, barriers))
+        Ok((self.take_report(), ending, barriers))
     }
 
     fn length(buffer: &Buffer, _: PrimType) -> u64 {
@@ -334,6 +352,6 @@ impl Device for Cpu {
     }
 
     fn has_failed(&self) -> bool {
-        self.report.failure.is_some() || self.fault.is_some()
+        !self.lost.is_empty()
     }
 }

@@ -3,11 +3,13 @@
 //! A kernel often takes less time than waking a thread does. So the caller starts at once, and never waits for a helper
 //! that has not arrived. Rayon's own scopes would wait for each.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::thread::available_parallelism;
 
 use parking_lot::{Mutex, RwLock};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
+
+use crate::process::PerProcess;
 
 type Work<'a> = &'a (dyn Fn(usize) + Sync);
 
@@ -28,14 +30,19 @@ impl Drop for Invitation {
 }
 
 /// A thread for each core that the process may use, but the caller's.
-static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
-    let others = available_parallelism().ok().map(|cores| cores.get() - 1).filter(|&others| others > 0)?;
-    ThreadPoolBuilder::new().num_threads(others).thread_name(|_| "syncut-cpu".into()).build().ok()
-});
+fn helpers() -> Option<&'static ThreadPool> {
+    static HELPERS: PerProcess<Option<ThreadPool>> = PerProcess::new();
+    let start = || {
+        let others =
+            available_parallelism().ok().map(|cores| cores.get() - 1).filter(|&others| others > 0)?;
+        ThreadPoolBuilder::new().num_threads(others).thread_name(|_| "syncut-cpu".into()).build().ok()
+    };
+    HELPERS.get_or_init(start).as_ref()
+}
 
 /// How many threads share a kernel.
 pub(crate) fn count() -> usize {
-    1 + HELPERS.as_ref().map_or(0, ThreadPool::current_num_threads)
+    1 + helpers().map_or(0, ThreadPool::current_num_threads)
 }
 
 /// Runs `work` with 0 on this thread, and with each other number below `threads` on another, if one comes in time.
@@ -45,7 +52,7 @@ fn together(threads: usize, work: Work<'_>) {
     let invitation = Invitation(Arc::new(Some(lent).into()));
     for number in 1..threads {
         let shared = invitation.0.clone();
-        HELPERS.as_ref().expect("there are several threads").spawn(move || {
+        helpers().expect("there are several threads").spawn(move || {
             if let Some(work) = *shared.read() {
                 work(number);
             }

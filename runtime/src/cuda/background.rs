@@ -4,47 +4,50 @@
 
 use std::io::Write;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use crate::error::{RunError, RunResult};
 use crate::nvrtc::Toolchain;
+use crate::process::PerProcess;
 
 /// NVRTC's parser and optimiser recurse deeply.
 pub(crate) const STACK_BYTES: usize = 64 << 20;
 
-static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
-    // One core is left to the program.
-    let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).clamp(1, 8));
-    ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).panic_handler(drop).build().ok()
-});
-static UNFINISHED: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
+static WORKERS: PerProcess<Workers> = PerProcess::new();
 
-fn unfinished() -> MutexGuard<'static, usize> {
-    UNFINISHED.0.lock().unwrap_or_else(PoisonError::into_inner)
+struct Workers {
+    pool: Option<ThreadPool>,
+    unfinished: Mutex<usize>,
+    has_finished: Condvar,
 }
 
-/// Counts among the unfinished jobs while it lives.
-struct Ticket;
-
-impl Ticket {
-    fn new() -> Self {
-        *unfinished() += 1;
-        Self
+impl Workers {
+    fn start() -> Self {
+        // One core is left to the program.
+        let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).clamp(1, 8));
+        let pool = ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).panic_handler(drop);
+        Self { pool: pool.build().ok(), unfinished: 0.into(), has_finished: Condvar::new() }
     }
 }
 
+/// Counts among the unfinished jobs while it lives.
+struct Ticket(&'static Workers);
+
 impl Drop for Ticket {
     fn drop(&mut self) {
-        *unfinished() -= 1;
-        UNFINISHED.1.notify_all();
+        *self.0.unfinished.lock() -= 1;
+        self.0.has_finished.notify_all();
     }
 }
 
 extern "C" fn wait_for_all() {
-    drop(UNFINISHED.1.wait_while(unfinished(), |count| *count > 0));
+    if let Some(workers) = WORKERS.get() {
+        workers.has_finished.wait_while(&mut workers.unfinished.lock(), |count| *count > 0);
+    }
 }
 
 struct WaitsAtExit;
@@ -55,13 +58,19 @@ impl Drop for WaitsAtExit {
     }
 }
 
-thread_local! {
-    /// `exit` drops its thread's locals before any static.
-    static GUARD: WaitsAtExit = const { WaitsAtExit };
+/// `exit` drops its thread's locals before any static. Only the main thread's are dropped by nothing else.
+fn guard_main_thread() {
+    thread_local! {
+        static GUARD: WaitsAtExit = const { WaitsAtExit };
+    }
+    // SAFETY: it takes no arguments.
+    if unsafe { libc::syscall(libc::SYS_gettid) } == libc::c_long::from(std::process::id()) {
+        _ = GUARD.try_with(|_| {});
+    }
 }
 
-/// For an `exit` on a thread that has started no job. Handlers run in reverse order, so this must come after a first
-/// compilation, in which NVRTC makes its statics.
+/// For an `exit` on any other thread. Handlers run in reverse order, so this must come after a first compilation, in
+/// which NVRTC makes its statics.
 fn guard_other_threads(toolchain: Toolchain) {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
@@ -74,7 +83,7 @@ fn guard_other_threads(toolchain: Toolchain) {
 /// Ends the process with this status if kernels are being compiled in the background, which `exit` would wait for.
 /// Only standard output is flushed.
 pub fn exit_if_compiling(status: i32) {
-    if *unfinished() > 0 {
+    if WORKERS.get().is_some_and(|workers| *workers.unfinished.lock() > 0) {
         _ = std::io::stdout().flush();
         // SAFETY: it runs no code of the process.
         unsafe { libc::_exit(status) }
@@ -92,9 +101,11 @@ impl Job {
         toolchain: Toolchain,
         compile: impl FnOnce() -> RunResult<Vec<u8>> + Send + 'static,
     ) -> Self {
-        _ = GUARD.try_with(|_| {});
+        guard_main_thread();
+        let workers = WORKERS.get_or_init(Workers::start);
+        *workers.unfinished.lock() += 1;
         let ((sender, image), wanted) = (mpsc::channel(), Arc::new(()));
-        let (interest, ticket) = (Arc::downgrade(&wanted), Ticket::new());
+        let (interest, ticket) = (Arc::downgrade(&wanted), Ticket(workers));
         let work = move || {
             let _ticket = ticket;
             if interest.strong_count() > 0 {
@@ -102,7 +113,7 @@ impl Job {
                 _ = sender.send(compile());
             }
         };
-        match &*POOL {
+        match &workers.pool {
             Some(pool) => pool.spawn(work),
             None => work(),
         }

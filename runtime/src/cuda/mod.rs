@@ -18,13 +18,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use syncut_codegen::cuda::Build;
-use syncut_codegen::cuda::abi::{self, context, report};
+use syncut_codegen::cuda::abi::{self, CallSlot, Guard, context, report};
 use syncut_codegen::plan::{KernelId, MessageId, Plan, Read, Reg, RegType, Shape};
 use syncut_ir::{PrimType, Scalar};
 
 use crate::device::{Device, Ending, Entry, MOST_IN_FLIGHT, Place, Registers, Report};
 use crate::driver::{Event, Gpu, Grid, HostWords};
-use crate::error::{RunError, RunResult};
+use crate::error::{RunError, RunResult, failure};
 pub use background::exit_if_compiling;
 pub(crate) use bare_graph::BareGraph;
 pub(crate) use compiler::on_all_cores;
@@ -121,9 +121,7 @@ impl Cuda {
         let message = |word: u64| MessageId::from_raw((word as u32).into());
         self.specialised.judge()?;
         let mut taken = Report::default();
-        for entry in
-            (report::TRACES..report::WORDS).step_by(2).take_while(|&entry| self.report.get(entry) != 0)
-        {
+        for entry in report::TRACES.step_by(2).take_while(|&entry| self.report.get(entry) != 0) {
             taken.traces.push((message(self.report.get(entry) - 1), self.report.get(entry + 1)));
             self.report.set(entry, 0);
         }
@@ -133,17 +131,21 @@ impl Cuda {
             self.clear_context(context::TRACE_COUNT, 1)?;
         }
         if self.has_failed() {
-            self.report.set(report::FAILED, 0);
-            self.clear_context(context::FAILURE, 2)?;
-            if self.report.get(report::MESSAGE) == abi::HEAP_EXHAUSTED {
-                let limit = HEAP_BYTES >> 20;
-                return Err(RunError::OutOfMemory(format!(
-                    "a kernel's threads made more than {limit} MiB of arrays of their own"
-                )));
+            let records = (report::FAILURES..).step_by(report::FAILURE_WORDS);
+            for record in records.take(self.report.get(report::FAILED) as usize) {
+                let words =
+                    Vec::from_iter((record..record + report::FAILURE_WORDS).map(|at| self.report.get(at)));
+                let cause = match words[1] {
+                    abi::HEAP_EXHAUSTED => RunError::OutOfMemory(format!(
+                        "a kernel's threads made more than {} MiB of arrays of their own",
+                        HEAP_BYTES >> 20
+                    )),
+                    word => failure(&self.plan, message(word), &words[2..]),
+                };
+                taken.failures.push((words[0] as CallSlot, cause));
             }
-            let values =
-                (0..abi::FAILURE_VALUES).map(|value| self.report.get(report::VALUES + value)).collect();
-            taken.failure = Some((message(self.report.get(report::MESSAGE)), values));
+            self.report.set(report::FAILED, 0);
+            self.clear_context(context::FAILURES.start, context::FAILURES.len())?;
         }
         Ok(taken)
     }
@@ -189,12 +191,7 @@ impl Device for Cuda {
         self.gpu.copy(address(&to), address(&from), count * to.element.bytes() as u64)
     }
 
-    fn launch(
-        &mut self,
-        id: KernelId,
-        registers: &Registers<Buffer>,
-        may_be_cancelled: bool,
-    ) -> RunResult<bool> {
+    fn launch(&mut self, id: KernelId, registers: &Registers<Buffer>, guard: Guard) -> RunResult<bool> {
         let plan = self.plan.clone();
         let kernel = &plan.kernels[id];
         let specialised = self.specialised.get(id, registers);
@@ -221,7 +218,7 @@ impl Device for Cuda {
         let launch = abi::Launch {
             context: self.context.address(),
             id: self.launches,
-            may_be_cancelled,
+            guard,
             scratch: scratch.as_ref().map_or(0, Buffer::address),
             workspace: workspace.as_ref().map_or(0, Buffer::address),
             states: self.scan_states(shape.tiles)?,
@@ -316,7 +313,7 @@ impl Device for Cuda {
         &mut self,
         visit: &mut Visit,
         registers: &mut Registers<Buffer>,
-        may_be_cancelled: bool,
+        guard: Guard,
     ) -> RunResult<(Report, Ending, u64)> {
         let Entry { region, shape, ref reached, .. } = visit.entry;
         let phases = &self.plan.regions[region].phases;
@@ -327,12 +324,8 @@ impl Device for Cuda {
             self.clear_context(context::BARRIER, 1)?;
         }
         self.launches += 1;
-        let launch = abi::Launch {
-            context: self.context.address(),
-            id: self.launches,
-            may_be_cancelled,
-            ..Default::default()
-        };
+        let launch =
+            abi::Launch { context: self.context.address(), id: self.launches, guard, ..Default::default() };
         // A graph's nodes take the numbers after its own.
         self.launches += self.plan.regions[region].phases.len() as u64;
         self.regions.launch(visit, launch, registers)?;

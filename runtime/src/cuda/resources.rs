@@ -22,8 +22,7 @@ const OLDEST_ARCHITECTURE: u32 = 70;
 /// A watchdog strikes after two seconds or more, and the display stands still until a launch ends.
 const WATCHDOG_LIMIT: Duration = Duration::from_millis(100);
 
-/// Set once a fault has killed a context. A card that then cannot be opened is broken and not absent, so the
-/// simulated device must not stand in for it.
+/// Set once a fault has killed a context. That is then why a card cannot be opened.
 static HAS_FAULTED: AtomicBool = AtomicBool::new(false);
 
 pub(crate) struct Resources {
@@ -36,9 +35,6 @@ pub(crate) struct Resources {
 
 fn chosen_card(choice: &CardChoice) -> RunResult<Card> {
     let cards = cards().map_err(RunError::NoDevice)?;
-    if cards.is_empty() {
-        return Err(RunError::NoDevice("the driver sees no card".into()));
-    }
     let mut named = cards.iter().filter(|card| card.name.contains(&choice.name));
     named.nth(choice.number).cloned().ok_or_else(|| {
         let name = if choice.name.is_empty() {
@@ -59,7 +55,8 @@ impl Resources {
             RunError::Fault(why) if HAS_FAULTED.load(Relaxed) => RunError::Fault(format!(
                 "the driver will not open the card again after a fault, so the process must start again: {why}"
             )),
-            RunError::Fault(why) | RunError::OutOfMemory(why) => RunError::NoDevice(why),
+            RunError::Fault(why) => RunError::NoDevice(why),
+            RunError::OutOfMemory(_) => RunError::OutOfMemory("the card has no room for a CUDA context".into()),
             other => other,
         });
         Self::on(gpu?, options)
@@ -95,7 +92,7 @@ impl Resources {
 
     /// Whether a fault has left the card's context unable to do anything more. This waits.
     pub fn is_dead(&self) -> bool {
-        let is_dead = self.gpu.enter().and_then(|_entered| self.gpu.synchronise()).is_err();
+        let is_dead = self.gpu.is_dead();
         HAS_FAULTED.fetch_or(is_dead, Relaxed);
         is_dead
     }

@@ -28,12 +28,23 @@ pub struct Card {
     pub driver: (u32, u32),
 }
 
-/// Every card in the driver's order, or why there is none.
-pub fn cards() -> Result<Vec<Card>, String> {
+/// Why the machine has no card at all, if that is so. A card that is there may still be of no use.
+pub(crate) fn absence() -> Option<String> {
+    use sys::CUresult::{CUDA_ERROR_NO_DEVICE, CUDA_ERROR_STUB_LIBRARY};
     // SAFETY: this only tries to load the driver. Without the probe, cudarc would panic on its absence.
     if !unsafe { sys::is_culib_present() } {
-        return Err("NVIDIA's driver library (libcuda) was not found".into());
+        return Some("NVIDIA's driver library (libcuda) was not found".into());
     }
+    match result::init().and_then(|()| result::device::get_count()) {
+        Ok(0) => Some("the driver sees no card".into()),
+        Err(error @ DriverError(CUDA_ERROR_NO_DEVICE | CUDA_ERROR_STUB_LIBRARY)) => Some(describe(error)),
+        _ => None,
+    }
+}
+
+/// Every card in the driver's order, or why there is none.
+pub fn cards() -> Result<Vec<Card>, String> {
+    absence().map_or(Ok(()), Err)?;
     let list = || {
         result::init()?;
         (0..result::device::get_count()?).map(|number| Card::query(result::device::get(number)?)).collect()

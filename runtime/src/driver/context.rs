@@ -1,8 +1,9 @@
-//! A card's CUDA context: making it current for a while, and resetting it after a fault.
+//! A card's CUDA context: making it current for a while, and giving it up after a fault.
 //!
-//! A reset frees every handle and all memory in the context, pinned memory included, and later allocations may
+//! The driver resets a primary context once all who have retained it have let go. We never force that, since the
+//! application may have memory in it. A reset frees every handle and all memory in the context, pinned memory included, and later allocations may
 //! get the same addresses. So all who use a card's primary context share one [`CudaContext`], nothing is used or
-//! freed except inside [`CudaContext::enter`], and a reset waits for those who are inside and shuts out the rest.
+//! freed except inside [`CudaContext::enter`], and giving it up waits for those who are inside and shuts out the rest.
 
 use std::marker::PhantomData;
 use std::ptr::null_mut;
@@ -39,6 +40,7 @@ unsafe impl Sync for CudaContext {}
 pub struct Entered<'a> {
     context: &'a CudaContext,
     previous: sys::CUcontext,
+    capture_mode: Option<sys::CUstreamCaptureMode>,
     on_one_thread: PhantomData<*const ()>,
 }
 
@@ -72,35 +74,35 @@ impl CudaContext {
 
     pub fn enter(&self) -> RunResult<Entered<'_>> {
         self.users.fetch_add(1, SeqCst);
-        let mut entered = Entered { context: self, previous: self.handle, on_one_thread: PhantomData };
+        let mut entered =
+            Entered { context: self, previous: self.handle, capture_mode: None, on_one_thread: PhantomData };
         if self.is_reset.load(SeqCst) {
             return Err(RunError::Fault("the card was reset after a fault".into()));
         }
-        // SAFETY: the context is alive, and the driver only writes `previous`.
+        // SAFETY: the context is alive, and the driver only writes `previous` and `mode`.
         unsafe {
             checked(sys::cuCtxGetCurrent(&mut entered.previous))?;
             if entered.previous != self.handle {
                 checked(sys::cuCtxSetCurrent(self.handle))?;
             }
+            // In the default mode, an allocation or a wait would break a graph that another thread is capturing.
+            let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+            checked(sys::cuThreadExchangeStreamCaptureMode(&mut mode))?;
+            entered.capture_mode = Some(mode);
         }
         Ok(entered)
     }
 
-    /// Does nothing if another user has reset it already. The calling thread must not be inside it.
-    pub fn reset(&self) -> RunResult<()> {
+    /// Does nothing if another of syncut's contexts has done it already. The calling thread must not be inside it.
+    pub fn abandon(&self) {
         let _none_may_open_it = OPEN.lock();
-        let Some(device) = self.retained else { return Ok(()) };
-        if self.is_reset.swap(true, SeqCst) {
-            return Ok(());
-        }
+        let Some(device) = self.retained.filter(|_| !self.is_reset.swap(true, SeqCst)) else { return };
         while self.users.load(SeqCst) > 0 {
             std::thread::sleep(Duration::from_millis(1));
         }
-        // SAFETY: no handle of the old context is used from here on, since none can enter it.
-        let status = unsafe { sys::cuDevicePrimaryCtxReset_v2(device) };
-        // SAFETY: it was retained once, and is not released again when this is dropped.
+        // SAFETY: no handle of the old context is used from here on, since none can enter it. It was retained once,
+        // and is not released again when this is dropped.
         _ = unsafe { sys::cuDevicePrimaryCtxRelease_v2(device) };
-        checked(status)
     }
 }
 
@@ -117,6 +119,10 @@ impl Drop for CudaContext {
 
 impl Drop for Entered<'_> {
     fn drop(&mut self) {
+        if let Some(mode) = &mut self.capture_mode {
+            // SAFETY: the driver only writes `mode`.
+            _ = unsafe { sys::cuThreadExchangeStreamCaptureMode(mode) };
+        }
         if self.previous != self.context.handle && !self.previous.is_null() {
             // SAFETY: it was this thread's current context.
             _ = unsafe { sys::cuCtxSetCurrent(self.previous) };

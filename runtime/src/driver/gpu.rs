@@ -8,7 +8,7 @@ use cudarc::driver::sys::{self, CUresult};
 
 use super::card::Card;
 use super::context::{CudaContext, Entered};
-use super::status::{checked, describe};
+use super::status::{checked, describe, is_sticky};
 use crate::error::{RunError, RunResult};
 
 /// A stream: the caller's, or one of its own in a card's primary context. Work in it runs in order.
@@ -31,10 +31,9 @@ impl Gpu {
     pub fn open(card: &Card) -> RunResult<Arc<Self>> {
         let (context, mut stream) = (CudaContext::primary(card.device)?, null_mut());
         let entered = context.enter()?;
+        // The driver keeps such a stream in order with the default stream, on which an application may use our arrays.
         // SAFETY: the driver only writes `stream`.
-        checked(unsafe {
-            sys::cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)
-        })?;
+        checked(unsafe { sys::cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_DEFAULT as u32) })?;
         drop(entered);
         Ok(Arc::new(Self { card: card.clone(), context, stream, borrowed: None }))
     }
@@ -58,9 +57,15 @@ impl Gpu {
         }
     }
 
-    /// Ends the context, for all who use it, so that the card can be opened again after a fault.
-    pub(crate) fn reset(&self) -> RunResult<()> {
-        self.context.reset()
+    /// Whether a fault has left its context unable to do anything more. This waits.
+    pub(crate) fn is_dead(&self) -> bool {
+        // SAFETY: the stream lives as long as `self`.
+        self.enter().map_or(true, |_entered| is_sticky(unsafe { sys::cuStreamSynchronize(self.stream) }))
+    }
+
+    /// Lets go of a dead context, so that the driver can end it.
+    pub(crate) fn abandon(&self) {
+        self.context.abandon();
     }
 
     /// The handle of its context.

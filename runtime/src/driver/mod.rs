@@ -15,6 +15,7 @@ mod memory;
 mod module;
 mod status;
 
+pub(crate) use card::absence;
 pub use card::{Card, cards};
 pub use context::Entered;
 pub use event::Event;

@@ -11,6 +11,7 @@ use super::trials::Trials;
 use super::{Contents, Executor};
 use crate::device::Device;
 use crate::error::RunResult;
+use crate::failures::{Ledger, Sources};
 use crate::meter::{Counts, Tracer};
 use crate::profile::Recorder;
 use crate::timing::Timing;
@@ -74,10 +75,9 @@ pub(crate) trait Runner: Send {
     /// Waits for the uploads so far, and leaves any failure to be reported later.
     fn await_uploads(&mut self) -> RunResult<()>;
 
-    /// Whether work that has not been waited for may fail.
-    fn may_fail(&self) -> bool;
-    /// Whether any has failed since this was last asked.
-    fn has_lost_work(&mut self) -> bool;
+    /// Starts work on memory that has these sources. The ledger ends it.
+    fn begin(&mut self, sources: Sources, trace: Tracer<'_>) -> RunResult<()>;
+    fn ledger(&mut self) -> &mut Ledger;
     fn counts(&mut self) -> &mut Counts;
     /// The loops that the host has run although the device was asked to.
     fn host_loops(&self) -> Vec<HostLoop>;
@@ -92,7 +92,7 @@ pub(crate) trait Runner: Send {
     fn zeros(&mut self, element: PrimType, count: u64) -> RunResult<Slice>;
     fn upload(&mut self, element: PrimType, bytes: &[u8]) -> RunResult<Slice>;
     fn write(&mut self, to: &Slice, element: PrimType, bytes: &[u8]) -> RunResult<()>;
-    /// This waits, and reports a failure of the work before it even if there is nothing to read.
+    /// This waits, and learns of the failures before it even if there is nothing to read.
     fn read(&mut self, from: &Slice, element: PrimType, into: &mut [u8], trace: Tracer<'_>) -> RunResult<()>;
     /// The two must be in different buffers.
     fn copy(&mut self, to: &Slice, from: &Slice, element: PrimType, count: u64) -> RunResult<()>;
@@ -298,12 +298,12 @@ impl<D: Device> Runner for Executor<D> {
         self.meter.await_uploads()
     }
 
-    fn may_fail(&self) -> bool {
-        self.meter.may_fail()
+    fn begin(&mut self, sources: Sources, trace: Tracer<'_>) -> RunResult<()> {
+        self.meter.begin(sources, trace)
     }
 
-    fn has_lost_work(&mut self) -> bool {
-        std::mem::take(&mut self.meter.has_lost_work)
+    fn ledger(&mut self) -> &mut Ledger {
+        &mut self.meter.ledger
     }
 
     fn counts(&mut self) -> &mut Counts {

@@ -86,10 +86,9 @@ impl<D: Device> Executor<D> {
         let outcome = self.choose(entry, args, Trials::Now, trace).and_then(|()| {
             if repeats > 1 && !self.habits.is_forbidden && !self.meter.stopwatch.is_running {
                 self.meter.finish(trace)?;
-                let has_lost_work = self.meter.has_lost_work;
                 match self.time_run(entry, args) {
                     // It copies the arguments that it consumes, which the calls themselves need no room for.
-                    Err(RunError::OutOfMemory(_)) => self.meter.has_lost_work = has_lost_work,
+                    Err(RunError::OutOfMemory(_)) => {}
                     outcome => _ = outcome?,
                 }
                 self.meter.await_compiling(PATIENCE);

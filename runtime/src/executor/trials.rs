@@ -202,7 +202,7 @@ impl<D: Device> Executor<D> {
         let card = chooser.card.clone();
         // What earlier calls have to report is the caller's, and must not be dropped with the trial's own.
         self.finish(trace)?;
-        let (start, has_lost_work) = (Instant::now(), self.meter.has_lost_work);
+        let start = Instant::now();
         let declined = std::mem::take(&mut self.regions.declined);
         self.apply(attempt.choice.clone().into());
         let measurement = self.measure(entry, args, to_beat, attempt.proposes, &card);
@@ -211,7 +211,6 @@ impl<D: Device> Executor<D> {
         measurement.was_compiling = in_trial.values().any(|reason| *reason == HostReason::Compiling);
         measurement.has_met_regions = !in_trial.is_empty();
         self.stand_in.missed.clear();
-        self.meter.has_lost_work = has_lost_work;
         log::debug!(
             "a trial of {:?} took {:?}, and left {in_trial:?} to the host",
             attempt.choice,

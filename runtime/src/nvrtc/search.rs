@@ -29,8 +29,11 @@ pub(super) fn installed() -> impl Iterator<Item = &'static Nvrtc> {
 fn files() -> impl Iterator<Item = PathBuf> {
     let named =
         |variables: [&'static str; 2]| variables.into_iter().filter_map(env::var_os).map(PathBuf::from);
-    let own_prefix = env::current_exe().ok().and_then(|program| Some(program.parent()?.parent()?.to_owned()));
-    let environments = named(["VIRTUAL_ENV", "CONDA_PREFIX"]).chain(own_prefix);
+    // An environment's `python` is a link, which only the name that the process was started by still goes through.
+    let as_started = env::args_os().next().and_then(|program| which::which(program).ok());
+    let programs = as_started.into_iter().chain(env::current_exe());
+    let own_prefixes = programs.filter_map(|program| Some(program.parent()?.parent()?.to_owned()));
+    let environments = named(["VIRTUAL_ENV", "CONDA_PREFIX"]).chain(own_prefixes);
     let from_pypi = environments.flat_map(|prefix| site_packages(&prefix));
     let toolkits = named(["CUDA_HOME", "CUDA_PATH"])
         .chain(from_pypi.flat_map(|folder| PACKAGES.map(|package| folder.join(package))))

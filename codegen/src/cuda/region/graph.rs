@@ -289,7 +289,7 @@ impl GraphWriter<'_, '_> {
         if is_first {
             writer.out.line("grid.begin();");
         }
-        writer.out.line("u32 resume = visit.launch.context->failed_launch ? STOPPED : state.resume;");
+        writer.out.line("u32 resume = visit.launch.failed_launch() ? STOPPED : state.resume;");
         let mut regs = writer.registers(code);
         regs.extend(ending.reads.iter().chain(&ending.writes));
         for &reg in &regs {

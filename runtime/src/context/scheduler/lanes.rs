@@ -29,7 +29,7 @@ pub(in crate::context) struct Lane {
 /// The CPU and each card. A card has two streams, so that transfers and small calls overlap, unless its memory is rationed.
 fn all_processors(options: &RunOptions) -> Vec<Processor> {
     let streams = if options.memory_limit.is_some() { 1 } else { 2 };
-    // With no card at all, the attempt on the first gives the reason.
+    // If the driver will not list them, the attempt on the first gives the reason.
     let cards = (0..streams)
         .flat_map(|_| 0..Backend::count_cards().max(1))
         .map(|number| Processor::Card(number.into()));
@@ -69,22 +69,28 @@ pub(in crate::context) fn open(
 ) -> RunResult<(Vec<Lane>, Vec<State>, Option<String>)> {
     static OPENED: AtomicU64 = AtomicU64::new(0);
     let takes_any = options.device == DeviceChoice::All && options.processors.is_empty();
-    let (mut lanes, mut states, mut no_gpu) = (Vec::<Lane>::new(), Vec::<State>::new(), None);
+    let (mut lanes, mut states, mut full_card) = (Vec::<Lane>::new(), Vec::<State>::new(), None);
+    let mut no_gpu = takes_any.then(Backend::absence_of_cards).flatten();
     for (mut options, speed) in lane_options(options)? {
-        let (backend, reason) = match Backend::open(&options) {
-            Err(RunError::NoDevice(reason)) if takes_any => {
-                log::info!("leaving out a card: {reason}");
-                no_gpu = Some(reason);
+        if takes_any && options.device == DeviceChoice::Cuda && no_gpu.is_some() {
+            continue;
+        }
+        let opened = Backend::open(&options).and_then(|(backend, reason)| {
+            no_gpu = no_gpu.take().or(reason);
+            if backend.is_simulated() {
+                // With a profile it keeps the time.
+                options.machine.get_or_insert_default();
+            }
+            state(&options, backend)
+        });
+        let (own, mut state) = match opened {
+            Err(full @ RunError::OutOfMemory(_)) if takes_any && options.device == DeviceChoice::Cuda => {
+                log::warn!("leaving out a card: {full}");
+                full_card = Some(full.to_string());
                 continue;
             }
-            opened => opened?,
+            opened => (lanes.len(), opened?),
         };
-        no_gpu = no_gpu.or(reason);
-        if backend.is_simulated() {
-            // With a profile it keeps the time.
-            options.machine.get_or_insert_default();
-        }
-        let (own, mut state) = (lanes.len(), state(&options, backend)?);
         let backend = &state.backend;
         let is_alike =
             |(other, lane): (&State, &Lane)| other.backend.name() == backend.name() && lane.speed == speed;
@@ -97,8 +103,6 @@ pub(in crate::context) fn open(
         lanes.push(Lane { id: OPENED.fetch_add(1, Relaxed), name, kind, card, speed, traces });
         states.push(state);
     }
-    if takes_any && lanes.iter().any(|lane| lane.card.is_some()) {
-        no_gpu = None;
-    }
-    Ok((lanes, states, no_gpu))
+    let has_card = lanes.iter().any(|lane| lane.card.is_some());
+    Ok((lanes, states, no_gpu.or(full_card.filter(|_| !has_card))))
 }

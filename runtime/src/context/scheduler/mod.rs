@@ -9,18 +9,19 @@ mod placement;
 mod rows;
 mod task;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, RwLock};
+use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use syncut_codegen::plan::Entry;
 use syncut_ir::Program;
 
 use super::state::State;
 use crate::array::{Array, Copies};
 use crate::error::{RunError, RunResult};
+use crate::failures::{Caller, Loss, Unreported};
 use crate::meter::{OwnedTracer, Tracer, to_standard_error};
 use crate::planning::check_types;
 use crate::{Counts, MachineProfile, Outcome, Profile, RunOptions, ScheduledCall, Value};
@@ -61,11 +62,11 @@ pub(super) struct Scheduler {
 
 /// The calls in the order in which they were made.
 #[derive(Default)]
-struct Order {
+pub(super) struct Order {
     made: u64,
     /// Those that run on threads of their own.
     detached: BTreeSet<u64>,
-    unreported: BTreeMap<u64, RunError>,
+    unreported: Unreported,
 }
 
 /// Marks a detached call as ended when it is dropped, even by a panic.
@@ -79,13 +80,9 @@ impl Drop for Detached {
 }
 
 /// This waits for the call that makes it.
-fn is_lost(array: &Array) -> bool {
+fn loss_of(array: &Array) -> Option<Arc<Loss>> {
     array.shape();
-    array.0.spread.get().is_some_and(|spread| spread.lock().is_lost)
-}
-
-fn lost() -> RunError {
-    RunError::Request("this array was lost when a call failed".into())
+    array.0.spread.get()?.lock().loss.clone()
 }
 
 impl Scheduler {
@@ -145,7 +142,7 @@ impl Scheduler {
             (task.results.clone(), task.args.iter().all(|arg| arg.0.shape.get().is_some()));
         let gives_scalars = results.iter().any(|result| result.ty().rank == 0);
         let is_brief = || {
-            task.args.iter().any(is_lost)
+            task.args.iter().find_map(loss_of).is_some()
                 || self.planner.lock().expected(&task.class()).is_some_and(|time| time < WORTH_A_THREAD)
         };
         let is_detached = !(self.is_simulated || gives_scalars || is_ready && is_brief());
@@ -158,24 +155,24 @@ impl Scheduler {
         drop(order);
 
         if is_detached {
-            let detached = Detached(self.clone(), number);
+            let (detached, caller) = (Detached(self.clone(), number), Caller::current());
             let run = move || {
                 let (Detached(this, number), task) = (&detached, task);
-                if !task.args.iter().any(is_lost)
-                    && let Err(error) = this.run_task(&task)
-                {
-                    this.order.lock().unreported.insert(*number, error);
+                if let Some(loss) = task.args.iter().find_map(loss_of) {
+                    task.lose(&loss);
+                } else if let Err(cause) = this.run_task(&task) {
+                    let loss = Arc::new(Loss { caller, cause });
+                    this.order.lock().unreported.add(*number, loss.clone());
+                    task.lose(&loss);
                 }
             };
             std::thread::Builder::new()
                 .spawn(run)
                 .map_err(|error| RunError::Request(format!("cannot start a thread: {error}")))?;
-        } else if task.args.iter().any(is_lost) {
-            return Err(self.first_failure(number).unwrap_or_else(lost));
-        } else if let Err(own) = self.run_task(&task) {
-            let Some(earlier) = self.first_failure(number) else { return Err(own) };
-            self.order.lock().unreported.insert(number, own);
-            return Err(earlier);
+        } else if let Some(loss) = task.args.iter().find_map(loss_of) {
+            return Err(self.wait(number).unreported.explain(&loss));
+        } else if let Err(cause) = self.run_task(&task) {
+            return Err(self.wait(number).unreported.in_order(number, cause));
         }
         if gives_scalars {
             self.planner.lock().note_wait(Some(results[0].spread().lock().ready_at));
@@ -184,35 +181,29 @@ impl Scheduler {
     }
 
     /// Waits for the calls up to this one.
-    pub fn wait(&self, last: u64) {
-        self.has_ended.wait_while(&mut self.order.lock(), |order| {
-            order.detached.first().is_some_and(|&first| first <= last)
-        });
+    pub fn wait(&self, last: u64) -> MutexGuard<'_, Order> {
+        let mut order = self.order.lock();
+        self.has_ended
+            .wait_while(&mut order, |order| order.detached.first().is_some_and(|&first| first <= last));
+        order
     }
 
-    /// The first failure among those that has not been reported.
-    fn first_failure(&self, last: u64) -> Option<RunError> {
-        self.wait(last);
-        self.order
-            .lock()
-            .unreported
-            .first_entry()
-            .filter(|first| *first.key() <= last)
-            .map(|first| first.remove())
+    /// Waits for the calls that have been made so far.
+    fn wait_for_all(&self) -> MutexGuard<'_, Order> {
+        let last = self.order.lock().made;
+        self.wait(last)
     }
 
     pub fn sync(&self) -> RunResult<()> {
-        let last = self.order.lock().made;
-        let failure = self.first_failure(last);
+        let outcome = self.wait_for_all().unreported.take(u64::MAX);
         self.planner.lock().note_wait(None);
-        failure.map_or(Ok(()), Err)
+        outcome
     }
 
     /// The host's copy of an array, once its call has ended.
     pub fn read<'a>(&self, array: &'a Array) -> RunResult<&'a Value> {
-        if is_lost(array) {
-            self.sync()?;
-            return Err(lost());
+        if let Some(loss) = loss_of(array) {
+            return Err(self.wait_for_all().unreported.explain(&loss));
         }
         let ready_at = array.spread().lock().ready_at;
         self.planner.lock().note_wait(Some(ready_at));

@@ -4,6 +4,7 @@
 //! turns out hopelessly slow, can simply be made again elsewhere.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Scheduler;
@@ -12,6 +13,7 @@ use super::rows::Division;
 use crate::array::Array;
 use crate::choices::Class;
 use crate::error::{RunError, RunResult};
+use crate::failures::{Caller, Loss};
 use crate::meter::Tracer;
 use crate::{ScheduledCall, Value};
 
@@ -25,6 +27,14 @@ pub(super) struct Task {
 }
 
 impl Task {
+    /// Ends the results that have no value.
+    pub fn lose(&self, loss: &Arc<Loss>) {
+        for result in self.results.iter().filter(|result| result.0.shape.get().is_none()) {
+            result.spread().lock().loss = Some(loss.clone());
+            _ = result.0.shape.set(vec![0; result.ty().rank]);
+        }
+    }
+
     pub fn class(&self) -> Class {
         let mut sizes = Vec::new();
         for arg in &self.args {
@@ -40,9 +50,9 @@ impl Task {
 /// Whoever waits for a result must not wait for ever, whatever has become of its call.
 impl Drop for Task {
     fn drop(&mut self) {
-        for result in self.results.iter().filter(|result| result.0.shape.get().is_none()) {
-            result.spread().lock().is_lost = true;
-            _ = result.0.shape.set(vec![0; result.ty().rank]);
+        if self.results.iter().any(|result| result.0.shape.get().is_none()) {
+            let cause = RunError::Request("the call did not come to its end".into());
+            self.lose(&Arc::new(Loss { caller: Caller::current(), cause }));
         }
     }
 }

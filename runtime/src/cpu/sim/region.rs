@@ -181,8 +181,8 @@ impl Grid<'_> {
             }
             Instr::Check { condition, .. } if self.registers.bits(condition) != 0 => {}
             Instr::Check { message, ref values, .. } => {
-                let values = values.iter().take(abi::FAILURE_VALUES).map(|&value| self.registers.bits(value));
-                self.device.report.failure = Some((message, values.collect()));
+                let values = Vec::from_iter(values.iter().map(|&value| self.registers.bits(value)));
+                self.device.fail(message, &values);
                 return Err(Break::HandBack(Ending::Failed));
             }
             Instr::Op(ref op) => self.op(op)?,
@@ -293,10 +293,10 @@ impl Grid<'_> {
         }
         let phase = &self.region.phases[id];
         self.device.watches[slot(self.visit.region)].begin_phase(phase.distribution);
-        self.device.run_kernel(phase.kernel, &self.registers, Some((self.visit.region, self.visit.shape)));
+        self.device.run_kernel(phase.kernel, &self.registers, Some((self.visit.region, self.visit.shape)))?;
         self.visit.pending = self.visit.pending.max(phase.pending_failure(self.plan));
         self.visit.unfinished.extend((phase.distribution == Distribution::Deferred).then_some(id));
-        if self.device.has_failed() { Err(Break::HandBack(Ending::Failed)) } else { Ok(()) }
+        if self.device.is_lost() { Err(Break::HandBack(Ending::Failed)) } else { Ok(()) }
     }
 }
 
