@@ -1,4 +1,4 @@
-//! The fault of Futhark's tiling is mended in the IR that is read, or else that version never runs.
+//! The faults of Futhark's tiling are mended in the IR that is read, or else that version never runs.
 
 use std::fs;
 
@@ -11,9 +11,13 @@ fn text() -> String {
     fs::read_to_string(&fixtures("miscompiled", "fut_gpu")[0]).unwrap()
 }
 
-/// With the tiled version asked for.
 fn check(program: &Program) {
-    for case in cases(&fixtures("miscompiled", "fut_gpu")[0], program) {
+    check_fixture(0, program);
+}
+
+/// With the tiled version asked for.
+fn check_fixture(number: usize, program: &Program) {
+    for case in cases(&fixtures("miscompiled", "fut_gpu")[number], program) {
         for device in [DeviceChoice::Cpu, run_options(Control::Auto).device] {
             let mut options = run_options(Control::Auto);
             (options.device, options.params) = (device, [("suff_outer_par_0".into(), 0)].into());
@@ -30,6 +34,14 @@ fn a_partial_tile_is_read_from_its_own_offset() {
     let written = syncut::optimise(&program).to_string();
     let offset = written.split("let {slice_offset").nth(1).unwrap().split("let").next().unwrap();
     assert!(offset.contains(", tile_size_"), "{offset}");
+}
+
+#[test]
+fn idle_threads_bring_their_part_of_a_tile() {
+    let text = fs::read_to_string(&fixtures("miscompiled", "fut_gpu")[1]).unwrap();
+    let program = syncut::parse(&text).unwrap();
+    check_fixture(1, &program);
+    assert_eq!(syncut::parse(&program.to_string()).unwrap(), program, "it is mended only once");
 }
 
 #[test]

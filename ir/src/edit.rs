@@ -62,7 +62,7 @@ pub fn redefine(program: &Program, definitions: &str) -> Result<Program, Error> 
     verify::edit(program, &edited, &changed).map_err(|error| error.quoting(definitions))?;
     for id in changed {
         let function = Arc::make_mut(&mut edited.functions[id.into_raw().into_u32() as usize]);
-        text::repair::partial_tiles(function).map_err(|error| error.quoting(definitions))?;
+        text::repair::tiling(function).map_err(|error| error.quoting(definitions))?;
     }
     renumber_exports(&mut edited.functions);
     Ok(edited)

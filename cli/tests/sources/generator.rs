@@ -139,7 +139,8 @@ impl Writer {
             10 => format!("{} {}", self.pick(&["reverse", "rotate 1", "opaque"]), self.of(&inner, shape)),
             11 => {
                 let (start, step) = (self.leaf(scope, shape), self.of(&scope.with(&x, shape), shape));
-                format!("loop {x} = {start} for _ < 2 + {size} % 2 do {step}")
+                let sizes: String = shape.iter().map(|size| format!("[{size}]")).collect();
+                format!("loop ({x}: {sizes}{ty}) = {start} for _{x} < 2 + {size} % 2 do {step}")
             }
             12 => {
                 format!("let {x} = {} in {}", self.of(&inner, shape), self.of(&scope.with(&x, shape), shape))

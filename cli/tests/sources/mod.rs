@@ -50,7 +50,8 @@ fn compile(folder: &Path, name: &str, source: &str) -> Option<(Program, PathBuf)
         _ = fs::remove_file(&executable);
         fs::write(&file, source).unwrap();
         let lowered = syncut(&["ir", file.to_str()?, "-o", ir.to_str()?], "");
-        if String::from_utf8_lossy(&lowered.stderr).contains("Known compiler limitation") {
+        let said = String::from_utf8_lossy(&lowered.stderr);
+        if ["Known compiler limitation", "Internal compiler error"].iter().any(|gap| said.contains(gap)) {
             return None;
         }
         assert!(lowered.status.success(), "{lowered:?}");

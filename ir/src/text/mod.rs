@@ -35,7 +35,7 @@ pub fn parse(text: &str) -> Result<Program, Error> {
     let mut program = parse::program(text)?;
     crate::verify(&program).map_err(|error| error.quoting(text))?;
     for function in &mut program.functions {
-        repair::partial_tiles(Arc::make_mut(function)).map_err(|error| error.quoting(text))?;
+        repair::tiling(Arc::make_mut(function)).map_err(|error| error.quoting(text))?;
     }
     Ok(program)
 }
