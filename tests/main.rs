@@ -2,6 +2,7 @@
 
 mod architecture;
 mod bad_input;
+mod bits;
 mod calls;
 mod cards;
 mod choices;

@@ -73,6 +73,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    syncut_futhark::install_logger();
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     if compiler::is_for_futhark(&arguments) {
         return match Futhark::on_path().and_then(|futhark| futhark.pass_through(&arguments)) {

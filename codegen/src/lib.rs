@@ -6,6 +6,7 @@
 
 mod accesses;
 mod build;
+pub mod cost;
 pub mod cuda;
 mod lower;
 mod options;

@@ -1,5 +1,6 @@
 //! The program that generated C carries, and how it is started.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Once;
 
@@ -29,6 +30,12 @@ pub struct Choices {
     /// Read sizes and the form of loops from a file that `syncut tune` or `futhark autotune` wrote
     #[arg(long, value_name = "FILE")]
     pub tuning: Option<PathBuf>,
+    /// Choose nothing by measuring, and wait for all code, whatever SYNCUT_REPEATABLE says
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    repeatable: Option<bool>,
+    /// Keep compiled kernels in this folder, or nowhere if it is empty, whatever SYNCUT_CACHE says
+    #[arg(long, value_name = "FOLDER")]
+    cache_folder: Option<OsString>,
     #[command(flatten)]
     pub settings: Settings,
 }
@@ -43,6 +50,7 @@ pub fn optimised(program: &Program) -> Program {
 impl Embedded<'_> {
     /// The optimised program, and the options to run it with.
     pub fn load(&self, choices: &Choices) -> Answer<(Program, RunOptions)> {
+        crate::install_logger();
         let original = syncut::parse(&self.ir).map_err(|error| error.in_file("the embedded program"))?;
         let tuning = choices.tuning.as_ref().map(|path| file::read(path, &original)).transpose()?;
         let (program, mut options) =
@@ -67,8 +75,11 @@ impl Embedded<'_> {
         if !self.kernels.is_empty() {
             options.kernels = Some(KernelBundle::from_bytes(self.kernels)?);
         }
-        options.cache = files::cache_folder();
-        options.repeatable = crate::tuning::is_repeatable();
+        options.cache = match &choices.cache_folder {
+            Some(folder) => (!folder.is_empty()).then(|| folder.into()),
+            None => files::cache_folder(),
+        };
+        options.repeatable = choices.repeatable.unwrap_or_else(crate::tuning::is_repeatable);
         Ok((program, options))
     }
 }

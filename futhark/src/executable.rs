@@ -119,7 +119,8 @@ impl Run {
         }
         let Some((program, mut options)) = self.common.load(embedded)? else { return Ok(()) };
         let is_timed = self.runs.is_some() || self.write_runtime_to.is_some() || settings.profiles();
-        options.called_once = self.runs.is_none();
+        // Every run has the same arguments.
+        options.called_once = true;
         let instance = Instance::new(program, options, settings, Arc::new(say))?;
         announce(&instance.context);
         instance.pause_profiling(true);
@@ -168,7 +169,7 @@ impl Run {
             if warm_ups > 0 && times.len() == warm_ups && runs > 1 {
                 let parts: Vec<_> =
                     arguments.iter().flatten().flat_map(|argument| argument.parts.clone()).collect();
-                instance.context.settle(&entry.name, &parts)?;
+                instance.context.settle_exactly(&entry.name, &parts)?;
             }
             instance.pause_profiling(left > 0);
             let began = Instant::now();

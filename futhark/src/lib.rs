@@ -21,3 +21,8 @@ mod types;
 pub use entries::parameters;
 pub use instance::Settings;
 pub use refusal::Refusal;
+
+/// Sends the log to standard error if `SYNCUT_LOG` asks for that, with a level such as `debug`.
+pub fn install_logger() {
+    _ = env_logger::try_init_from_env(env_logger::Env::new().filter_or("SYNCUT_LOG", "off"));
+}

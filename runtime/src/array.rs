@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use syncut_ir::ValueType;
 
 use crate::Value;
-use crate::executor::Slice;
+use crate::exec::Slice;
 use crate::failures::{Loss, Sources};
 
 /// An array or a scalar, with a copy on the host, on the device of a [`crate::Context`] or a [`crate::Pipeline`],

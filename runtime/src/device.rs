@@ -3,14 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use syncut_codegen::cuda::Build;
 use syncut_codegen::cuda::abi::{CallSlot, Guard};
 use syncut_codegen::plan::{
-    Atom, CheckpointId, KernelId, MessageId, Plan, Reached, Reg, RegionId, Shape, slot,
+    Atom, CheckpointId, KernelId, MessageId, Plan, Reached, Reg, RegType, RegionId, Shape, slot,
 };
 use syncut_ir::{PrimType, Scalar, ScalarOp};
 
 use crate::error::{RunError, RunResult};
-use crate::supply::Supply;
+use crate::jit::{Need, Pending};
+use crate::model::Supply;
+use crate::timing::{Deadline, Timestamp};
 
 /// A device that runs the kernels of one plan, in the order in which they are launched.
 pub(crate) trait Device: Send {
@@ -19,17 +22,16 @@ pub(crate) trait Device: Send {
     type Buffer: Clone + Send + Sync + 'static;
     /// A region and its arena, from its first launch until it is done.
     type Visit;
-    /// A point in the device's work, by its own clock.
-    type Timestamp: Send;
 
-    /// Whether it can compile code for the sizes at hand.
-    const SPECIALISES: bool = false;
+    /// Has these kernels compiled side by side in the background.
+    fn request_kernels(&mut self, _kernels: &[KernelId], _build: Build) -> Pending {
+        Box::new(|| Ok(()))
+    }
 
-    /// Gets these kernels ready, compiling them side by side if need be. No other may be launched.
-    fn load_kernels(&mut self, kernels: &[KernelId]) -> RunResult<()>;
-
-    /// Whether a kernel is ready.
-    fn has_kernel(&self, kernel: KernelId) -> bool;
+    /// Whether a launch would have nothing to wait for. A build for constants is compiled in the background.
+    fn has_kernel(&mut self, _kernel: KernelId, _constants: Option<&Constants>) -> bool {
+        true
+    }
 
     fn allocate(&mut self, element: PrimType, count: u64, unspecified: bool) -> RunResult<Self::Buffer>;
 
@@ -37,7 +39,7 @@ pub(crate) trait Device: Send {
     fn zeros(&mut self, element: PrimType, count: u64) -> RunResult<Self::Buffer>;
 
     /// Writes elements, given in their little-endian form, which must fit the buffer. This may wait.
-    fn upload(&mut self, to: Place<'_, Self::Buffer>, bytes: &[u8]) -> RunResult<()>;
+    fn upload(&mut self, to: Location<'_, Self::Buffer>, bytes: &[u8]) -> RunResult<()>;
 
     /// Waits until every upload has arrived. What kernels have to report is left for the next [`Self::wait`].
     fn await_uploads(&mut self) -> RunResult<()>;
@@ -45,23 +47,24 @@ pub(crate) trait Device: Send {
     /// Copies `count` elements from one buffer to another. They must be inside both. This does not wait.
     fn copy(
         &mut self,
-        to: Place<'_, Self::Buffer>,
-        from: Place<'_, Self::Buffer>,
+        to: Location<'_, Self::Buffer>,
+        from: Location<'_, Self::Buffer>,
         count: u64,
     ) -> RunResult<()>;
 
     /// Starts a kernel, and says whether there was anything to do. This does not wait. The kernel does nothing
-    /// after a failure, of a call that the guard names, which has not been reported.
+    /// after a failure, of a call that the guard names, which has not been reported. Any constants must hold.
     fn launch(
         &mut self,
         kernel: KernelId,
+        constants: Option<&Constants>,
         registers: &Registers<Self::Buffer>,
         guard: Guard,
     ) -> RunResult<bool>;
 
     /// Starts one transfer of some elements to the host, with a kernel if there are several. This does
     /// not wait. Each must be inside its buffer.
-    fn fetch(&mut self, elements: &[Place<'_, Self::Buffer>]) -> RunResult<()>;
+    fn fetch(&mut self, elements: &[Location<'_, Self::Buffer>]) -> RunResult<()>;
 
     /// Waits for the transfers that were started, and adds their words to `fetched` in order. With
     /// `everything`, or if a kernel has failed, it also waits for the kernels that were launched after them.
@@ -69,31 +72,26 @@ pub(crate) trait Device: Send {
 
     /// Waits for all that was launched, and fills `into` with the little-endian form of the elements from
     /// `start` on, unless a kernel has failed. They must be inside the buffer.
-    fn download(&mut self, start: Place<'_, Self::Buffer>, into: &mut [u8]) -> RunResult<Report>;
+    fn download(&mut self, start: Location<'_, Self::Buffer>, into: &mut [u8]) -> RunResult<Report>;
 
     /// The blocks in a region's grid, or why it can run no region in this shape.
     fn grid_blocks(&self, shape: Shape) -> Result<u64, &str>;
 
-    /// Whether a visit could start with no compiling. If not, and if it `compiles`, that starts in the background.
-    fn is_ready(&mut self, entry: &Entry, compiles: bool) -> bool;
-
-    /// Has a build for the entry's constants compiled in the background, and says whether it is there. Visits then use it.
-    /// `None` if there will be none.
-    fn specialise_region(&mut self, _entry: &Entry) -> Option<bool> {
-        None
+    /// Whether a visit could start with no compiling. It is an error if it never will.
+    fn has_region(&mut self, _call: &RegionCall, _need: Need) -> RunResult<bool> {
+        Ok(true)
     }
 
-    /// The same for a kernel. Launches use that build for as long as their registers have those values.
-    fn specialise_kernel(&mut self, _kernel: KernelId, _constants: &[(Reg, Scalar)]) {}
+    /// Whether getting a region ready would take only loading.
+    fn is_cached(&mut self, _call: &RegionCall) -> bool {
+        false
+    }
 
-    /// Waits for each compilation in the background until it has gone on for this long. True if none is left.
-    fn await_compiling(&mut self, patience: Duration) -> bool;
+    /// Gets a region and its memory ready. The registers matter if it takes over from the host.
+    fn visit(&mut self, call: RegionCall, registers: &Registers<Self::Buffer>) -> RunResult<Self::Visit>;
 
-    /// Gets a region ready, compiling it if need be. The registers matter if it takes over from the host.
-    fn visit(&mut self, entry: Entry, registers: &Registers<Self::Buffer>) -> RunResult<Self::Visit>;
-
-    /// How long the host has spent so far on compiling and loading, or on waiting for that.
-    fn loading_time(&self) -> Duration;
+    /// A device that can stop a kernel does so once this has passed.
+    fn set_deadline(&mut self, _deadline: Option<Deadline>) {}
 
     /// Gives the arena this many free bytes, in place of those that it has left.
     fn extend(&mut self, visit: &mut Self::Visit, bytes: u64) -> RunResult<()>;
@@ -118,13 +116,12 @@ pub(crate) trait Device: Send {
     fn address(buffer: &Self::Buffer) -> u64;
 
     /// Notes when the work so far ends. This does not wait.
-    fn timestamp(&mut self) -> RunResult<Self::Timestamp>;
-
-    /// The time from one point to a later one. This waits for the later one.
-    fn time_between(start: &Self::Timestamp, end: &Self::Timestamp) -> RunResult<Duration>;
+    fn timestamp(&mut self) -> RunResult<Timestamp>;
 
     /// The time that a GPU would have taken so far, if the device predicts that.
-    fn clock(&self) -> Option<Duration>;
+    fn clock(&self) -> Option<Duration> {
+        None
+    }
 
     /// Whether a kernel is known to have failed. This neither waits nor asks the device.
     fn has_failed(&self) -> bool;
@@ -148,10 +145,13 @@ impl MemoryUse {
     }
 }
 
+/// The values of some registers.
+pub(crate) type Constants = Arc<[(Reg, Scalar)]>;
+
 /// What a visit to a region starts with.
 #[derive(Clone)]
 #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only a card has code built for a visit"))]
-pub(crate) struct Entry {
+pub(crate) struct RegionCall {
     pub region: RegionId,
     /// Where it takes over, if the host has run it that far.
     pub start: Option<CheckpointId>,
@@ -163,15 +163,15 @@ pub(crate) struct Entry {
     pub supply: Arc<Supply>,
     /// Whether there are others, for which it may have to hand back.
     pub may_outgrow: bool,
-    /// The inputs that have been the same in all its visits, once a build for them is worth having.
-    pub constants: Option<Vec<(Reg, Scalar)>>,
+    /// The inputs that its code is specialised for.
+    pub constants: Option<Constants>,
     /// The elements in the longest buffer that it is given.
     pub longest: u64,
     /// How long each launch runs before it pauses.
     pub limit: Option<Duration>,
 }
 
-impl Entry {
+impl RegionCall {
     /// The bytes of its first arena, if the launcher brings the buffers of these allocations, which are in order.
     #[cfg(feature = "cuda")]
     pub fn rest_beside(&self, supplied: &[syncut_codegen::plan::AllocationId]) -> u64 {
@@ -201,7 +201,7 @@ pub(crate) enum Ending {
 pub(crate) const MOST_IN_FLIGHT: usize = 1024;
 
 /// An element in device memory.
-pub(crate) struct Place<'a, Buffer> {
+pub(crate) struct Location<'a, Buffer> {
     pub buffer: &'a Buffer,
     #[cfg_attr(
         not(feature = "cuda"),
@@ -233,6 +233,21 @@ impl<Buffer> Registers<Buffer> {
             Atom::Reg(reg) => self.scalars[slot(reg)],
             Atom::Const(value) => value.bits(),
         }
+    }
+
+    /// The values of the integers among some registers.
+    pub fn integers(&self, plan: &Plan, regs: impl Iterator<Item = Reg>) -> Constants {
+        let integer = |reg: Reg| match plan.registers[reg] {
+            RegType::Scalar(ty) if ty.is_integer() => {
+                Some((reg, Scalar::from_bits(ty, self.bits(reg.into()))))
+            }
+            _ => None,
+        };
+        regs.filter_map(integer).collect()
+    }
+
+    pub fn have(&self, constants: &[(Reg, Scalar)]) -> bool {
+        constants.iter().all(|&(reg, value)| self.bits(reg.into()) == value.bits())
     }
 
     pub fn compute(&mut self, dst: Reg, op: ScalarOp, args: [Atom; 3]) {

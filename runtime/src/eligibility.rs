@@ -16,14 +16,14 @@ const PHASES_WITHOUT_A_LOOP: usize = 8;
 pub(crate) type Declined = BTreeMap<RegionId, HostReason>;
 
 /// What the options say of where loops run.
-#[derive(Clone)]
-pub(crate) struct Wishes {
+#[derive(Clone, Default)]
+pub(crate) struct LoopOptions {
     pub control: Control,
     pub form: Option<Form>,
     pub loops: BTreeMap<u32, LoopControl>,
 }
 
-impl Wishes {
+impl LoopOptions {
     pub fn new(options: &RunOptions) -> Self {
         Self { control: options.control, form: options.form, loops: options.loops.clone() }
     }

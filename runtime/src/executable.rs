@@ -28,7 +28,8 @@ impl Executable {
     /// # Errors
     /// An unknown entry point or size, a construct that is not supported, or a device that is not there.
     pub fn load(program: &Program, options: &RunOptions) -> Result<Self, RunError> {
-        let context = Context::open(program, options, Scope::Named)?;
+        let own = RunOptions { entry_controls: Default::default(), ..options.clone() };
+        let context = Context::open(program, &own, Scope::Named)?;
         Ok(Self { context, argument_types: program.signature(find_function(program, &options.entry)?).0 })
     }
 
@@ -75,7 +76,7 @@ impl Executable {
         runs: NonZeroUsize,
         trace: &mut dyn FnMut(&str),
     ) -> Result<Outcome, RunError> {
-        check_types(&self.argument_types, args.iter().map(Value::ty))?;
+        check_types(self.argument_types.iter().copied(), args.iter().map(Value::ty))?;
         self.context.run_first_entry(args, runs.get(), trace)
     }
 }

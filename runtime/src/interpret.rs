@@ -19,7 +19,7 @@ pub fn interpret(
 ) -> Result<Vec<Value>, RunError> {
     let id = find_function(program, entry)?;
     let (params, results) = program.signature(id);
-    check_types(&params, args.iter().map(Value::ty))?;
+    check_types(params.iter().copied(), args.iter().map(Value::ty))?;
 
     let to_array = |arg: &Value| Array { shape: arg.shape().into(), data: arg.elements().collect() };
     let arrays = call(program, id, args.iter().map(to_array).collect(), &mut |label, element, array| {

@@ -10,7 +10,7 @@ mod backlog;
 mod bundle;
 #[cfg(feature = "cuda")]
 mod calibrate;
-mod choices;
+mod config;
 mod context;
 #[expect(unsafe_code, reason = "it runs native code")]
 mod cpu;
@@ -23,13 +23,15 @@ mod device;
 pub mod driver;
 mod eligibility;
 mod error;
+mod exec;
 mod executable;
-mod executor;
 mod failures;
-mod forecast;
 mod interpret;
+#[expect(unsafe_code, reason = "it asks the C library about threads, and to end the process")]
+mod jit;
 mod machine;
 mod meter;
+mod model;
 #[cfg(feature = "cuda")]
 #[expect(unsafe_code, reason = "NVRTC is a C library")]
 mod nvrtc;
@@ -44,8 +46,8 @@ mod precompile;
 mod process;
 mod profile;
 mod sites;
-mod supply;
 mod timing;
+mod tune;
 mod value;
 
 pub use array::{Array, DeviceView};
@@ -53,14 +55,14 @@ pub use array::{Array, DeviceView};
 pub use bundle::KernelBundle;
 pub use context::Context;
 #[cfg(feature = "cuda")]
-pub use cuda::exit_if_compiling;
-#[cfg(feature = "cuda")]
 pub use cudarc;
 pub use device::MemoryUse;
 pub use error::{Failure, RunError};
 pub use executable::Executable;
 pub use failures::Caller;
 pub use interpret::interpret;
+#[cfg(feature = "cuda")]
+pub use jit::exit_if_compiling;
 pub use machine::MachineProfile;
 pub use meter::Counts;
 #[cfg(feature = "cuda")]
@@ -75,4 +77,5 @@ pub use sites::{Occurrence, Site, SyncKind};
 pub use syncut_codegen::Control;
 pub use syncut_codegen::plan::{Form, HostLoop, HostReason, Team};
 pub use timing::Timing;
+pub use tune::Search;
 pub use value::{Value, read_values};

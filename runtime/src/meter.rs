@@ -1,14 +1,14 @@
-//! Counts launches and syncs. The executor reaches its device only through the meter.
+//! Counts launches and syncs. The executor launches and waits only through the meter.
 
 use std::io::Write;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use syncut_codegen::plan::{KernelId, Plan, Read, Reg, RegionId, SiteId, slot};
 use syncut_ir::{PrimType, Scalar};
 
 use crate::backlog::Backlog;
-use crate::device::{Device, Ending, Entry, MOST_IN_FLIGHT, Place, Registers, Report};
+use crate::device::{Constants, Device, Ending, Location, MOST_IN_FLIGHT, Registers, Report};
 use crate::error::{RunError, RunResult};
 use crate::failures::{Ledger, Sources};
 use crate::profile::{Activity, Recorder};
@@ -63,13 +63,14 @@ pub(crate) fn to_standard_error(line: &str) {
 }
 
 pub(crate) struct Meter<D: Device> {
-    device: D,
+    /// Only what neither launches nor waits may go to it directly.
+    pub device: D,
     plan: Arc<Plan>,
     pub counts: Counts,
     /// The site to which a wait is put down, or `None` for the end of a run, and what notes it if the run is profiled.
     pub site: Option<SiteId>,
     pub recorder: Option<Recorder>,
-    pub stopwatch: Stopwatch<D>,
+    pub stopwatch: Stopwatch,
     pub ledger: Ledger,
     backlog: Backlog,
     /// Whether an upload may still be on its way.
@@ -117,20 +118,12 @@ impl<D: Device> Meter<D> {
         if self.ledger.begin(sources)? { Ok(()) } else { self.wait(SyncKind::End, true, trace) }
     }
 
-    pub fn allocate(&mut self, element: PrimType, count: u64, unspecified: bool) -> RunResult<D::Buffer> {
-        self.device.allocate(element, count, unspecified)
-    }
-
     /// Has the device do something, and times it if the stopwatch is running.
     fn timed<T>(&mut self, what: Timed, work: impl FnOnce(&mut D) -> RunResult<T>) -> RunResult<T> {
         let start = self.stopwatch.start(&mut self.device)?;
         let outcome = work(&mut self.device)?;
         self.stopwatch.stop(&mut self.device, what, start)?;
         Ok(outcome)
-    }
-
-    pub fn load_kernels(&mut self, kernels: &[KernelId]) -> RunResult<()> {
-        self.device.load_kernels(kernels)
     }
 
     pub fn zeros(&mut self, element: PrimType, count: u64) -> RunResult<D::Buffer> {
@@ -161,10 +154,15 @@ impl<D: Device> Meter<D> {
         self.timed(Timed::Upload, |device| device.upload(to, bytes))
     }
 
-    pub fn launch(&mut self, id: KernelId, registers: &Registers<D::Buffer>) -> RunResult<()> {
+    pub fn launch(
+        &mut self,
+        id: KernelId,
+        constants: Option<&Constants>,
+        registers: &Registers<D::Buffer>,
+    ) -> RunResult<()> {
         let (start, on_device) = (self.now(), self.stopwatch.start(&mut self.device)?);
         let may_fail = self.plan.kernels[id].effects.may_fail;
-        if self.device.launch(id, registers, self.ledger.guard(may_fail))? {
+        if self.device.launch(id, constants, registers, self.ledger.guard(may_fail))? {
             self.ledger.note_launch(may_fail);
             self.counts.launches += 1;
             self.backlog.launch(&self.plan.kernels[id]);
@@ -180,11 +178,6 @@ impl<D: Device> Meter<D> {
             self.device.await_uploads()?;
         }
         Ok(())
-    }
-
-    /// For what neither launches nor waits.
-    pub fn device(&self) -> &D {
-        &self.device
     }
 
     pub fn may_fail(&self) -> bool {
@@ -206,30 +199,6 @@ impl<D: Device> Meter<D> {
         self.counts.launches += 1;
         self.backlog.copy();
         Ok(())
-    }
-
-    pub fn is_ready(&mut self, entry: &Entry, compiles: bool) -> bool {
-        self.device.is_ready(entry, compiles)
-    }
-
-    pub fn specialise_region(&mut self, entry: &Entry) -> Option<bool> {
-        self.device.specialise_region(entry)
-    }
-
-    pub fn specialise_kernel(&mut self, kernel: KernelId, constants: &[(Reg, Scalar)]) {
-        self.device.specialise_kernel(kernel, constants);
-    }
-
-    pub fn await_compiling(&mut self, patience: Duration) -> bool {
-        self.device.await_compiling(patience)
-    }
-
-    pub fn visit(&mut self, entry: Entry, registers: &Registers<D::Buffer>) -> RunResult<D::Visit> {
-        self.device.visit(entry, registers)
-    }
-
-    pub fn extend(&mut self, visit: &mut D::Visit, bytes: u64) -> RunResult<()> {
-        self.device.extend(visit, bytes)
     }
 
     /// One launch of a region, and the wait for it. No transfer may be on its way.
@@ -261,12 +230,12 @@ impl<D: Device> Meter<D> {
         element: PrimType,
         position: i64,
         count: usize,
-    ) -> RunResult<Place<'_, D::Buffer>> {
+    ) -> RunResult<Location<'_, D::Buffer>> {
         let length = D::length(buffer, element);
         let start = u64::try_from(position).ok().filter(|start| start.saturating_add(count as u64) <= length);
         let outside =
             || RunError::Fault(format!("the host went out of bounds, to element {position} of {length}"));
-        Ok(Place { buffer, element, position: start.ok_or_else(outside)? })
+        Ok(Location { buffer, element, position: start.ok_or_else(outside)? })
     }
 
     /// Starts one transfer.

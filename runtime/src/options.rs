@@ -122,17 +122,15 @@ pub struct RunOptions {
     pub launch_limit: Option<Duration>,
     /// Values for the program's tunable sizes, by name, or as `function.name` for one function's alone.
     pub params: Tuning,
-    /// Whether every choice keeps its default. Otherwise, on a card, an entry point that is called again and again
-    /// tries other versions of its kernels, and its loops on the host, in further runs whose results are dropped. It
-    /// then keeps the quickest, in [`Self::cache`] too. That can change how float reductions round from one call to
-    /// the next. So can the host's running a loop whose code is still being compiled, which this rules out too.
+    /// Whether times and counts are to repeat too, as results always do. Nothing is then chosen by measuring, and a call
+    /// waits for whatever code it needs.
     pub repeatable: bool,
-    /// Whether a [`crate::Context`] is made for a single call. Otherwise a call in which the host had to run a loop,
-    /// since its code was not ready, ends by waiting a few seconds for that code.
+    /// Whether a [`crate::Context`] is made for a single call, and so compiles only what that needs. Otherwise an entry
+    /// point's first call compiles all its kernels, and waits a few seconds for its loops, so that no later call waits.
     pub called_once: bool,
     /// What things cost, for choosing where loops run. With it, the simulated device predicts times.
     pub machine: Option<MachineProfile>,
-    /// Where compiled kernels and measured choices are kept between processes. By default they are not.
+    /// Where compiled kernels are kept between processes. By default they are not.
     pub cache: Option<PathBuf>,
     /// Kernels that were compiled ahead of time. NVRTC is only needed for what they lack.
     #[cfg(feature = "cuda")]

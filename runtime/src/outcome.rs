@@ -19,11 +19,10 @@ pub struct Outcome {
     /// How long a GPU is expected to take for the last run. Only the simulated device predicts that, and only
     /// with [`crate::RunOptions::machine`].
     pub predicted_time: Option<Duration>,
-    /// How long the executable has spent so far on compiling and loading regions, which it does when each is
-    /// first entered. The times leave this out.
+    /// How long the executable has spent so far on compiling and loading, or on waiting for that. The times leave this out.
     pub loading_time: Duration,
-    /// How long it has spent so far on trials of other choices; see [`crate::RunOptions::repeatable`]. The times
-    /// leave this out too.
+    /// How long it has spent on [`crate::Context::settle_exactly`], after the first of several runs. The times leave
+    /// this out too.
     pub trial_time: Duration,
     /// The loops that the host ran although [`crate::Control::Auto`] or [`crate::Control::Device`] was asked for, and why.
     pub host_loops: Vec<HostLoop>,

@@ -7,7 +7,7 @@ use syncut_codegen::plan::{Form, HostOp, HostReason, ops};
 use syncut_codegen::{Control, Target};
 use syncut_ir::{Origin, Program};
 
-use crate::eligibility::Wishes;
+use crate::eligibility::LoopOptions;
 use crate::error::RunError;
 use crate::options::RunOptions;
 use crate::planning::{Scope, plan};
@@ -53,11 +53,11 @@ pub fn loop_placements(
     // Regions are what finds the loops, even if none is to be used.
     let with_regions = RunOptions { control: Control::Device, ..options.clone() };
     let (plan, _) = plan(program, &with_regions, Scope::Named, Target::PORTABLE)?;
-    let (wishes, mut placements) = (Wishes::new(options), BTreeMap::new());
+    let (loop_options, mut placements) = (LoopOptions::new(options), BTreeMap::new());
     for op in plan.host_code().flat_map(|code| ops(code)) {
         let HostOp::Region { region, .. } = *op else { continue };
         let region = &plan.regions[region];
-        let placement = match (wishes.setting(&plan, region), wishes.refusal(&plan, region)) {
+        let placement = match (loop_options.setting(&plan, region), loop_options.refusal(&plan, region)) {
             (None, _) if !matches!(options.control, Control::Auto | Control::Device) => {
                 Placement::HostByControl
             }

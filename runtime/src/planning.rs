@@ -8,7 +8,7 @@ use syncut_codegen::{CompileError, Control, Options, PASSES, Target, Tuning, com
 use syncut_ir::{Error, FunctionId, Op, Program, SizeClass, ValueType};
 
 use crate::RunOptions;
-use crate::eligibility::{Wishes, certain_host_loops};
+use crate::eligibility::{LoopOptions, certain_host_loops};
 use crate::error::{RunError, RunResult};
 use crate::sites::{self, Site};
 use crate::value::counted;
@@ -75,7 +75,7 @@ pub(crate) fn plan(
 /// An unknown entry point or size, or a construct that is not supported.
 pub fn sync_sites(program: &Program, options: &RunOptions) -> Result<(Vec<Site>, Vec<HostLoop>), RunError> {
     let (plan, _) = plan(program, options, Scope::Named, Target::PORTABLE)?;
-    let refusals = Wishes::new(options).refusals(&plan);
+    let refusals = LoopOptions::new(options).refusals(&plan);
     Ok((sites::of(&plan, &refusals), certain_host_loops(&plan, &refusals)))
 }
 
@@ -139,7 +139,7 @@ pub(crate) fn unknown_entry(program: &Program, name: &str) -> RunError {
 }
 
 pub(crate) fn check_types(
-    types: &[ValueType],
+    types: impl ExactSizeIterator<Item = ValueType>,
     args: impl ExactSizeIterator<Item = ValueType>,
 ) -> RunResult<()> {
     if types.len() != args.len() {
@@ -151,8 +151,8 @@ pub(crate) fn check_types(
     }
     // Signedness only matters in text.
     let differs =
-        |(_, (ty, arg)): &(usize, (&ValueType, ValueType))| (ty.element, ty.rank) != (arg.element, arg.rank);
-    match (1..).zip(types.iter().zip(args)).find(differs) {
+        |(_, (ty, arg)): &(usize, (ValueType, ValueType))| (ty.element, ty.rank) != (arg.element, arg.rank);
+    match (1..).zip(types.zip(args)).find(differs) {
         Some((number, (ty, arg))) => {
             Err(RunError::Request(format!("argument {number} must have type {ty}, not {arg}")))
         }

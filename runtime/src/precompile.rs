@@ -9,8 +9,9 @@ use syncut_ir::Program;
 
 use crate::RunOptions;
 use crate::bundle::{Images, KernelBundle};
-use crate::cuda::{bundled_styles, cache, on_all_cores};
+use crate::cuda::{bundled_styles, cache};
 use crate::error::{RunError, RunResult};
+use crate::jit::{Jit, Need};
 use crate::nvrtc::{ASYNC_STORES, CLUSTERS, CONDITIONAL_NODES, Toolchain};
 use crate::planning::{Scope, plan};
 
@@ -35,9 +36,14 @@ impl KernelBundle {
             let shapes: Vec<_> = Shape::ALL.into_iter().filter(is_possible).collect();
             let sources = Vec::from_iter(sources(&plan, options, &shapes));
             let mut images = Images::new(architecture, toolchain.version().0);
-            let compile = |source: &String| cache::compiled(source, toolchain, options.cache.as_deref());
-            for (source, image) in sources.iter().zip(on_all_cores(&sources, compile)) {
-                images.insert(source, image?);
+            let start = |source: &String| {
+                let (source, folder) = (source.clone(), options.cache.clone());
+                Jit::default().job(Need::Soon, move || cache::compiled(&source, toolchain, folder.as_deref()))
+            };
+            let jobs = Vec::from_iter(sources.iter().map(start));
+            // The pool starts with the first.
+            for (source, job) in sources.iter().zip(&jobs).rev() {
+                images.insert(source, job.finish()?.to_vec());
             }
             all.push(images);
         }

@@ -24,7 +24,6 @@ impl<T> PerProcess<T> {
             .value
     }
 
-    #[cfg(feature = "cuda")]
     pub fn get(&self) -> Option<&T> {
         self.own().get()
     }

@@ -1,12 +1,13 @@
 //! How long the device took over each thing that it was asked to do.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use syncut_codegen::plan::{KernelId, Plan, RegionId, slot};
 use syncut_ir::Origin;
 
 use crate::device::Device;
-use crate::error::RunResult;
+use crate::error::{RunError, RunResult};
+use crate::jit::Jit;
 
 /// One launch or copy, timed by the device's own clock.
 #[derive(Clone, Debug)]
@@ -20,6 +21,49 @@ pub struct Timing {
     pub duration: Duration,
 }
 
+/// A point in a device's work, by its own clock.
+pub(crate) enum Timestamp {
+    Host(Instant),
+    #[cfg(feature = "cuda")]
+    Card(crate::driver::Event),
+}
+
+impl Timestamp {
+    pub fn is_reached(&self) -> bool {
+        match self {
+            Self::Host(_) => true,
+            #[cfg(feature = "cuda")]
+            Self::Card(event) => event.is_reached(),
+        }
+    }
+
+    /// The time from an earlier point on the same device. This waits for it.
+    pub fn since(&self, start: &Self) -> RunResult<Duration> {
+        match (self, start) {
+            (Self::Host(end), Self::Host(start)) => Ok(*end - *start),
+            #[cfg(feature = "cuda")]
+            (Self::Card(end), Self::Card(start)) => end.since(start),
+            #[cfg(feature = "cuda")]
+            _ => unreachable!("both are of one device"),
+        }
+    }
+}
+
+/// When a call must have ended. The time that it waits for the compiler does not count.
+#[derive(Clone)]
+pub(crate) struct Deadline(Instant, Duration, Jit);
+
+impl Deadline {
+    pub fn after(limit: Duration, jit: &Jit) -> Self {
+        Self(Instant::now() + limit, jit.waited(), jit.clone())
+    }
+
+    pub fn check(&self) -> RunResult<()> {
+        let is_late = Instant::now() > self.0 + (self.2.waited() - self.1);
+        if is_late { Err(RunError::Request("the call is too slow on this device".into())) } else { Ok(()) }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Timed {
     Kernel(KernelId),
@@ -30,23 +74,18 @@ pub(crate) enum Timed {
 }
 
 /// Takes timestamps while it runs. They are only read later, so that timing adds no wait.
-pub(crate) struct Stopwatch<D: Device> {
+#[derive(Default)]
+pub(crate) struct Stopwatch {
     pub is_running: bool,
-    spans: Vec<(Timed, D::Timestamp, D::Timestamp)>,
+    spans: Vec<(Timed, Timestamp, Timestamp)>,
 }
 
-impl<D: Device> Default for Stopwatch<D> {
-    fn default() -> Self {
-        Self { is_running: false, spans: Vec::new() }
-    }
-}
-
-impl<D: Device> Stopwatch<D> {
-    pub fn start(&self, device: &mut D) -> RunResult<Option<D::Timestamp>> {
+impl Stopwatch {
+    pub fn start(&self, device: &mut impl Device) -> RunResult<Option<Timestamp>> {
         self.is_running.then(|| device.timestamp()).transpose()
     }
 
-    pub fn stop(&mut self, device: &mut D, what: Timed, start: Option<D::Timestamp>) -> RunResult<()> {
+    pub fn stop(&mut self, device: &mut impl Device, what: Timed, start: Option<Timestamp>) -> RunResult<()> {
         if let Some(start) = start {
             self.spans.push((what, start, device.timestamp()?));
         }
@@ -67,7 +106,7 @@ impl<D: Device> Stopwatch<D> {
                 Timed::Download => ("download".into(), Origin::default()),
                 Timed::Copy => ("copy_on_device".into(), Origin::default()),
             };
-            timings.push(Timing { name, origin, duration: D::time_between(&start, &end)? });
+            timings.push(Timing { name, origin, duration: end.since(&start)? });
         }
         Ok(timings)
     }

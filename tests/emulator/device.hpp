@@ -89,10 +89,16 @@ template <class T> T __ldcs(const T* place) { return *place; }
 inline bool __isGlobal(const void*) { return true; }
 inline bool __isShared(const void* place) { return size_t((const char*)place - shared_memory) < sizeof shared_memory; }
 inline unsigned min(unsigned a, unsigned b) { return a < b ? a : b; }
+inline unsigned max(unsigned a, unsigned b) { return a < b ? b : a; }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+inline unsigned __brev(unsigned x) {
+  unsigned turned = 0;
+  for (int bit = 0; bit < 32; bit++) turned |= (x >> bit & 1) << (31 - bit);
+  return turned;
+}
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
@@ -101,11 +107,6 @@ inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
 inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
-
-#define EMULATE_EXACT(stem, symbol) \
-  inline float __f##stem##_rn(float a, float b) { return a symbol b; } \
-  inline double __d##stem##_rn(double a, double b) { return a symbol b; }
-EMULATE_EXACT(add, +) EMULATE_EXACT(sub, -) EMULATE_EXACT(mul, *)
 
 // Under other names, since newer C libraries have these too.
 #define rsqrt(x) (1 / sqrt(x))

@@ -312,6 +312,7 @@ int cuEventCreate(Event** event) { return *event = new Event, SUCCESS; }
 int cuEventDestroy_v2(Event* event) { return delete event, SUCCESS; }
 int cuEventRecord(Event* event) { return *event = Event::clock::now(), SUCCESS; }
 int cuEventElapsedTime(float* time, Event* start, Event* end) { return *time = std::chrono::duration<float, std::milli>(*end - *start).count(), SUCCESS; }
+int cuEventQuery() { return state(); }
 int cuEventSynchronize() { return state(); }
 
 int cuDeviceGetAttribute(int* value, int attribute) {

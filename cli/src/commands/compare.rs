@@ -5,7 +5,6 @@ use std::num::NonZeroUsize;
 use anyhow::{Result, bail};
 use syncut::{Executable, Outcome, RunError, RunOptions, Value};
 use syncut_futhark::compiler::{FrontEnd, Futhark};
-use syncut_futhark::tuning::rounding_tolerance;
 
 use super::{Purpose, Target};
 use crate::{files, terminal};
@@ -99,7 +98,7 @@ fn after_futharks_pass(
 
 fn check_agreement(before: &Outcome, after: &Outcome, is_simulated: bool) -> Result<()> {
     for (number, (old, new)) in (1..).zip(before.values.iter().zip(&after.values)) {
-        if !old.agrees_with(new, if is_simulated { 0.0 } else { rounding_tolerance(old) }) {
+        if !old.agrees_with(new, if is_simulated { 0.0 } else { old.rounding_tolerance() }) {
             bail!(
                 "result {number} differs\nbefore: {:.200}\nafter: {:.200}",
                 old.to_string(),

@@ -239,7 +239,8 @@ impl Target {
         let optimised = optimises.then(|| self.machine.pass.apply(program, Consumer::Syncut));
         let program = optimised.as_ref().unwrap_or(program);
         let mut options = self.machine.options(tuning.options(&self.entry), optimises);
-        options.profile = profiles;
+        // Every run has the same arguments.
+        (options.profile, options.called_once) = (profiles, true);
         options.repeatable |= purpose == Purpose::Comparison;
         terminal::working("Compiling kernels", || Executable::load(program, &options))
             .map_err(|error| located(error, &self.file))

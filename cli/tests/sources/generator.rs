@@ -155,7 +155,7 @@ impl Writer {
     fn entry(&mut self, number: usize) -> String {
         self.ty = self.pick(&["i32", "i32", "i64", "i16", "u8"]);
         let mut scope = Scope { values: Vec::new(), free: SIZES.into(), depth: 4 };
-        let mut text = format!("\nentry e{number} (n: i64) (m: i64) (k: i64) =\n");
+        let (mut text, mut types) = (String::new(), Vec::new());
         for (salt, shape) in
             [&["n"][..], &["m"], &["k"], &["n", "m"], &["m", "k"], &["k", "n"]].into_iter().enumerate()
         {
@@ -178,10 +178,12 @@ impl Writer {
             shape.truncate(self.pick(&[0, 1, 1, 2]));
             let name = self.name();
             text += &format!("  let {name} = {}\n", self.of(&scope, &shape));
+            types.push(shape.iter().map(|size| format!("[{size}]")).collect::<String>() + self.ty);
             scope.values.push((name.clone(), shape));
             results.push(name);
         }
-        text + &format!("  in ({})\n", results.join(", "))
+        let (types, results) = (types.join(", "), results.join(", "));
+        format!("\nentry e{number} (n: i64) (m: i64) (k: i64) : ({types}) =\n{text}  in ({results})\n")
     }
 }
 

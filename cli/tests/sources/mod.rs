@@ -70,6 +70,17 @@ fn reference(executable: &Path, entry: &str, input: &str, types: &[syncut::Value
     output.status.success().then(|| syncut::read_values(&output.stdout, types).unwrap())
 }
 
+/// `futhark c` has faults of its own, so Futhark's far slower interpreter has the last word.
+fn is_upheld(executable: &Path, entry: &str, arguments: &[Value], values: &[Value]) -> bool {
+    let (mut command, input) =
+        (Command::new("futhark"), Vec::from_iter(arguments.iter().map(Value::to_string)));
+    command.args(["run", "-w", "-e", entry]).arg(executable.with_extension("fut"));
+    let output =
+        finish(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()), &input.join(" "));
+    syncut::read_values(&output.stdout, &Vec::from_iter(values.iter().map(Value::ty)))
+        .is_ok_and(|own| own == values)
+}
+
 /// The defaults, no threshold met, every one met, and each one met along with those that lead to it.
 fn settings(program: &Program, entry: FunctionId) -> BTreeSet<BTreeMap<String, i64>> {
     let sizes = syncut_ir::interface::tunable_sizes(program, entry);
@@ -107,6 +118,7 @@ fn mistakes(
         {
             let mut options = RunOptions::default();
             (options.device, options.control, options.params) = (device, control, params.clone());
+            options.repeatable = true;
             options.cache = Some(executable.with_file_name("kernels"));
             let context = Context::new(&optimised, &options).unwrap();
             context.set_tracer(Box::new(|_| {}));
@@ -119,6 +131,7 @@ fn mistakes(
                 let agrees = match (&outcome, wanted) {
                     (Ok(values), Some(wanted)) => {
                         values.iter().zip(wanted).all(|(a, b)| a.agrees_with(b, 1e-4))
+                            || is_upheld(executable, name, arguments, values)
                     }
                     (outcome, wanted) => matches!((outcome, wanted), (Err(RunError::Failed(_)), None)),
                 };

@@ -14,8 +14,14 @@ pub const THREADS: u32 = 256;
 pub const MOST_THREADS: u32 = 1024;
 /// The most elements in a buffer, and points in a kernel, of a [`super::Build::Compact`].
 pub const COMPACT_LIMIT: u64 = 1 << 30;
-/// The shared memory that a scan's tile may take.
-pub const SCAN_TILE_BYTES: usize = 36 * 1024;
+/// The most threads among which a reduction's elements are dealt out. Its bits depend on this, so it is the same on all cards.
+pub const LEAVES: u64 = 1 << 17;
+/// The slots for the totals of an ordered scan's tiles in a region. They are more than twice the blocks of any team.
+const TILE_RING: u64 = 2048;
+/// The fewest slots of one level of such totals.
+const LEAST_TILE_SLOTS: u64 = 64;
+/// A tuple of the most scalars, and a flag.
+const LARGEST_RUN_WORDS: usize = crate::plan::Combining::MOST_SCALARS + 1;
 /// The most segments of a reduction that may each be split among several blocks.
 pub const SPLIT_SEGMENTS: usize = 2048;
 /// The locks that all locked updates share.
@@ -45,6 +51,11 @@ pub const GATHER: &str = "gather";
 /// What `quotient` in `scalar.cuh` multiplies by, in place of dividing. It is zero if that cannot be done.
 pub fn reciprocal(divisor: i64) -> u64 {
     if divisor > 0 { u64::MAX / divisor as u64 } else { 0 }
+}
+
+/// At least the slots of all levels of an ordered scan's totals, if the tiles have so many.
+pub(super) const fn tile_slots(first: u64) -> u64 {
+    first + first / 16 + 8 * LEAST_TILE_SLOTS
 }
 
 /// Where the device notes that a call has failed, or one that it depends on. Zero stands for none.
@@ -87,20 +98,18 @@ pub struct Launch {
     pub workspace: u64,
     /// The address of a scan's tile states, which only scans ever write, and which start as zeros.
     pub states: u64,
-    /// For a reduction, the threads that share a part of a segment. For a scan, the elements per thread.
-    pub group: u64,
-    /// For a reduction, the parts that each segment is split into.
-    pub parts: u64,
+    /// The elements for each thread of a scan in any order.
+    pub items: u64,
     /// The [`super::Compiled::first_message`].
     pub first_message: u64,
 }
 
 impl Launch {
     /// The words, in the device's order. The last is only ever set by a region, for its phases.
-    pub fn words(self) -> [u64; 12] {
-        let Self { context, id, guard, scratch, workspace, states, group, parts, first_message } = self;
+    pub fn words(self) -> [u64; 11] {
+        let Self { context, id, guard, scratch, workspace, states, items, first_message } = self;
         let [call, low, high] = guard.words();
-        [context, id, call, low, high, scratch, workspace, states, group, parts, first_message, 0]
+        [context, id, call, low, high, scratch, workspace, states, items, first_message, 0]
     }
 }
 
@@ -165,22 +174,40 @@ impl GraphNode {
     }
 }
 
+/// The position of a field among the 64-bit words of its module's `Layout`, which mirrors a struct of the device's.
+macro_rules! word {
+    ($field:ident) => {
+        std::mem::offset_of!(Layout, $field) / 8
+    };
+}
+
 /// The positions of the mailbox's 64-bit words: host memory that a region writes as it ends.
 pub mod mailbox {
+    #[repr(C)]
+    struct Layout {
+        status: u64,
+        exit: u64,
+        needed: u64,
+        next: u64,
+        meetings: u64,
+        barriers: u64,
+        outputs: [u64; 0],
+    }
+
     /// [`DONE`], [`NEEDS_ROOM`] or [`PAUSED`]. A failure leaves it as it was.
-    pub const STATUS: usize = 0;
+    pub const STATUS: usize = word!(status);
     /// Where it handed back.
-    pub const EXIT: usize = 1;
+    pub const EXIT: usize = word!(exit);
     /// The bytes that the arena did not have.
-    pub const NEEDED: usize = 2;
+    pub const NEEDED: usize = word!(needed);
     /// The address of the free part of the arena.
-    pub const NEXT: usize = 3;
+    pub const NEXT: usize = word!(next);
     /// How often its blocks have met, in all launches of the visit.
-    pub const MEETINGS: usize = 4;
+    pub const MEETINGS: usize = word!(meetings);
     /// How many of its barriers it passed.
-    pub const BARRIERS: usize = 5;
+    pub const BARRIERS: usize = word!(barriers);
     /// The region's outputs, from here on.
-    pub const OUTPUTS: usize = 6;
+    pub const OUTPUTS: usize = word!(outputs);
 
     /// It ran to its end.
     pub const DONE: u64 = 1;
@@ -192,37 +219,67 @@ pub mod mailbox {
 
 /// The positions of the context's 64-bit words. It starts as zeros, apart from `REPORT`.
 pub mod context {
+    use std::ops::Range;
+
+    use super::{CALL_SLOTS, LARGEST_RUN_WORDS, LOCKS, SPLIT_SEGMENTS, TILE_RING, tile_slots};
+
+    const TILE_SLOTS: usize = tile_slots(TILE_RING) as usize;
+
+    #[repr(C)]
+    struct Layout {
+        report: u64,
+        heap: [u64; 2],
+        heap_use: [u64; 2],
+        trace_count: u64,
+        barrier: u64,
+        tile_stamps: [u64; TILE_SLOTS],
+        tile_totals: [[u64; LARGEST_RUN_WORDS]; TILE_SLOTS],
+        failures: u64,
+        calls: [[u64; 2]; CALL_SLOTS],
+        counters_and_locks: [u32; 2 + SPLIT_SEGMENTS + LOCKS],
+    }
+
     /// The address of the report.
-    pub const REPORT: usize = 0;
+    pub const REPORT: usize = word!(report);
     /// The address of the heap. Its size follows.
-    pub const HEAP: usize = 1;
-    /// Two words that say how the heap is being used, and must be zero at each launch that uses it.
-    pub const HEAP_USE: usize = 3;
+    pub const HEAP: usize = word!(heap);
+    /// How the heap is being used, which must be zero at each launch that uses it.
+    pub const HEAP_USE: Range<usize> = word!(heap_use)..word!(trace_count);
     /// The number of traces since the host last took them.
-    pub const TRACE_COUNT: usize = 5;
-    /// A region's barrier, which must be zero at each of its launches.
-    pub const BARRIER: usize = 6;
+    pub const TRACE_COUNT: Range<usize> = word!(trace_count)..word!(barrier);
+    /// A grid's barrier, which must be zero at each of its launches.
+    pub const BARRIER: Range<usize> = word!(barrier)..word!(tile_stamps);
+    /// The same with the stamps of ordered scans, for a region that has any.
+    pub const BARRIER_AND_STAMPS: Range<usize> = word!(barrier)..word!(tile_totals);
     /// The words that record failures, and cancel later kernels until they are cleared.
-    pub const FAILURES: std::ops::Range<usize> = 7..8 + 2 * super::CALL_SLOTS;
+    pub const FAILURES: Range<usize> = word!(failures)..word!(counters_and_locks);
     /// The size of the whole.
-    pub const WORDS: usize = FAILURES.end + 1 + (super::SPLIT_SEGMENTS + super::LOCKS) / 2;
+    pub const WORDS: usize = size_of::<Layout>() / 8;
 }
 
 /// The positions of the report's 64-bit words. It is host memory that kernels write directly, so the host
 /// can look for a failure without asking the device.
 pub mod report {
+    #[repr(C)]
+    struct Layout {
+        failed: u64,
+        traces_lost: u64,
+        traces: [[u64; 2]; super::TRACES],
+        failures: [[u64; FAILURE_WORDS]; super::CALL_SLOTS],
+    }
+
     /// How many calls have failed.
-    pub const FAILED: usize = 0;
+    pub const FAILED: usize = word!(failed);
     /// Not zero if there were more traces than are kept.
-    pub const TRACES_LOST: usize = 1;
+    pub const TRACES_LOST: usize = word!(traces_lost);
     /// Pairs of a message, plus one, and a value. A zero ends them.
-    pub const TRACES: std::ops::Range<usize> = 2..2 + 2 * super::TRACES;
+    pub const TRACES: std::ops::Range<usize> = word!(traces)..FAILURES;
     /// For each failure: its call's slot, its message, and its values.
-    pub const FAILURES: usize = TRACES.end;
+    pub const FAILURES: usize = word!(failures);
     /// The size of one of those.
     pub const FAILURE_WORDS: usize = 2 + super::FAILURE_VALUES;
     /// The size of the whole.
-    pub const WORDS: usize = FAILURES + FAILURE_WORDS * super::CALL_SLOTS;
+    pub const WORDS: usize = size_of::<Layout>() / 8;
 }
 
 pub(super) fn constants() -> String {
@@ -230,8 +287,11 @@ pub(super) fn constants() -> String {
         "// Generated by syncut.\n\n\
          constexpr int THREADS = {THREADS}, SPLIT_SEGMENTS = {SPLIT_SEGMENTS}, LOCKS = {LOCKS}, CALL_SLOTS = {CALL_SLOTS};\n\
          constexpr int COMPACT_LIMIT = {COMPACT_LIMIT}, FAILURE_VALUES = {FAILURE_VALUES}, TRACES = {TRACES};\n\
-         constexpr unsigned HEAP_EXHAUSTED = {HEAP_EXHAUSTED}u;\n\
+         constexpr unsigned HEAP_EXHAUSTED = {HEAP_EXHAUSTED}u, LEAVES = {LEAVES}, TILE_THREADS = {}, TILE_RING = {TILE_RING};\n\
+         constexpr unsigned LEAST_TILE_SLOTS = {LEAST_TILE_SLOTS}, TILE_SLOTS = {}, LARGEST_RUN_WORDS = {LARGEST_RUN_WORDS};\n\
          constexpr int CONTEXT_WORDS = {}, REPORT_WORDS = {};\n",
+        Region::THREADS,
+        tile_slots(TILE_RING),
         context::WORDS,
         report::WORDS,
     )

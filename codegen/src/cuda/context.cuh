@@ -24,6 +24,8 @@ struct Context {
   u64 trace_count;
   // The blocks that have reached a region's barriers, below two bits that ask it to stop.
   u64 barrier;
+  // What the tiles of a region's scans publish.
+  u64 tile_stamps[TILE_SLOTS], tile_totals[TILE_SLOTS][LARGEST_RUN_WORDS];
   u64 failures;
   CallStatus calls[CALL_SLOTS];
   u32 report_lock, scan_ticket;
@@ -93,7 +95,7 @@ struct Launch {
   u64 sources[2];
   char *scratch, *workspace;
   u64* states;
-  i64 group, parts;
+  i64 items;
   u64 first_message, stop;
 
   // The launch whose failure has ended this call. That of a source is passed on, for the calls that depend on this one.

@@ -3,12 +3,12 @@
 use rustc_hash::FxHashSet;
 use syncut_ir::{Operator, PrimType};
 
-use super::abi;
 use super::scalar::Division;
+use super::{abi, schedule};
 use crate::plan::{Aliases, Atom, Block, DeviceOp, Instr, Kernel, Plan, Reg, Schedule, ops, slot, walk};
 
 /// The [`weight`] past which points are run one at a time.
-const LONG: usize = 96;
+pub(super) const LONG: usize = 96;
 
 /// What some generated code may assume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,13 +29,13 @@ pub struct Compiled {
     /// The threads in a block, if the code depends on that.
     pub threads: Option<u32>,
     /// The bytes of the tuple that a reduction or scan combines.
-    pub tuple_bytes: usize,
+    pub(super) tuple_bytes: usize,
     /// The most elements that one thread of a scan takes at a time.
-    pub items: usize,
+    pub(super) items: usize,
     /// How many points or elements a thread starts before it finishes any.
-    pub batch: usize,
+    pub(super) batch: usize,
     /// Whether a point takes so long that starting a block costs nothing beside it.
-    pub is_long: bool,
+    pub(super) is_long: bool,
     /// The parameters that it divides by. The [`abi::reciprocal`] of each follows the parameters.
     pub divisors: Vec<Reg>,
     /// The numbers of points that it counts up to in 32 bits.
@@ -52,7 +52,7 @@ pub struct Compiled {
     pub(super) is_phase: bool,
     /// Whether its scratch memory is certain to be in shared memory.
     pub(super) is_on_chip: bool,
-    /// Whether each element of a reduction starts the next of its batch, as a map's points do.
+    /// Whether each element of a reduction or scan starts the next of its batch, as a map's points do.
     pub(super) overlaps: bool,
     pub(super) tuple_alignment: usize,
     /// Whether device memory may stand in for shared memory. Every access must then find out which it is.
@@ -82,26 +82,7 @@ impl Compiled {
             tuple_alignment: 4,
             may_spill: kernel.may_spill,
         };
-        match &kernel.schedule {
-            Schedule::Threads { .. } => {}
-            Schedule::Blocks { threads, .. } => {
-                // A scan needs whole warps.
-                let whole_warps = |threads: i64| (threads as u32).next_multiple_of(abi::WARP);
-                facts.threads =
-                    threads.known().map(|threads| whole_warps(threads.clamp(1, plan.target.block_threads)));
-            }
-            Schedule::Reduce(parts) | Schedule::Scan(parts) => {
-                (facts.tuple_bytes, facts.tuple_alignment) = tuple_layout(plan, &parts.left);
-                // An odd number spreads each thread's run over the banks of shared memory.
-                facts.items =
-                    ((abi::SCAN_TILE_BYTES / abi::THREADS as usize / facts.tuple_bytes).clamp(1, 15) - 1) | 1;
-                facts.batch = match weight(&parts.element.body) {
-                    0..=12 => 8,
-                    13..=48 => 4,
-                    _ => 1,
-                };
-            }
-        }
+        schedule::with(plan, kernel, |mapping| mapping.describe(&mut facts));
         facts
     }
 
@@ -119,25 +100,7 @@ impl Compiled {
         }
         facts.divisors = divisors(kernel);
         facts.divisors.retain(|&divisor| has_reciprocal(divisor));
-        let (count, points, body) = match &kernel.schedule {
-            Schedule::Threads { index, count, body } => (*count, [*index; 2], body),
-            Schedule::Reduce(parts) if parts.commutative => {
-                (parts.length, [parts.position, parts.flat], &parts.element.body)
-            }
-            _ => return facts,
-        };
-        if has_element_for_each(points, body, kernel) {
-            facts.counts.push(count);
-        }
-        let at_once = points_at_once(count, body);
-        if matches!(kernel.schedule, Schedule::Threads { .. }) {
-            facts.batch = at_once;
-        } else if at_once > 1 || (facts.batch == 1 && !facts.counts.is_empty()) {
-            facts.overlaps = true;
-            if ops(body).any(|op| matches!(op, DeviceOp::Store { .. })) {
-                facts.batch = at_once;
-            }
-        }
+        schedule::with(plan, kernel, |mapping| mapping.describe_phase(&mut facts));
         facts
     }
 
@@ -149,29 +112,15 @@ impl Compiled {
             first_message: first_message(kernel),
             ..Self::general(plan, kernel)
         };
-        if let Schedule::Threads { count, body, .. } = &kernel.schedule {
-            (facts.batch, facts.is_long) = (points_at_once(*count, body), weight(body) > LONG);
-            let most = plan.target.shared_bytes / i64::from(abi::THREADS);
-            facts.is_on_chip = kernel.thread_bytes.known().is_some_and(|bytes| bytes <= most);
-        }
-        let mut counts = Vec::new();
-        if let Schedule::Threads { count, .. } | Schedule::Blocks { count, .. } = kernel.schedule {
-            counts.push(count);
-        }
-        for op in kernel.schedule.ops() {
-            if let DeviceOp::ParallelFor { count: count @ Atom::Reg(reg), .. } = *op
-                && kernel.params.contains(&reg)
-                && !counts.contains(&count)
-            {
-                counts.push(count);
-            }
-        }
+        schedule::with(plan, kernel, |mapping| mapping.describe_launch(&mut facts));
         let room = plan.target.parameter_bytes as usize / 8;
         facts
             .divisors
             .truncate(room.saturating_sub(abi::Launch::default().words().len() + kernel.params.len()));
-        if build == Build::Compact {
-            (facts.counts, facts.may_spill) = (counts, false);
+        if build == Build::General {
+            facts.counts.clear();
+        } else {
+            facts.may_spill = false;
             // Host code that has moved may read an array by one name, and then update it by another.
             if !kernel.exact {
                 (facts.written, facts.read_only) = written_and_read_only(plan, kernel);
@@ -255,7 +204,7 @@ fn divisors(kernel: &Kernel) -> Vec<Reg> {
 
 /// Whether every point touches an element of its own, so that there are no more of them than a buffer has elements.
 /// Either of `points` is the point's number.
-fn has_element_for_each(points: [Reg; 2], body: &Block<DeviceOp>, kernel: &Kernel) -> bool {
+pub(super) fn has_element_for_each(points: [Reg; 2], body: &Block<DeviceOp>, kernel: &Kernel) -> bool {
     let mut own = points.map(Atom::Reg).to_vec();
     let is_uniform = |atom: Atom| atom.reg().is_none_or(|reg| kernel.params.contains(&reg));
     for instr in body {
@@ -286,7 +235,7 @@ pub(super) fn tuple_layout(plan: &Plan, fields: &[Reg]) -> (usize, usize) {
 
 /// One load for each thread is too few to keep the memory busy. More points at once keep more in flight, but repeat
 /// the code, and would share whatever memory the thread has to itself.
-fn points_at_once(count: Atom, body: &Block<DeviceOp>) -> usize {
+pub(super) fn points_at_once(count: Atom, body: &Block<DeviceOp>) -> usize {
     let is_plain = |op: &DeviceOp| {
         matches!(op, DeviceOp::Load { .. } | DeviceOp::Store { .. } | DeviceOp::Atomic { .. })
     };
@@ -307,7 +256,7 @@ pub(super) fn last_load(body: &Block<DeviceOp>) -> Option<usize> {
 }
 
 /// About how much machine code it makes, and how long it runs.
-fn weight(code: &Block<DeviceOp>) -> usize {
+pub(super) fn weight(code: &Block<DeviceOp>) -> usize {
     let is_long =
         |instr: &Instr<DeviceOp>| instr.loop_id().is_some() || matches!(instr, Instr::Op(DeviceOp::Call(_)));
     walk(code).map(|instr| if is_long(instr) { 100 } else { 1 }).sum()

@@ -1,7 +1,7 @@
 //! Turns a plan's kernels into CUDA C++ that needs no header.
 //!
 //! A kernel becomes a struct: its parameters are members, and its code is member functions. A template
-//! in `schedules.cuh` runs those functions over the grid.
+//! in `schedule/` runs those functions over the grid.
 //! No text from the program reaches the source: messages are numbers, and names are made up.
 
 pub mod abi;
@@ -10,10 +10,11 @@ mod code;
 mod device;
 mod facts;
 mod funcs;
+mod geometry;
 mod region;
 mod scalar;
+mod schedule;
 mod unrolling;
-mod warps;
 mod widths;
 
 use std::fmt::Write;
@@ -21,19 +22,17 @@ use std::fmt::Write;
 use rustc_hash::FxHashMap;
 use syncut_ir::Origin;
 
-use crate::plan::{Atom, Combining, Kernel, Plan, Read, Schedule};
+use crate::plan::{Kernel, Plan, Read};
 use device::DeviceWriter;
 pub use facts::{Build, Compiled};
 use funcs::DeviceFuncs;
+pub use geometry::{BLOCKS_PER_PROCESSOR, Capacity, Geometry};
 pub use region::{CompiledRegion, Constants, GraphKernel, Node, Style, Variant};
+pub use schedule::loss_in_region;
 
 /// What all kernels call.
-const TEMPLATES: [&str; 4] = [
-    include_str!("scalar.cuh"),
-    include_str!("context.cuh"),
-    include_str!("warps.cuh"),
-    include_str!("schedules.cuh"),
-];
+const TEMPLATES: [&str; 3] =
+    [include_str!("scalar.cuh"), include_str!("context.cuh"), include_str!("warps.cuh")];
 
 /// The source for one kernel that the host launches. It says nothing of the kernel's place in the program, so an edit
 /// elsewhere leaves it as it is.
@@ -76,22 +75,14 @@ fn write_kernel(plan: &Plan, kernel: &Kernel, build: Build, structs: &mut Struct
     let mut compiled = Compiled::for_launch(plan, kernel, build);
     compiled.name = structs.name(plan, kernel, &compiled);
     if structs.names.len() > known {
-        let schedule = match kernel.schedule {
-            Schedule::Threads { .. } => "run_threads",
-            Schedule::Blocks { .. } if build == Build::Compact && kernel.thread_bytes == Atom::ZERO => {
-                "run_block"
-            }
-            Schedule::Blocks { .. } => "run_blocks",
-            Schedule::Reduce(_) => "run_reduce",
-            Schedule::Scan(_) => "run_scan",
-        };
+        let runner = schedule::with(plan, kernel, |mapping| mapping.runner(&compiled));
         // A bound of twice the threads keeps the compiler from taking all the registers for one block.
         let bound = compiled.threads.unwrap_or(abi::MOST_THREADS) * if compiled.is_long { 2 } else { 1 };
         let name = &compiled.name;
         _ = write!(
             structs.text,
             "extern \"C\" __global__ void __launch_bounds__({bound}) {name}(const {name}_code k) {{\n  \
-             if (!k.launch.is_cancelled()) {schedule}(k);\n}}\n"
+             if (!k.launch.is_cancelled()) {runner}(k);\n}}\n"
         );
     }
     compiled
@@ -109,7 +100,7 @@ struct Structs {
 impl Structs {
     /// `regions` has their constants, if there will be any.
     fn new(regions: Option<String>) -> Self {
-        let mut parts = vec![abi::constants(), TEMPLATES.join("\n")];
+        let mut parts = vec![abi::constants(), TEMPLATES.join("\n"), schedule::TEMPLATES.join("\n")];
         match regions {
             Some(constants) => parts.extend([constants, region::TEMPLATES.join("\n")]),
             None => parts.push("DEVICE void stop_team(Context*, u64) {}\n".into()),
@@ -133,7 +124,9 @@ impl Structs {
     fn name(&mut self, plan: &Plan, kernel: &Kernel, facts: &Compiled) -> String {
         self.funcs.write_callees(plan, kernel.schedule.ops(), &mut self.text);
         let (count, place) = (self.names.len(), self.place(&kernel.origin));
-        let entry = self.names.entry(members(plan, kernel, facts));
+        let mut writer = DeviceWriter::for_kernel(plan, kernel, facts);
+        schedule::with(plan, kernel, |mapping| mapping.write_members(&mut writer, facts));
+        let entry = self.names.entry(writer.out.finish());
         let name = entry.or_insert_with_key(|members| {
             let name = format!("{}_{count}", kernel.purpose);
             _ = write!(self.text, "\n{place}struct {name}_code {{\n{members}}};\n");
@@ -141,51 +134,4 @@ impl Structs {
         });
         name.clone()
     }
-}
-
-fn members(plan: &Plan, kernel: &Kernel, facts: &Compiled) -> String {
-    let mut writer = DeviceWriter::for_kernel(plan, kernel, facts);
-    match &kernel.schedule {
-        Schedule::Threads { index, count, body } => {
-            writer.count(*count);
-            writer.thread(*index, body, facts.batch);
-        }
-        Schedule::Blocks { index, count, body, .. } => {
-            writer.count(*count);
-            writer.function("bool block(i64 point)", &[(*index, "point".into())], body, &[]);
-        }
-        Schedule::Reduce(parts) | Schedule::Scan(parts) => {
-            combining(&mut writer, parts, facts, &kernel.schedule)
-        }
-    }
-    writer.out.finish()
-}
-
-fn combining(writer: &mut DeviceWriter<'_>, parts: &Combining, facts: &Compiled, schedule: &Schedule) {
-    let fields = device::tuple_fields(&writer.out, &parts.left);
-    writer.out.line(&format!("struct alignas({}) Tuple {{{fields} }};", facts.tuple_alignment));
-    let constants = match schedule {
-        Schedule::Scan(_) => format!("ITEMS = {}, SEGMENTED = {}", facts.items, parts.segments != Atom::ONE),
-        _ => format!("COMMUTATIVE = {}, OVERLAPS = {}", parts.commutative, facts.overlaps),
-    };
-    writer.out.line(&format!("static constexpr int BATCH = {}, {constants};", facts.batch));
-    warps::write(&mut writer.out, parts);
-    writer.getter("i64", "segments", parts.segments);
-    writer.getter("i64", "length", parts.length);
-    writer.count(parts.length);
-    let neutral: Vec<_> = parts.neutral.iter().map(|&atom| writer.out.atom(atom)).collect();
-    writer.out.line(&format!("DEVICE Tuple neutral() const {{ return {{{}}}; }}", neutral.join(", ")));
-
-    let fields_of = |tuple: &str, regs: &[_]| {
-        (0..).zip(regs).map(|(i, &reg)| (reg, format!("{tuple}.v{i}"))).collect::<Vec<_>>()
-    };
-    let place = [(parts.segment, "segment"), (parts.position, "position"), (parts.flat, "point")]
-        .map(|(r, n)| (r, n.to_owned()));
-    let (left, right) = (fields_of("left", &parts.left), fields_of("right", &parts.right));
-    let Combining { element, operator, store, .. } = parts;
-    writer.element(&place, element, facts.overlaps);
-    let signature = "bool combine(Tuple left, Tuple right, Tuple& out, i64 point = LAST_POINT)";
-    writer.function(signature, &[&left[..], &right].concat(), &operator.body, &operator.results);
-    let inputs = [&[place[0].clone(), place[2].clone()], &left[..]].concat();
-    writer.function("bool store(i64 segment, i64 point, Tuple left)", &inputs, store, &[]);
 }

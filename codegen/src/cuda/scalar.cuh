@@ -124,10 +124,13 @@ UNARY(isinf, bool, isinf(a))
 UNARY(fsignum, T, isnan(a) ? a : T((a > 0) - (a < 0)))
 UNARY(fptosi, i64, isfinite(a) ? i64(a) : 0)
 UNARY(fptoui, i64, isfinite(a) && a >= 0 ? i64(u64(a)) : sc_fptosi(a))
-TERNARY(lerp, a + (b - a) * c)
-TERNARY(mad, a * b + c)
 DEVICE f32 sc_fma(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
 DEVICE f64 sc_fma(f64 a, f64 b, f64 c) { return fma(a, b, c); }
+// The compiler fuses nothing by itself, so the plan decides how each sum rounds.
+TERNARY(mad, sc_fma(a, b, c))
+TERNARY(lerp, sc_fma(b - a, c, a))
+TERNARY(exact_mad, a * b + c)
+TERNARY(exact_lerp, a + (b - a) * c)
 DEVICE f32 sc_ldexp(f32 a, i32 b) { return ldexpf(a, b); }
 DEVICE f64 sc_ldexp(f64 a, i32 b) { return ldexp(a, b); }
 
@@ -138,11 +141,3 @@ DEVICE f16 sc_nextafter(f16 from, f16 towards) {
   if (a == 0) return from_word<f16>((towards.bits & 0x8000) + 1);
   return from_word<f16>((a < b) == (a > 0) ? from.bits + 1 : from.bits - 1);
 }
-
-// The compiler never fuses these, so code that came from the host gives the host's bits.
-#define EXACT(name, stem) \
-  DEVICE f32 exact_##name(f32 a, f32 b) { return __f##stem##_rn(a, b); } \
-  DEVICE f64 exact_##name(f64 a, f64 b) { return __d##stem##_rn(a, b); }
-EXACT(fadd, add) EXACT(fsub, sub) EXACT(fmul, mul)
-template <class T> DEVICE T exact_mad(T a, T b, T c) { return exact_fadd(exact_fmul(a, b), c); }
-template <class T> DEVICE T exact_lerp(T a, T b, T c) { return exact_mad(exact_fsub(b, a), c, a); }

@@ -81,7 +81,7 @@ pub(super) fn expression(op: ScalarOp, args: &[String], exact: bool) -> String {
         Lerp if result == PrimType::F16 => {
             format!("{0} + widen(narrow(widen(narrow({1} - {0})) * {2}))", args[0], args[1], args[2])
         }
-        FAdd | FSub | FMul | Lerp | Mad if exact => call("exact_", operator.stem()),
+        Lerp | Mad if exact => call("sc_exact_", operator.stem()),
         AddNoWrap | FAdd => infix("+"),
         SubNoWrap | FSub => infix("-"),
         MulNoWrap | FMul => infix("*"),

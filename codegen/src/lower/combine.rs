@@ -10,8 +10,7 @@ use super::scope::{Scope, Value, write_all};
 use crate::build::{Builder, Level, View};
 use crate::plan::{Atom, BlockScan, Code, Combining, DeviceOp, Reg, Schedule};
 
-/// Larger tuples would not fit a scan's tile into shared memory.
-pub(super) const MOST_SCALARS: usize = 16;
+pub(super) const MOST_SCALARS: usize = Combining::MOST_SCALARS;
 
 fn arrays(values: &[Value]) -> Vec<View> {
     values.iter().filter_map(Value::view).cloned().collect()

@@ -14,10 +14,8 @@ fn default_size(class: &SizeClass, target: &Target) -> i64 {
         SizeClass::Grid => 1024,
         SizeClass::Tile => 16,
         SizeClass::RegisterTile => 4,
-        // About as many points as it takes to keep a large card busy, or a CPU.
-        SizeClass::Threshold(default, _) => {
-            default.unwrap_or(if target.is_gpu { 32 * 1024 } else { 4 * target.multiprocessors })
-        }
+        // About as many points as it takes to keep a large card busy, or a large CPU.
+        SizeClass::Threshold(default, _) => default.unwrap_or(if target.is_gpu { 32 * 1024 } else { 128 }),
         SizeClass::Bespoke(_, default) => *default,
         SizeClass::SharedMemory | SizeClass::Registers | SizeClass::Cache => largest_size(class, target),
     }
@@ -47,7 +45,7 @@ pub(super) fn lower(b: &mut Builder, s: &Scope<'_>, op: &SizeOp) -> Atom {
             // A constant size settles the matter now, so that the other versions need not be compiled.
             let size = s.atom(*value);
             let least = if given(name).is_none() && size.known().is_none() && b.level() == Level::Host {
-                threshold(b, interface::qualified_size(s.function, name), default_size(class, &target))
+                threshold(b, interface::qualified_size(s.function, name), default_size(class, &target), false)
             } else {
                 tuned(name, class)
             };
@@ -62,12 +60,12 @@ pub(super) fn lower(b: &mut Builder, s: &Scope<'_>, op: &SizeOp) -> Atom {
     }
 }
 
-/// The register of a threshold that trials may change.
-pub(super) fn threshold(b: &mut Builder, name: String, default: i64) -> Atom {
+/// The register of a threshold that the runtime may change.
+pub(super) fn threshold(b: &mut Builder, name: String, default: i64, keeps_bits: bool) -> Atom {
     if let Some(known) = b.plan.thresholds.iter().find(|known| known.name == name) {
         return known.reg.into();
     }
     let reg = b.index_reg();
-    b.plan.thresholds.push(Threshold { name, reg, default });
+    b.plan.thresholds.push(Threshold { name, reg, default, keeps_bits });
     reg.into()
 }

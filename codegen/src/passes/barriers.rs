@@ -7,10 +7,11 @@
 use rustc_hash::FxHashSet;
 use syncut_ir::descend;
 
-use crate::plan::{Aliases, Block, DeviceOp, Effects, Instr, Kernel, Plan, Reg, Schedule, Space, ops};
+use super::hazards::{Hazards, Pending, Touch};
+use crate::plan::{Aliases, Atom, Block, DeviceOp, Effects, Instr, Kernel, Plan, Reg, Schedule, Space, ops};
 
 /// Memory that several threads of a block can reach.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Memory {
     /// All the kernel's parameters, which may be the same buffer, and the list of traces.
     Outside,
@@ -18,33 +19,11 @@ enum Memory {
     Shared(Reg),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Access {
-    memory: Memory,
-    writes: bool,
-    /// Whether each point of a parallel loop touches only the element at its index. Every such loop gives an index to
-    /// the same thread.
-    is_pointwise: bool,
-}
-
-type Accesses = FxHashSet<Access>;
-
-impl Access {
-    fn conflicts_with(self, earlier: &Accesses) -> bool {
-        [(true, true), (true, false), (false, true), (false, false)].into_iter().any(
-            |(writes, is_pointwise)| {
-                let matters = (writes || self.writes) && !(is_pointwise && self.is_pointwise);
-                matters && earlier.contains(&Self { writes, is_pointwise, ..self })
-            },
-        )
-    }
-}
-
 pub(super) fn run(plan: &mut Plan) {
     for id in plan.kernels.iter().map(|(id, _)| id).collect::<Vec<_>>() {
         if let Schedule::Blocks { body, .. } = &plan.kernels[id].schedule {
             let mut placed = body.clone();
-            Placement::new(plan, &plan.kernels[id]).block(&mut placed, &mut Accesses::default());
+            Placement::new(plan, &plan.kernels[id]).block(&mut placed, &mut Hazards::default());
             *plan.kernels[id].schedule.blocks_mut()[0] = placed;
         }
     }
@@ -74,34 +53,28 @@ impl<'a> Placement<'a> {
     }
 
     /// `pending` has the accesses that no barrier has followed yet, before the code and then after it.
-    fn block(&self, code: &mut Block<DeviceOp>, pending: &mut Accesses) {
+    fn block(&self, code: &mut Block<DeviceOp>, pending: &mut Hazards<Memory>) {
         for mut instr in std::mem::take(code) {
             match &mut instr {
                 Instr::Op(DeviceOp::Barrier) => continue,
-                Instr::If { .. } => {
-                    let before = std::mem::take(pending);
-                    for arm in instr.blocks_mut() {
-                        let mut after = before.clone();
-                        descend(|| self.block(arm, &mut after));
-                        pending.extend(after);
-                    }
-                }
+                Instr::If { .. } => pending.branch(&mut instr, |arm, pending| self.block(arm, pending)),
                 Instr::For { body, .. } | Instr::While { body, .. } => {
                     // An iteration may follow another, and the loop may run no iteration at all.
-                    for last in body.iter().rev().take_while(|instr| !self.always_joins(instr)) {
-                        pending.extend(self.accesses(last));
+                    let last = body.iter().rev().take_while(|instr| !self.always_joins(instr));
+                    for touch in last.flat_map(|instr| self.touches(instr)) {
+                        pending.note(touch);
                     }
                     descend(|| self.block(body, &mut pending.clone()));
                 }
                 _ => {
-                    let (accesses, always_joins) = (self.accesses(&instr), self.always_joins(&instr));
-                    if accesses.iter().any(|access| access.conflicts_with(pending)) {
-                        code.push(Instr::Op(DeviceOp::Barrier));
-                        pending.clear();
+                    let (touches, always_joins) = (self.touches(&instr), self.always_joins(&instr));
+                    let waits = touches.iter().any(|touch| pending.conflicts_with(touch));
+                    code.extend(waits.then_some(Instr::Op(DeviceOp::Barrier)));
+                    if waits || always_joins {
+                        pending.touches.clear();
                     }
-                    pending.extend(accesses);
-                    if always_joins {
-                        pending.clear();
+                    for touch in touches.into_iter().filter(|_| !always_joins) {
+                        pending.note(touch);
                     }
                     if let Instr::Op(DeviceOp::ParallelFor { joins, .. }) = &mut instr {
                         *joins = always_joins;
@@ -120,31 +93,32 @@ impl<'a> Placement<'a> {
     }
 
     /// Those of an instruction and all that is nested in it.
-    fn accesses(&self, instr: &Instr<DeviceOp>) -> Accesses {
+    fn touches(&self, instr: &Instr<DeviceOp>) -> Vec<Touch<Memory>> {
         let index = match instr.op() {
             Some(&DeviceOp::ParallelFor { index, .. }) => Some(index),
             _ => None,
         };
-        let mut accesses = Accesses::default();
+        let mut touches = Vec::new();
         for op in ops(std::slice::from_ref(instr)) {
             let (buffers, writes, position) = match *op {
                 DeviceOp::Load { buffer, position, .. } => (vec![buffer], false, position.reg()),
                 DeviceOp::Store { buffer, position, .. } => (vec![buffer], true, position.reg()),
                 _ => (op.written_buffers(self.plan), true, None),
             };
-            let is_pointwise = index.is_some() && position == index;
+            // Every parallel loop gives an index to the same thread.
+            let offset = (index.is_some() && position == index).then_some(Atom::ZERO);
             for origin in self.aliases.origins(buffers) {
                 if self.shared.contains(&origin) {
-                    accesses.insert(Access { memory: Memory::Shared(origin), writes, is_pointwise });
+                    touches.push(Touch { offset, ..Touch::of(Memory::Shared(origin), writes) });
                 } else if self.params.contains(&origin) {
                     // Two parameters may name one buffer from different starts.
-                    accesses.insert(Access { memory: Memory::Outside, writes, is_pointwise: false });
+                    touches.push(Touch::of(Memory::Outside, writes));
                 }
             }
             if let DeviceOp::Trace { .. } | DeviceOp::Call(_) = op {
-                accesses.insert(Access { memory: Memory::Outside, writes: true, is_pointwise: false });
+                touches.push(Touch::of(Memory::Outside, true));
             }
         }
-        accesses
+        touches
     }
 }

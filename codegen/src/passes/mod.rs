@@ -5,9 +5,11 @@
 //! `fixtures/passes/NAME` holds the programs whose snapshots show what it does.
 
 mod barriers;
+mod contract;
 mod copies;
 mod dead_code;
 mod fuse;
+mod hazards;
 mod layouts;
 mod loads;
 mod overlap;
@@ -35,7 +37,13 @@ pub const PASSES: &[Pass] = &[
     Pass::on_plan("barriers", barriers::run),
     Pass::on_plan("fuse", fuse::run).only_under(&[Control::Host, Control::Device, Control::Auto]),
     Pass::on_plan("producers", producers::run).only_under(&[Control::Host, Control::Device, Control::Auto]),
+    Pass::on_plan("contract", contract::run).only_for_gpus(),
     Pass::on_plan("loads", loads::run).only_for_gpus(),
+    Pass::on_plan("libraries", regions::libraries::run).only_for_gpus().only_under(&[
+        Control::Host,
+        Control::Device,
+        Control::Auto,
+    ]),
     Pass::on_plan("overlap", overlap::run).only_under(&[Control::Host, Control::Device, Control::Auto]),
     Pass::on_plan("release", release::run),
     Pass::on_plan("regions", regions::run).only_under(&[Control::Device, Control::Auto]),
@@ -136,16 +144,22 @@ pub fn compile_with(
     let mut program = program.clone();
     for pass in passes.clone() {
         if let Run::OnProgram(run) = pass.run {
-            program = run(&program);
+            program = timed(pass.name, || run(&program));
         }
     }
-    let mut plan = lower(&program, entries, options)?;
+    let mut plan = timed("lower", || lower(&program, entries, options))?;
     finish(&mut plan, "lower")?;
     for pass in passes {
         if let Run::OnPlan(run) = pass.run {
-            run(&mut plan);
+            timed(pass.name, || run(&mut plan));
             finish(&mut plan, pass.name)?;
         }
     }
     Ok(plan)
+}
+
+fn timed<T>(name: &str, pass: impl FnOnce() -> T) -> T {
+    let (start, outcome) = (std::time::Instant::now(), pass());
+    log::debug!("the pass `{name}` took {:?}", start.elapsed());
+    outcome
 }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
-use syncut_ir::{Origin, Scalar};
+use syncut_ir::{Operator, Origin, Scalar, ScalarOp};
 
 use super::Plan;
 use super::aliases::Aliases;
@@ -28,7 +28,7 @@ pub struct Kernel {
     pub block_bytes: Atom,
     /// Whether `block_bytes` may be more than the target's shared memory, so that device memory stands in.
     pub may_spill: bool,
-    /// Whether floats must round as they do on the host, with no fused multiply-add.
+    /// Whether floats must round as they do on the host. Otherwise a card rounds a `mad` or a `lerp` only once.
     pub exact: bool,
     /// Whether later kernels may rely on its checks for something other than what it stores.
     pub certifies: bool,
@@ -78,6 +78,45 @@ pub struct Combining {
     pub operator: Code,
     /// Writes `left` to its place.
     pub store: Block<DeviceOp>,
+}
+
+impl Combining {
+    /// The most scalars in a tuple. More would not fit a scan's tile into shared memory.
+    pub const MOST_SCALARS: usize = 16;
+
+    /// The operation for each field, if that is all that the operator does.
+    pub fn fieldwise(&self) -> Option<Vec<ScalarOp>> {
+        let of_field = |field: usize| {
+            let operands = [self.left[field], self.right[field]].map(Atom::Reg);
+            self.operator.body.iter().find_map(|instr| match *instr {
+                Instr::Compute { dst, op, args: [a, b, _] } if self.operator.results[field] == dst.into() => {
+                    (operands == [a, b] || operands == [b, a]).then_some(op)
+                }
+                _ => None,
+            })
+        };
+        (0..self.left.len())
+            .map(of_field)
+            .collect::<Option<_>>()
+            .filter(|_| self.left.len() == self.operator.body.len())
+    }
+
+    /// Whether the operator may round, so that the result depends on how the operands are grouped.
+    pub fn rounds(&self) -> bool {
+        use Operator::*;
+        walk(&self.operator.body).any(|instr| match instr {
+            Instr::Compute { op, .. } => {
+                op.result_type().is_float() && !matches!(op.operator(), Select | FMin | FMax | FAbs | Neg)
+            }
+            _ => matches!(instr, Instr::Op(DeviceOp::Call(_))),
+        })
+    }
+
+    /// Whether any order gives the same bits. The program's word that its operator commutes is not enough, since one
+    /// that picks a winner may not say which of two equals.
+    pub fn is_free(&self) -> bool {
+        self.commutative && !self.rounds() && self.fieldwise().is_some()
+    }
 }
 
 impl Kernel {
@@ -137,8 +176,14 @@ impl Kernel {
         kernel
     }
 
-    /// Whether it is a scan whose elements come out the same, and leave the same behind, if they are computed twice.
-    pub fn is_repeatable_scan(&self, plan: &Plan) -> bool {
+    /// Whether it is a scan whose order is fixed, since its operator rounds.
+    pub fn is_ordered_scan(&self) -> bool {
+        matches!(&self.schedule, Schedule::Scan(parts) if parts.rounds())
+    }
+
+    /// Whether it is a scan in any order whose elements come out the same, and leave the same behind, if they are
+    /// computed twice.
+    pub fn can_scan_in_passes(&self, plan: &Plan) -> bool {
         let Schedule::Scan(parts) = &self.schedule else { return false };
         let (aliases, mut read) = (Aliases::of(self, plan), Vec::new());
         for op in ops(&parts.element.body) {
@@ -154,7 +199,9 @@ impl Kernel {
         let stores = ops(&parts.element.body).filter(|op| !matches!(op, DeviceOp::Call(_)));
         let (read, written) =
             (aliases.origins(read), aliases.origins(stores.flat_map(|op| op.written_buffers(plan))));
-        !self.effects.uses_heap && !read.intersection(&written).any(|buffer| self.params.contains(buffer))
+        !parts.rounds()
+            && !self.effects.uses_heap
+            && !read.intersection(&written).any(|buffer| self.params.contains(buffer))
     }
 
     /// Two factors of the most threads that use scratch memory at once, however many threads there are.

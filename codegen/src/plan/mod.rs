@@ -207,6 +207,8 @@ pub struct Threshold {
     pub reg: Reg,
     /// Its value until another is chosen.
     pub default: i64,
+    /// Whether both versions give the same bits, or may both vary anyway.
+    pub keeps_bits: bool,
 }
 
 /// The text of a failure or a trace.

@@ -280,14 +280,10 @@ impl HostLoop {
 pub enum HostReason {
     /// It traces, and traces must be printed in order and without loss.
     Traces,
-    /// One of its kernels needs the heap. That no longer keeps a loop on the host.
-    Heap,
     /// One of its kernels needs more threads in a block than a persistent kernel has.
     WideBlocks,
     /// It has too much code, or too many inputs, for one kernel.
     TooLarge,
-    /// It has a scan. That no longer keeps a loop on the host.
-    Scan,
     /// With the sizes and trip counts at hand, separate launches are expected to be faster.
     NoGain,
     /// The options for single loops say so, of it or of a loop inside it.
@@ -304,16 +300,19 @@ pub enum HostReason {
     Memory,
     /// Its code for the device had not been compiled yet.
     Compiling,
+    /// A loop on scalars or a call inside it has a library function, such as `exp`, that a card rounds otherwise.
+    Rounding,
 }
 
 impl fmt::Display for HostReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Traces => "it traces, and only the host can print",
-            Self::Heap => "one of its kernels recurses, or makes arrays whose sizes only its threads know",
             Self::WideBlocks => "one of its kernels needs more than 512 threads in a block",
             Self::TooLarge => "it has too much code, or too many inputs, for one kernel",
-            Self::Scan => "it has a scan, which a graph cannot hold",
+            Self::Rounding => {
+                "a scalar loop or a call in it has a function, such as `exp`, that a card rounds otherwise"
+            }
             Self::NoGain => "at these sizes, separate launches are expected to be faster",
             Self::Measured => "at these sizes, separate launches were measured to be faster",
             Self::Pinned => "it or a loop inside it has `#[syncut(host)]`",

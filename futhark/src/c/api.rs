@@ -316,6 +316,9 @@ impl Api {
             &call,
         );
 
+        let settle = format!("settle, {}, {}", literal(&entry.name), ins.passed);
+        self.checked(&format!("settle_{}", names::entry(&entry.name)), &ins.params(), &settle);
+
         let function = &program[entry.function];
         let output =
             |result: &Param| manifest::Output { r#type: result.ty.name.clone(), unique: result.is_unique };

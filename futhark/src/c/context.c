@@ -91,6 +91,14 @@ void futhark_context_config_set_cache_file(struct futhark_context_config *cfg, c
   syncut_set_option(cfg, "--cache-file=", f);
 }
 
+void futhark_context_config_set_cache_folder(struct futhark_context_config *cfg, const char *folder) {
+  syncut_set_option(cfg, "--cache-folder=", folder);
+}
+
+void futhark_context_config_set_repeatable(struct futhark_context_config *cfg, int flag) {
+  syncut_set_option(cfg, "--repeatable=", flag ? "true" : "false");
+}
+
 const char *futhark_context_config_get_program(struct futhark_context_config *cfg) {
   char error[SYNCUT_ERROR_ROOM];
   const struct syncut_runtime *runtime = syncut_load(error, sizeof error);

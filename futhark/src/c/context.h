@@ -24,8 +24,15 @@ void futhark_context_config_set_default_registers(struct futhark_context_config 
 void futhark_context_config_set_default_cache(struct futhark_context_config *cfg, int size);
 void futhark_context_config_set_default_threshold(struct futhark_context_config *cfg, int size);
 
-// These are accepted and ignored.
+// Additions to Futhark's API, which go before SYNCUT_REPEATABLE and SYNCUT_CACHE. An empty folder stands for no cache.
+// Each entry point also has a `futhark_settle_` function, which takes its arguments and tunes it for such calls.
+void futhark_context_config_set_repeatable(struct futhark_context_config *cfg, int flag);
+void futhark_context_config_set_cache_folder(struct futhark_context_config *cfg, const char *folder);
+
+// After a flag of 1, the context fails to start and says so.
 void futhark_context_config_set_unified_memory(struct futhark_context_config *cfg, int flag);
+
+// This is accepted and ignored.
 void futhark_context_config_add_nvrtc_option(struct futhark_context_config *cfg, const char *opt);
 
 // The runtime makes its own kernels, and no PTX. After any of these, the context fails to start and says so.

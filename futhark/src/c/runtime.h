@@ -44,4 +44,6 @@ struct syncut_runtime {
   int (*variant)(void *context, const void *sum, int *out);
   int (*store)(void *context, const void *value, void **bytes, size_t *size);
   int (*restore)(void *context, const char *type, void *out, const void *bytes);
+
+  int (*settle)(void *context, const char *entry, const void *const *arguments);
 };

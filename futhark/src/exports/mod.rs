@@ -67,6 +67,8 @@ struct Runtime {
     variant: extern "C" fn(&OpenContext, Option<&Handle>, &mut c_int) -> c_int,
     store: unsafe extern "C" fn(&OpenContext, Option<&Handle>, *mut *mut u8, *mut usize) -> c_int,
     restore: unsafe extern "C" fn(&OpenContext, Name, Out, *const u8) -> c_int,
+
+    settle: unsafe extern "C" fn(&OpenContext, Name, *const In) -> c_int,
 }
 
 #[unsafe(export_name = "syncut_runtime_release")]
@@ -101,6 +103,7 @@ static RUNTIME: Runtime = Runtime {
     variant: values::variant,
     store: values::store,
     restore: values::restore,
+    settle: values::settle,
 };
 
 /// Turns a panic into an error.

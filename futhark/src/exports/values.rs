@@ -127,6 +127,14 @@ pub unsafe extern "C" fn call(
     })
 }
 
+pub unsafe extern "C" fn settle(context: &OpenContext, entry: Name, given: *const In) -> c_int {
+    context.request(|instance| unsafe {
+        let entry = instance.entry(name(entry)?)?;
+        let types = entry.params.iter().map(|param| Ok(param.ty.clone()));
+        with_inputs(instance, types, given, |arguments| instance.settle(entry, arguments))
+    })
+}
+
 pub unsafe extern "C" fn upload(
     context: &OpenContext,
     ty: Name,

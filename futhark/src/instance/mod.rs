@@ -16,7 +16,7 @@ pub(crate) use datum::Datum;
 pub(crate) use log::{Log, say};
 use report::Tally;
 pub use settings::Settings;
-use syncut::{Context, DeviceChoice, Program, RunOptions};
+use syncut::{Array, Context, DeviceChoice, Program, RunOptions};
 
 use crate::entries::{self, Entry};
 use crate::refusal::{Answer, Refusal, check_count};
@@ -71,21 +71,32 @@ impl Instance {
         self.types.named(name).ok_or_else(|| Refusal::Unknown("type", name.into()))
     }
 
-    /// Starts a call, and gives a value for each result. As under Futhark, a consumed argument is updated where
-    /// it is, and a kernel's failure may be reported only by a later request.
-    pub fn call(&self, entry: &Entry, arguments: &[&Datum]) -> Answer<Vec<Datum>> {
+    /// The arrays and scalars that some arguments are made of.
+    fn parts(&self, entry: &Entry, arguments: &[&Datum]) -> Answer<Vec<Array>> {
         check_count("arguments", entry.params.len(), arguments.len())?;
         for (argument, param) in arguments.iter().zip(&entry.params) {
             argument.check_type(&param.ty.name, || format!("the argument for `{}`", param.name))?;
-        }
-        if let Some(log) = &self.call_log {
-            log(&format!("Calling entry point {}.", entry.name));
         }
         let mut parts: Vec<_> = arguments.iter().flat_map(|argument| &argument.parts).cloned().collect();
         if entry.params.iter().any(|param| self.has_sums(&param.ty)) {
             self.fit_fillers(entry, arguments, &mut parts)?;
         }
-        let mut parts = self.counting(|| self.context.call_in_place(&entry.name, &parts))?.into_iter();
+        Ok(parts)
+    }
+
+    /// As [`Context::settle`].
+    pub fn settle(&self, entry: &Entry, arguments: &[&Datum]) -> Answer<()> {
+        Ok(self.context.settle(&entry.name, &self.parts(entry, arguments)?)?)
+    }
+
+    /// Starts a call, and gives a value for each result. As under Futhark, a consumed argument is updated where
+    /// it is, and a kernel's failure may be reported only by a later request.
+    pub fn call(&self, entry: &Entry, arguments: &[&Datum]) -> Answer<Vec<Datum>> {
+        let parts = self.parts(entry, arguments)?;
+        if let Some(log) = &self.call_log {
+            log(&format!("Calling entry point {}.", entry.name));
+        }
+        let mut parts = self.context.call_in_place(&entry.name, &parts)?.into_iter();
         let result =
             |ty: &Arc<Type>| Datum { ty: ty.clone(), parts: parts.by_ref().take(ty.parts.len()).collect() };
         Ok(entry.results.iter().map(|result| &result.ty).map(result).collect())
@@ -93,7 +104,7 @@ impl Instance {
 
     /// Waits for all calls, and reports the first failure among them.
     pub fn sync(&self) -> Answer<()> {
-        Ok(self.counting(|| self.context.sync())?)
+        Ok(self.context.sync()?)
     }
 
     /// Changes a tunable size for the calls to come. Values stay valid.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use syncut::Counts;
+use syncut::{Context, Counts};
 
 use super::{Instance, lock};
 use crate::refusal::Answer;
@@ -16,15 +16,32 @@ pub(super) struct Tally {
     is_paused: bool,
     /// Whether calls overlap. Their waits cannot be told apart from those of copies then, so all are counted.
     overlaps: bool,
-    syncs: u64,
-    launches: u64,
+    /// The syncs and the launches while profiling was on, and the context's when they were last added up.
+    counted: [u64; 2],
+    seen: [u64; 2],
     /// The context's totals at that report.
     reported: Counts,
 }
 
 impl Tally {
     pub fn new(times_kernels: bool, overlaps: bool) -> Self {
-        Self { times_kernels, is_paused: false, overlaps, syncs: 0, launches: 0, reported: Counts::default() }
+        Self {
+            times_kernels,
+            is_paused: false,
+            overlaps,
+            counted: [0; 2],
+            seen: [0; 2],
+            reported: Counts::default(),
+        }
+    }
+
+    fn catch_up(&mut self, context: &Context) {
+        let Counts { syncs, launches, .. } =
+            if self.overlaps { context.counts() } else { context.counts_of_calls() };
+        for ((counted, seen), now) in self.counted.iter_mut().zip(&mut self.seen).zip([syncs, launches]) {
+            let added = now.saturating_sub(std::mem::replace(seen, now));
+            *counted += if self.is_paused && !self.overlaps { 0 } else { added };
+        }
     }
 }
 
@@ -58,23 +75,9 @@ struct Details {
 }
 
 impl Instance {
-    /// Does some work, and counts its syncs and launches unless profiling is paused.
-    pub(super) fn counting<T>(&self, work: impl FnOnce() -> T) -> T {
-        let mut tally = lock(&self.tally);
-        if tally.overlaps {
-            drop(tally);
-            return work();
-        }
-        let (before, outcome, after) = (self.context.counts(), work(), self.context.counts());
-        if !tally.is_paused {
-            tally.syncs += after.syncs.saturating_sub(before.syncs);
-            tally.launches += after.launches.saturating_sub(before.launches);
-        }
-        outcome
-    }
-
     pub fn pause_profiling(&self, is_paused: bool) {
         let mut tally = lock(&self.tally);
+        tally.catch_up(&self.context);
         tally.is_paused = is_paused;
         self.context.set_profiling(tally.times_kernels && !is_paused);
     }
@@ -91,21 +94,18 @@ impl Instance {
         };
         let events = self.context.take_timings()?.into_iter().map(event).collect();
         let (counts, peak) = (self.context.counts(), self.context.memory().peak);
-        if tally.overlaps {
-            tally.syncs = counts.syncs.saturating_sub(tally.reported.syncs);
-            tally.launches = counts.launches.saturating_sub(tally.reported.launches);
-        }
+        tally.catch_up(&self.context);
         let report = Report {
             version: VERSION,
-            syncs: tally.syncs,
-            launches: tally.launches,
+            syncs: tally.counted[0],
+            launches: tally.counted[1],
             bytes_to_device: counts.bytes_to_device.saturating_sub(tally.reported.bytes_to_device),
             bytes_to_host: counts.bytes_to_host.saturating_sub(tally.reported.bytes_to_host),
             peak_device_bytes: peak,
             memory: [("space 'device'", peak)].into(),
             events,
         };
-        *tally = Tally { syncs: 0, launches: 0, reported: counts, ..*tally };
+        *tally = Tally { counted: [0; 2], reported: counts, ..*tally };
         Ok(serde_json::to_string(&report).expect("a report has only strings for keys"))
     }
 }

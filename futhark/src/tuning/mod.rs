@@ -12,7 +12,7 @@ use std::fmt;
 
 pub use sizes::UnknownSize;
 use syncut::{Control, Form, LoopControl, Program, RunOptions};
-pub use tuner::{TuneError, Tuned, Tuner, rounding_tolerance};
+pub use tuner::{TuneError, Tuned, Tuner};
 
 /// Where and how an entry point's loops run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,7 +132,7 @@ impl Tuning {
     }
 }
 
-/// Whether the environment asks that every choice keep its default. An application has no other way to say so.
+/// Whether the environment asks for [`RunOptions::repeatable`].
 pub fn is_repeatable() -> bool {
     std::env::var_os("SYNCUT_REPEATABLE").is_some_and(|value| !value.is_empty() && value != "0")
 }

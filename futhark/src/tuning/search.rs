@@ -1,14 +1,12 @@
-//! Looks for faster settings, one knob at a time, and then tries to show that they are no accident.
+//! Looks for faster settings, one knob at a time.
 
 use std::time::Duration;
+
+use syncut_runtime::Search;
 
 use super::Tuning;
 use super::knobs::Knob;
 
-/// Settings must take at most this share of the time of those that they replace.
-const MARGIN: f64 = 0.97;
-/// The winner must be the faster one in each of this many pairs of fresh measurements.
-const PAIRS: u32 = 6;
 /// A knob's best choice can change when another's has.
 const MOST_PASSES: usize = 3;
 /// A trial gets this many times as long as the first, which also compiled its kernels, and this much more.
@@ -35,22 +33,11 @@ pub trait Bench {
     fn elapsed(&self) -> Duration;
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Verdict {
-    /// These settings won, with these median times.
-    Faster {
-        winner: Tuning,
-        before: Duration,
-        after: Duration,
-    },
-    NothingFaster,
-    /// The best settings did not win every pair, or there was no time to see.
-    Unconfirmed,
-}
-
 #[derive(Debug)]
 pub struct Findings {
-    pub verdict: Verdict,
+    pub winner: Tuning,
+    /// The times of the settings at the start, and of the winner.
+    pub times: [Duration; 2],
     /// Whether the time ran out with settings left to try.
     pub was_cut_short: bool,
 }
@@ -62,93 +49,32 @@ pub fn search(
     knobs: &[Knob],
     budget: Duration,
 ) -> Result<Findings, Rejection> {
-    let mut timed = || {
-        let began = bench.elapsed();
-        bench.measure(start, budget.saturating_sub(began)).map(|time| (time, bench.elapsed() - began))
-    };
-    let ((first, cold_cost), (second, warm_cost)) = (timed()?, timed()?);
-    // Half as much again as the pairs are expected to take.
-    let deadline = budget.saturating_sub(3 * PAIRS * warm_cost).max(budget / 2);
-    let patience = PATIENCE.0 * cold_cost + PATIENCE.1;
-    let mut climb = Climb {
-        best: start.clone(),
-        time: first.min(second),
-        tried: vec![start.clone()],
-        deadline,
-        patience,
-    };
-    let was_cut_short = !climb.run(bench, knobs);
-    let verdict = match climb.best == *start {
-        true => Verdict::NothingFaster,
-        false => confirm(bench, start, climb.best, budget).unwrap_or(Verdict::Unconfirmed),
-    };
-    Ok(Findings { verdict, was_cut_short })
-}
-
-struct Climb {
-    best: Tuning,
-    time: Duration,
-    tried: Vec<Tuning>,
-    deadline: Duration,
-    patience: Duration,
-}
-
-impl Climb {
-    /// False if the time ran out.
-    fn run(&mut self, bench: &mut impl Bench, knobs: &[Knob]) -> bool {
-        for _ in 0..MOST_PASSES {
-            let before = self.best.clone();
-            for change in knobs.iter().flatten() {
-                let candidate = self.best.with(change);
-                if self.tried.contains(&candidate) {
-                    continue;
-                }
-                // Twice, so that one lucky time does not set a bar that nothing meets.
-                let times = self
-                    .beats(bench, &candidate)
-                    .and_then(|first| Some(first.max(self.beats(bench, &candidate)?)));
-                match times {
-                    Some(time) => (self.best, self.time) = (candidate.clone(), time),
-                    None if bench.elapsed() >= self.deadline => return false,
-                    None => {}
-                }
-                self.tried.push(candidate);
+    let (mut search, began) = (Search::new(start.clone()), bench.elapsed());
+    search.record(start, Some(bench.measure(start, budget.saturating_sub(began))?));
+    let patience = PATIENCE.0 * (bench.elapsed() - began) + PATIENCE.1;
+    search.record(start, Some(bench.measure(start, budget.saturating_sub(bench.elapsed()))?));
+    let mut changes = (0..MOST_PASSES).flat_map(|_| knobs.iter().flatten());
+    let was_cut_short = loop {
+        let Some(next) = search.next().cloned() else {
+            let Some(change) = changes.next() else { break false };
+            search.propose(search.best().with(change));
+            continue;
+        };
+        let left = budget.saturating_sub(bench.elapsed());
+        match (!left.is_zero()).then(|| bench.measure(&next, left.min(patience))) {
+            Some(outcome) if outcome.is_ok() || bench.elapsed() < budget => {
+                search.record(&next, outcome.ok())
             }
-            if self.best == before {
-                break;
-            }
+            _ => break true,
         }
-        true
-    }
-
-    fn beats(&self, bench: &mut impl Bench, candidate: &Tuning) -> Option<Duration> {
-        let limit = time_left(bench, self.deadline)?.min(self.patience);
-        bench.measure(candidate, limit).ok().filter(|&time| time < self.time.mul_f64(MARGIN))
-    }
-}
-
-fn time_left(bench: &impl Bench, deadline: Duration) -> Option<Duration> {
-    deadline.checked_sub(bench.elapsed()).filter(|left| !left.is_zero())
-}
-
-/// The best of many noisy times flatters its settings, so these are measured anew. Each side goes first in turn,
-/// so that a card that warms up or slows down favours neither.
-fn confirm(bench: &mut impl Bench, start: &Tuning, winner: Tuning, budget: Duration) -> Option<Verdict> {
-    let mut times = [Vec::new(), Vec::new()];
-    for pair in 0..PAIRS as usize {
-        for side in [pair % 2, 1 - pair % 2] {
-            let limit = time_left(bench, budget)?;
-            times[side].push(bench.measure([start, &winner][side], limit).ok()?);
-        }
-        if times[1][pair] >= times[0][pair] {
-            return None;
-        }
-    }
-    let [before, after] = times.map(|mut times| {
-        times.sort_unstable();
-        times[times.len() / 2]
-    });
-    (after < before.mul_f64(MARGIN)).then_some(Verdict::Faster { winner, before, after })
+    };
+    // The best may yet have failed.
+    let winner = Some(search.best()).filter(|best| search.time(best).is_some()).unwrap_or(start).clone();
+    Ok(Findings {
+        times: [start, &winner].map(|tuning| search.time(tuning).unwrap_or_default()),
+        winner,
+        was_cut_short,
+    })
 }
 
 #[cfg(test)]
@@ -194,23 +120,17 @@ mod tests {
     }
 
     fn winner(findings: Result<Findings, Rejection>) -> String {
-        match findings.unwrap().verdict {
-            Verdict::Faster { winner, before, after } => format!("{winner}: {before:?} to {after:?}"),
-            other => format!("{other:?}"),
+        let Findings { winner, times: [before, after], .. } = findings.unwrap();
+        if winner == Tuning::default() {
+            "no change".into()
+        } else {
+            format!("{winner}: {before:?} to {after:?}")
         }
     }
 
     #[test]
     fn a_knob_that_only_matters_after_another_is_found() {
-        let time = |a, b, _| {
-            Ok(if b != 2 {
-                100
-            } else if a == 5 {
-                40
-            } else {
-                80
-            })
-        };
+        let time = |a, b, _| Ok([[100, 100], [80, 40]][usize::from(b == 2)][usize::from(a == 5)]);
         assert_eq!(winner(tune(200, time)), "a=5 b=2: 100µs to 40µs");
     }
 
@@ -225,39 +145,17 @@ mod tests {
         };
         assert_eq!(winner(tune(200, time)), "a=4: 100µs to 50µs");
         let differs_later = |a, _, trial| {
-            if a != 1 {
-                Ok(100)
-            } else if trial < 10 {
-                Ok(50)
-            } else {
-                Err(Rejection::Differs(1))
-            }
+            if a == 1 && trial > 4 { Err(Rejection::Differs(1)) } else { Ok(if a == 1 { 50 } else { 100 }) }
         };
-        assert_eq!(winner(tune(200, differs_later)), "Unconfirmed");
+        assert_eq!(winner(tune(200, differs_later)), "no change");
     }
 
     #[test]
-    fn luck_drift_and_small_gains_change_nothing() {
-        let lucky = |a, _, trial| {
-            Ok(if a == 0 {
-                100
-            } else if trial <= 4 {
-                50
-            } else {
-                110
-            })
-        };
-        assert_eq!(winner(tune(200, lucky)), "Unconfirmed");
-        assert_eq!(winner(tune(200, |_, _, trial| Ok(10_000 / trial))), "Unconfirmed");
-        assert_eq!(winner(tune(200, |a, _, _| Ok(if a == 0 { 100 } else { 98 }))), "NothingFaster");
-    }
-
-    #[test]
-    fn a_short_budget_leaves_time_to_confirm_or_changes_nothing() {
+    fn a_short_budget_keeps_only_what_has_been_confirmed() {
         let time = |a, _, _| Ok(if a == 1 { 50 } else { 100 });
-        assert!(tune(26, time).unwrap().was_cut_short && !tune(200, time).unwrap().was_cut_short);
+        assert!(tune(10, time).unwrap().was_cut_short && !tune(200, time).unwrap().was_cut_short);
         assert_eq!(winner(tune(26, time)), "a=1: 100µs to 50µs");
-        assert_eq!(winner(tune(10, time)), "Unconfirmed");
+        assert_eq!(winner(tune(5, time)), "no change");
         assert_eq!(tune(1, time).unwrap_err(), Rejection::TooSlow);
     }
 

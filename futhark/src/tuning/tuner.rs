@@ -4,10 +4,10 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use syncut::{PrimType, Program, RunError, Value};
+use syncut::{Program, RunError, Value};
 
 use super::knobs::{self, Knob};
-use super::search::{self, Findings, Rejection, Verdict};
+use super::search::{self, Findings, Rejection};
 use super::trial::{Subject, Trials};
 use super::{Tuning, file};
 
@@ -43,7 +43,7 @@ pub struct Tuner<'a> {
     pub fixed_sizes: Vec<&'a str>,
     /// Whether the form of loops is not to be tuned.
     pub has_fixed_loops: bool,
-    /// Whether results must be the very same, and not just within [`rounding_tolerance`].
+    /// Whether results must be the very same, and not just within [`Value::rounding_tolerance`].
     pub is_exact: bool,
     /// How long it may take.
     pub budget: Duration,
@@ -59,16 +59,6 @@ pub struct Tuned {
     pub settings: Tuning,
     /// A clause such as `nothing was faster`.
     pub summary: String,
-}
-
-/// The share of a result's largest magnitude by which two runs on a GPU may differ. There, atomic sums have no
-/// fixed order, and library functions differ from the host's in the last bits.
-pub fn rounding_tolerance(value: &Value) -> f64 {
-    match value.ty().element {
-        PrimType::F16 => 1e-2,
-        PrimType::F32 => 1e-3,
-        _ => 1e-6,
-    }
 }
 
 impl Tuner<'_> {
@@ -89,7 +79,7 @@ impl Tuner<'_> {
             command: self.command,
             flags: &self.flags,
             progress,
-            tolerance: if self.is_exact { |_| 0.0 } else { rounding_tolerance },
+            tolerance: if self.is_exact { |_| 0.0 } else { Value::rounding_tolerance },
         };
         let mut trials = Trials::new(subject, ir, arguments, began).map_err(TuneError::Temporary)?;
         match search::search(&mut trials, &self.start, &knobs, self.budget) {
@@ -120,12 +110,11 @@ impl Tuner<'_> {
 
 fn conclude(findings: Findings, start: Tuning) -> Tuned {
     let milliseconds = |time: Duration| time.as_secs_f64() * 1e3;
-    let (settings, mut summary) = match findings.verdict {
-        Verdict::Faster { winner, before, after } => {
-            (winner, format!("{:.3} ms became {:.3} ms", milliseconds(before), milliseconds(after)))
-        }
-        Verdict::NothingFaster => (start, "nothing was faster".into()),
-        Verdict::Unconfirmed => (start, "no gain could be confirmed".into()),
+    let ([before, after], settings) = (findings.times.map(milliseconds), findings.winner);
+    let mut summary = if settings == start {
+        "nothing was faster".into()
+    } else {
+        format!("{before:.3} ms became {after:.3} ms")
     };
     if findings.was_cut_short {
         summary += ", and the time ran out before all had been tried";

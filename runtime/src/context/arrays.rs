@@ -44,17 +44,17 @@ fn locate<'a>(shape: &'a [usize], indices: &[usize]) -> RunResult<(u64, &'a [usi
 /// array stays on the host until a call needs it.
 impl Context {
     #[cfg(feature = "cuda")]
-    pub(crate) fn fresh_array(&self, ty: ValueType, shape: &[usize], slice: crate::executor::Slice) -> Array {
+    pub(crate) fn fresh_array(&self, ty: ValueType, shape: &[usize], slice: crate::exec::Slice) -> Array {
         self.state().fresh_array(ty, shape, slice)
     }
 
     /// Under a scheduler, an array is read and changed on the host, so this gives it a copy there.
     fn gather(&self, array: &Array) -> RunResult<()> {
-        self.scheduler.as_ref().map_or(Ok(()), |scheduler| scheduler.read(array).map(drop))
+        if self.scheduler.moves_arrays { self.scheduler.read(array).map(drop) } else { Ok(()) }
     }
 
     fn check_one_device(&self) -> RunResult<()> {
-        if self.scheduler.is_some() {
+        if self.scheduler.moves_arrays {
             refused("an array has no address of its own while a scheduler may move it")
         } else {
             Ok(())
@@ -68,7 +68,7 @@ impl Context {
     /// If the shape has another number of bytes, or the device has no room.
     pub fn upload(&self, ty: ValueType, shape: &[usize], bytes: &[u8]) -> Result<Array, RunError> {
         check_size(ty, shape, bytes.len())?;
-        if shape.is_empty() || self.scheduler.is_some() {
+        if shape.is_empty() || self.scheduler.moves_arrays {
             return Ok(Value::from_bytes(ty, shape, bytes.into())?.into());
         }
         self.state().upload(ty, shape, bytes)
@@ -80,14 +80,14 @@ impl Context {
     /// If the device has no room.
     pub fn zeros(&self, ty: ValueType, shape: &[usize]) -> Result<Array, RunError> {
         let bytes = size_of(ty, shape)?;
-        if shape.is_empty() || self.scheduler.is_some() {
+        if shape.is_empty() || self.scheduler.moves_arrays {
             return Ok(Value::zeroed(ty.with_rank(shape.len()), shape.into())
                 .map_err(RunError::OutOfMemory)?
                 .into());
         }
         let mut state = self.state();
         let slice =
-            state.with_device(|runner, _| runner.zeros(ty.element, (bytes / ty.element.bytes()) as u64))?;
+            state.with_device(|runner| runner.zeros(ty.element, (bytes / ty.element.bytes()) as u64))?;
         Ok(state.fresh_array(ty, shape, slice))
     }
 
@@ -102,7 +102,7 @@ impl Context {
             into.copy_from_slice(value.bytes());
             return Ok(());
         }
-        self.state().read_into(array, into)
+        self.state().read_into(array, into, &mut self.scheduler.tracer())
     }
 
     /// [`Self::read_into`], into a new value.
@@ -122,7 +122,7 @@ impl Context {
     pub fn index(&self, array: &Array, indices: &[usize]) -> Result<Array, RunError> {
         self.gather(array)?;
         let (ty, (start, shape)) = (array.ty(), locate(array.shape(), indices)?);
-        let resident = if self.scheduler.is_some() { None } else { self.state().resident(array)? };
+        let resident = if self.scheduler.moves_arrays { None } else { self.state().resident(array)? };
         match (resident, array.host_value()) {
             (Some(resident), on_host) if on_host.is_none() || !shape.is_empty() => {
                 let part = Array::on_device(ty, shape.into(), resident.skip(start));
@@ -151,7 +151,7 @@ impl Context {
                 "{given} of shape {given_shape:?} cannot replace {element} of shape {shape:?}"
             ));
         }
-        if let (Some(_), Some(new)) = (&self.scheduler, source.host_value()) {
+        if let (true, Some(new)) = (self.scheduler.moves_arrays, source.host_value()) {
             let mut value = array.take_host_value();
             value.bytes_mut()[start as usize * element.bytes()..][..new.bytes().len()]
                 .copy_from_slice(new.bytes());
@@ -171,9 +171,9 @@ impl Context {
         let to = target.slice.skip(start);
         let Some(from) = from else {
             let value = source.host_value().expect("an array has a copy on one side or the other");
-            return state.with_device(|runner, _| runner.write(&to, element, value.bytes()));
+            return state.with_device(|runner| runner.write(&to, element, value.bytes()));
         };
-        state.with_device(|runner, _| runner.copy(&to, &from.slice, element, source.count()))?;
+        state.with_device(|runner| runner.copy(&to, &from.slice, element, source.count()))?;
         // If the work that makes the source fails, this array is spoilt too.
         target.sources.add(&from.sources);
         Ok(())
@@ -182,12 +182,12 @@ impl Context {
     /// Gives an array a copy on the device now, and not when it is first used there, and waits for that.
     pub(crate) fn make_resident(&self, array: &Array) -> RunResult<()> {
         // A scheduler does not know yet where it will be needed.
-        if self.scheduler.is_some() {
+        if self.scheduler.moves_arrays {
             return Ok(());
         }
         let mut state = self.state();
         state.make_resident(array)?;
-        state.with_device(|runner, _| runner.await_uploads())
+        state.with_device(|runner| runner.await_uploads())
     }
 
     /// Gives an array memory on the device that nothing else shares, and drops its copy on the host.

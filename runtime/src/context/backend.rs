@@ -6,14 +6,14 @@ use syncut_codegen::Target;
 use syncut_codegen::plan::Plan;
 use syncut_ir::PrimType;
 
-#[cfg(feature = "cuda")]
-use crate::choices::Chooser;
+use crate::array::Owner;
 use crate::cpu::{self, Cpu, Pool};
 #[cfg(feature = "cuda")]
 use crate::cuda::{self, Cuda, Resources};
 use crate::device::MemoryUse;
 use crate::error::{RunError, RunResult};
-use crate::executor::{Executor, Runner, Slice};
+use crate::exec::{Executor, Runner, Slice};
+use crate::jit::Jit;
 use crate::{CardChoice, DeviceChoice, RunOptions};
 
 #[cfg(not(feature = "cuda"))]
@@ -85,6 +85,11 @@ impl Backend {
         !matches!(self, Self::Cpu(pool) if !pool.is_simulated())
     }
 
+    /// Whether it is a real card, whose times mean something and which has choices to make.
+    pub fn is_card(&self) -> bool {
+        !matches!(self, Self::Cpu(_))
+    }
+
     /// Whether the two are streams of one card.
     pub fn is_on_card_of(&self, other: &Self) -> bool {
         match (self, other) {
@@ -138,20 +143,25 @@ impl Backend {
         }
     }
 
-    pub fn load(&self, plan: &Arc<Plan>, options: &RunOptions) -> RunResult<Box<dyn Runner>> {
+    pub fn load(
+        &self,
+        plan: &Arc<Plan>,
+        options: &RunOptions,
+        jit: &Jit,
+        owner: &Arc<Owner>,
+    ) -> RunResult<Box<dyn Runner>> {
         self.enter(|| -> RunResult<Box<dyn Runner>> {
             match self {
                 Self::Cpu(pool) => {
-                    let device = Cpu::new(plan.clone(), options, pool.clone());
-                    Ok(Box::new(Executor::new(device, plan.clone(), options, None)?))
+                    let device = Cpu::new(plan.clone(), options, pool.clone(), jit);
+                    Ok(Box::new(Executor::new(device, plan.clone(), options, jit, owner)?))
                 }
                 #[cfg(feature = "cuda")]
                 Self::Cuda(resources) => {
                     let launch_limit = options.launch_limit.or(resources.launch_limit());
-                    let device = Cuda::new(plan.clone(), resources.clone())?;
-                    let chooser = Chooser::new(plan, resources.clone()).filter(|_| !options.repeatable);
+                    let device = Cuda::new(plan.clone(), resources.clone(), jit)?;
                     let options = RunOptions { launch_limit, ..options.clone() };
-                    Ok(Box::new(Executor::new(device, plan.clone(), &options, chooser)?))
+                    Ok(Box::new(Executor::new(device, plan.clone(), &options, jit, owner)?))
                 }
             }
         })
@@ -199,8 +209,8 @@ impl Backend {
     #[expect(unsafe_code, reason = "the CPU follows any address")]
     pub unsafe fn borrow(&self, address: u64, element: PrimType, bytes: u64) -> RunResult<Slice> {
         match self {
-            // SAFETY: the caller's promise.
             Self::Cpu(pool) => {
+                // SAFETY: the caller's promise.
                 match unsafe { pool.buffer_at(address, element, bytes / element.bytes() as u64) } {
                     Some((buffer, position)) => Ok(Slice::new(buffer, position)),
                     None => Err(RunError::Request(format!(

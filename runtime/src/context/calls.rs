@@ -1,87 +1,112 @@
 //! The calls and the transfers of one device.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::MutexGuard;
+use syncut_codegen::cuda::Build;
 use syncut_ir::{PrimType, ValueType};
 
 use super::backend::Backend;
 use super::state::State;
-use crate::Value;
 use crate::array::{Array, Resident};
 use crate::error::RunResult;
-use crate::executor::{Passed, Slice};
+use crate::exec::{Args, Slice};
 use crate::failures::Sources;
+use crate::meter::Tracer;
 use crate::planning::check_types;
+use crate::timing::Deadline;
+
+/// How long an entry point's first call waits for its regions at its end. Those that take longer come in the background.
+const LINGERING: Duration = Duration::from_secs(3);
+
+/// A device whose lock is let go of for each wait for the compiler, so that other threads' calls go on.
+pub(super) type Locked<'a> = MutexGuard<'a, State>;
 
 impl State {
-    /// An entry point's position, its arguments on this device, and their sources.
-    fn pass(&mut self, entry: &str, args: Vec<Array>) -> RunResult<(usize, Vec<Passed>, Sources)> {
-        let (position, mut sources) = (self.entry(entry)?, Sources::default());
-        let entry = &self.plan.entries[position];
-        check_types(&entry.params.iter().map(|&(ty, _)| ty).collect::<Vec<_>>(), args.iter().map(Array::ty))?;
-        // Each array is dropped here, so that it no longer counts as sharing its memory.
-        let pass = |array: Array| match array.host_value().and_then(Value::as_scalar) {
-            Some(scalar) => Ok(Passed::Scalar(scalar)),
-            None => {
-                let resident = self.make_resident(&array)?;
-                sources.add(&resident.sources);
-                Ok(Passed::Array(resident.slice, array.shape().into()))
-            }
-        };
-        Ok((position, args.into_iter().map(pass).collect::<RunResult<_>>()?, sources))
-    }
-
-    pub fn prepare(&mut self, entries: &[&str]) -> RunResult<()> {
-        self.apply_params()?;
-        for name in entries {
-            let entry = self.entry(name)?;
-            self.with_device(|runner, _| runner.load(entry))?;
-        }
-        self.with_device(|runner, trace| runner.compute_constants(trace))
-    }
-
-    pub fn settle(&mut self, entry: &str, args: Vec<Array>) -> RunResult<()> {
-        let (position, args, sources) = self.pass(entry, args)?;
-        self.with_sources(sources, |runner, trace| runner.settle(position, args, trace)).map(drop)
-    }
-
-    /// Runs an entry point's host code. `kept` is how many handles on each argument's memory do not count as sharing it.
-    pub fn start(&mut self, entry: &str, args: Vec<Array>, kept: usize) -> RunResult<Vec<Array>> {
-        let (position, args, sources) = self.pass(entry, args)?;
-        let (results, sources) =
-            self.with_sources(sources, |runner, trace| runner.start(position, args, kept, trace))?;
-        let result = |(passed, &ty)| match passed {
-            Passed::Scalar(scalar) => Array::from(Value::from(scalar).with_signedness_of(ty)),
-            Passed::Array(slice, shape) => Array::on_device(ty, shape, self.holding(slice, sources.clone())),
-        };
-        Ok(results.into_iter().zip(&self.plan.entries[position].results).map(result).collect())
-    }
-
-    /// Runs an entry point to its end, unless that takes longer than a limit. Also gives the time, which is a simulated
-    /// card's own, and leaves out compiling.
-    pub fn timed_call(
-        &mut self,
+    /// An entry point's position. Its kernels are compiled if it is to have them all.
+    pub fn prepare(
+        this: &mut Locked<'_>,
         entry: &str,
-        args: Vec<Array>,
-        limit: Option<Duration>,
-    ) -> (RunResult<Vec<Array>>, Duration) {
-        if let Err(error) = self
-            .apply_params()
-            .and_then(|()| self.with_device(|runner, trace| runner.compute_constants(trace)))
-        {
-            return (Err(error), Duration::ZERO);
+        loads_all: bool,
+        trace: Tracer<'_>,
+    ) -> RunResult<usize> {
+        this.apply_params(trace)?;
+        let position = this.entry(entry)?;
+        if this.tuner.is_unprepared(position, loads_all) {
+            let pending = this.runner.request_kernels(Some(position), Build::Compact);
+            MutexGuard::unlocked(this, pending)?;
         }
-        let ((loaded, clock), start) = (self.runner.clocks(), Instant::now());
-        self.runner.set_time_limit(limit);
-        // The clones keep the call from updating its arguments in place.
-        let results = self.start(entry, args.clone(), 0);
-        self.runner.set_time_limit(None);
-        let finished = self.sync();
-        let (loading, predicted) = self.runner.clocks();
-        let time = predicted
-            .zip(clock)
-            .map_or(start.elapsed().saturating_sub(loading - loaded), |(end, start)| end - start);
-        (finished.and(results), time)
+        Ok(position)
+    }
+
+    /// Runs an entry point's host code.
+    pub fn call(
+        this: &mut Locked<'_>,
+        entry: &str,
+        args: Args<'_>,
+        trace: Tracer<'_>,
+    ) -> RunResult<Vec<Array>> {
+        let position = Self::prepare(this, entry, false, trace)?;
+        let outcome = this.counting(|this| {
+            let (args, sources) = this.bring(position, args)?;
+            this.with_sources(sources, trace, |runner, tuner, trace| {
+                tuner.call(runner, position, args, false, trace)
+            })
+        });
+        if std::mem::take(&mut this.tuner.may_linger) {
+            Self::await_compiler(this, LINGERING);
+        }
+        let (mut results, sources) = outcome?;
+        for resident in results.iter_mut().filter_map(|result| Arc::get_mut(&mut result.0)?.device.get_mut())
+        {
+            resident.sources.add(&sources);
+        }
+        Ok(results)
+    }
+
+    pub fn await_compiler(this: &mut Locked<'_>, patience: Duration) {
+        let jit = this.jit.clone();
+        MutexGuard::unlocked(this, || jit.await_all(patience));
+    }
+
+    /// Gives a call's arguments copies on this device, and finds their sources.
+    pub fn bring<'a>(&mut self, entry: usize, mut args: Args<'a>) -> RunResult<(Args<'a>, Sources)> {
+        check_types(self.plan.entries[entry].params.iter().map(|&(ty, _)| ty), args.iter().map(Array::ty))?;
+        let mut sources = Sources::default();
+        for at in 0..args.len() {
+            let array = &args[at];
+            if array.ty().rank == 0 {
+                continue;
+            }
+            if let Some(resident) = self.resident(array)? {
+                sources.add(&resident.sources);
+                continue;
+            }
+            let resident = self.make_resident(array)?;
+            if self.resident(array)?.is_none() {
+                // Another context has it too, so this copy is only for the call.
+                let mut own = args.to_vec();
+                own[at] = Array::on_device(array.ty(), array.shape().into(), resident);
+                args = Args::Given(own);
+            }
+        }
+        Ok((args, sources))
+    }
+
+    /// Does some work to its end, unless that takes longer than a limit. Also gives its time, without compiling, and what a
+    /// simulated card would have taken.
+    pub fn timed<T>(
+        this: &mut Locked<'_>,
+        limit: Option<Duration>,
+        work: impl FnOnce(&mut Locked<'_>) -> T,
+    ) -> (T, Duration, Option<Duration>) {
+        let (deadline, waited) = (limit.map(|limit| Deadline::after(limit, &this.jit)), this.jit.waited());
+        this.runner.set_deadline(deadline);
+        let (clock, start, outcome) = (this.runner.clock(), Instant::now(), work(this));
+        let time = start.elapsed().saturating_sub(this.jit.waited() - waited);
+        this.runner.set_deadline(None);
+        (outcome, time, this.runner.clock().zip(clock).map(|(end, start)| end - start))
     }
 
     /// An array that no failure of earlier work can spoil.
@@ -90,14 +115,16 @@ impl State {
     }
 
     pub fn upload(&mut self, ty: ValueType, shape: &[usize], bytes: &[u8]) -> RunResult<Array> {
-        let slice = self.with_device(|runner, _| runner.upload(ty.element, bytes))?;
+        let slice = self.with_device(|runner| runner.upload(ty.element, bytes))?;
         Ok(self.fresh_array(ty, shape, slice))
     }
 
-    pub fn read_into(&mut self, array: &Array, into: &mut [u8]) -> RunResult<()> {
+    pub fn read_into(&mut self, array: &Array, into: &mut [u8], trace: Tracer<'_>) -> RunResult<()> {
         let Resident { slice, sources, .. } = self.make_resident(array)?;
-        self.with_sources(sources, |runner, trace| runner.read(&slice, array.ty().element, into, trace))
-            .map(drop)
+        self.with_sources(sources, trace, |runner, _, trace| {
+            runner.read(&slice, array.ty().element, into, trace)
+        })
+        .map(drop)
     }
 
     /// This device, and the address that an array has on it.
@@ -109,7 +136,7 @@ impl State {
     /// A copy of an array that is complete at an address of some card. It does not pass through the host's code.
     pub fn copy_from_card(&mut self, array: &Array, card: &Backend, address: u64) -> RunResult<Array> {
         let (element, count, backend) = (array.ty().element, array.count(), self.backend.clone());
-        let slice = self.with_device(|runner, _| {
+        let slice = self.with_device(|runner| {
             let slice = runner.allocate(element, count)?;
             let bytes = if element == PrimType::Unit { 0 } else { count * element.bytes() as u64 };
             backend.copy_between_cards(runner.address(&slice, element), card, address, bytes).map(|()| slice)

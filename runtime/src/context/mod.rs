@@ -3,22 +3,24 @@
 mod arrays;
 mod backend;
 mod calls;
+mod runs;
 mod scheduler;
+mod settle;
 mod state;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::MutexGuard;
 use syncut_codegen::plan::HostLoop;
 use syncut_ir::Program;
 
 use crate::array::Array;
 use crate::error::{RunError, RunResult};
+use crate::exec::Args;
 use crate::meter::Tracer;
 use crate::planning::Scope;
-use crate::{Counts, DeviceChoice, MemoryUse, Outcome, RunOptions, ScheduledCall, Timing, Value};
-use backend::Backend;
+use crate::{Counts, DeviceChoice, MemoryUse, RunOptions, ScheduledCall, Timing};
 use scheduler::{Scheduler, lanes};
 use state::State;
 
@@ -49,11 +51,8 @@ use state::State;
 /// ```
 pub struct Context {
     device: String,
-    is_simulated: bool,
     fallback_reason: Option<String>,
-    /// One for each device or stream. Only a scheduler has more than one.
-    states: Arc<[Mutex<State>]>,
-    scheduler: Option<Arc<Scheduler>>,
+    scheduler: Arc<Scheduler>,
 }
 
 impl Drop for Context {
@@ -69,7 +68,7 @@ impl std::fmt::Debug for Context {
 }
 
 impl Context {
-    /// Opens the device and lowers the program. A kernel is only compiled when a call needs it, and an entry point
+    /// Opens the device and lowers the program. An entry point is only compiled by its first call, and one
     /// that the back end does not support is only refused when it is called. [`RunOptions::entry`] and [`RunOptions::profile`]
     /// are not used.
     ///
@@ -80,18 +79,10 @@ impl Context {
     }
 
     pub(crate) fn open(program: &Program, options: &RunOptions, scope: Scope) -> RunResult<Self> {
-        if options.device != DeviceChoice::All && options.memory_limit.is_none() {
-            let (backend, fallback_reason) = Backend::open(options)?;
-            return Ok(Self::with_states(
-                vec![State::new(program, options, scope, backend)?],
-                fallback_reason,
-            ));
-        }
-        let (lanes, states, fallback_reason) =
+        let (lanes, fallback_reason) =
             lanes::open(options, |options, backend| State::new(program, options, scope, backend))?;
-        let mut context = Self::with_states(states, fallback_reason);
-        context.scheduler = Some(Arc::new(Scheduler::new(program, options, lanes, context.states.clone())));
-        Ok(context)
+        let moves_arrays = options.device == DeviceChoice::All || options.memory_limit.is_some();
+        Ok(Self::with(Scheduler::new(program, options, lanes, moves_arrays), fallback_reason))
     }
 
     /// For all entry points, on a stream of the caller's.
@@ -102,36 +93,29 @@ impl Context {
         stream: Arc<cudarc::driver::CudaStream>,
     ) -> RunResult<Self> {
         let resources = crate::cuda::Resources::on(crate::driver::Gpu::on_stream(stream)?, options)?;
-        Ok(Self::with_states(vec![State::new(program, options, Scope::All, Backend::Cuda(resources))?], None))
+        let state = State::new(program, options, Scope::All, backend::Backend::Cuda(resources))?;
+        Ok(Self::with(Scheduler::new(program, options, vec![lanes::Lane::new(state, 1.0, &[])], false), None))
     }
 
-    fn with_states(states: Vec<State>, fallback_reason: Option<String>) -> Self {
-        let mut names: Vec<_> = states.iter().map(|state| state.backend.name()).collect();
+    fn with(scheduler: Scheduler, fallback_reason: Option<String>) -> Self {
+        let mut names =
+            Vec::from_iter(scheduler.lanes.iter().map(|lane| lane.state.lock().backend.name().to_owned()));
         names.dedup();
-        let (device, is_simulated) = (names.join(" and "), states[0].backend.is_simulated());
-        Self {
-            device,
-            is_simulated,
-            fallback_reason,
-            states: states.into_iter().map(Mutex::new).collect(),
-            scheduler: None,
-        }
+        Self { device: names.join(" and "), fallback_reason, scheduler: scheduler.into() }
     }
 
     /// That of the only device, or of the first.
     fn state(&self) -> MutexGuard<'_, State> {
-        self.states[0].lock()
+        self.scheduler.lanes[0].state.lock()
     }
 
     fn each_state(&self) -> impl Iterator<Item = MutexGuard<'_, State>> {
-        self.states.iter().map(Mutex::lock)
+        self.scheduler.lanes.iter().map(|lane| lane.state.lock())
     }
 
-    /// Waits for the calls that a scheduler has under way, and leaves their failures to be reported later.
+    /// Waits for the calls that have threads of their own, and leaves their failures to be reported later.
     fn await_calls(&self) {
-        if let Some(scheduler) = &self.scheduler {
-            drop(scheduler.wait(u64::MAX));
-        }
+        drop(self.scheduler.wait(u64::MAX));
     }
 
     /// The device's name, or the names of all of them.
@@ -141,7 +125,7 @@ impl Context {
 
     /// Whether the device is the simulated one, whose counts are exact but whose times mean nothing.
     pub fn is_simulated(&self) -> bool {
-        self.is_simulated
+        self.scheduler.is_simulated
     }
 
     /// Why [`crate::DeviceChoice::Auto`] did not take a GPU, if it did not.
@@ -155,34 +139,29 @@ impl Context {
     /// # Errors
     /// An entry point that is unknown or not supported, or a constant that fails.
     pub fn prepare(&self, entries: &[&str]) -> Result<(), RunError> {
+        let trace = &mut self.scheduler.tracer();
         for mut state in self.each_state() {
-            match state.prepare(entries) {
+            entries.iter().try_for_each(|entry| State::prepare(&mut state, entry, true, trace).map(drop))?;
+        }
+        self.compute_constants(trace)
+    }
+
+    fn compute_constants(&self, trace: Tracer<'_>) -> RunResult<()> {
+        for mut state in self.each_state() {
+            match state
+                .apply_params(trace)
+                .and_then(|()| state.with_device(|runner| runner.compute_constants(trace)))
+            {
                 // A card that is full now is passed over by each call that does not fit.
-                Err(RunError::OutOfMemory(_)) if self.states.len() > 1 => {}
+                Err(RunError::OutOfMemory(_)) if self.scheduler.lanes.len() > 1 => {}
                 outcome => outcome?,
             }
         }
         Ok(())
     }
 
-    pub(crate) fn compile_all(&self) -> RunResult<()> {
-        for mut state in self.each_state() {
-            let entries = state.plan.entries.len();
-            state.with_device(|runner, _| (0..entries).try_for_each(|entry| runner.load(entry)))?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn run_first_entry(
-        &self,
-        args: &[Value],
-        runs: usize,
-        trace: Tracer<'_>,
-    ) -> RunResult<Outcome> {
-        match &self.scheduler {
-            Some(scheduler) => scheduler.run(args, runs, trace),
-            None => self.state().with_device(|runner, _| runner.run(args, runs, trace)),
-        }
+    pub(crate) fn prepare_all(&self) -> RunResult<()> {
+        self.prepare(&Vec::from_iter(self.scheduler.entries.iter().map(|entry| &*entry.name)))
     }
 
     /// Runs an entry point. A value of an opaque type is passed and returned as its components.
@@ -194,7 +173,7 @@ impl Context {
     /// An entry point that is unknown or not supported, arguments that do not fit, or a failure of this call or of
     /// one that made an argument.
     pub fn call(&self, entry: &str, args: impl IntoIterator<Item = Array>) -> Result<Vec<Array>, RunError> {
-        self.start(entry, args.into_iter().collect(), 0)
+        self.scheduler.call(entry, Args::Given(args.into_iter().collect()))
     }
 
     /// [`Self::call`] with Futhark's rule for arguments that are consumed: the caller keeps them, and they and
@@ -206,29 +185,28 @@ impl Context {
     pub fn call_in_place(&self, entry: &str, args: &[Array]) -> Result<Vec<Array>, RunError> {
         // A copy on the host would go stale.
         let may_change = args.iter().all(|array| array.ty().rank == 0 || !array.is_on_host());
-        self.start(entry, args.into(), usize::from(may_change))
+        self.scheduler.call(entry, if may_change { Args::InPlace(args) } else { Args::Kept(args) })
     }
 
     /// Gets an entry point ready to be called again and again with arguments like these, which stay as they are.
     ///
-    /// A context does this by itself, a little at a time and in the background: it tries other versions of kernels and
-    /// places for loops, and compiles code for sizes that repeat. Here it does all that at once, which takes up to some
-    /// seconds. It does nothing on any device but a single card, or if runs are to be repeatable.
+    /// On a card, it measures other versions of kernels than those that the model has chosen, and keeps the quickest that
+    /// give the same results but for rounding. **So floats may round otherwise afterwards**, in this context, for arguments
+    /// of about these sizes. Then it does what [`Self::settle_exactly`] does. All that takes up to ten seconds.
     ///
     /// # Errors
-    /// As for [`Self::call`].
+    /// As for [`Self::call`], except that it only stops if the program fails.
     pub fn settle(&self, entry: &str, args: &[Array]) -> Result<(), RunError> {
-        match &self.scheduler {
-            Some(_) => Ok(()),
-            None => self.state().settle(entry, args.into()),
-        }
+        self.scheduler.settle(entry, args, false, &mut self.scheduler.tracer())
     }
 
-    fn start(&self, entry: &str, args: Vec<Array>, kept: usize) -> RunResult<Vec<Array>> {
-        match &self.scheduler {
-            Some(scheduler) => scheduler.call(entry, args),
-            None => self.state().start(entry, args, kept),
-        }
+    /// Does at once what calls with such arguments would do a little at a time: it measures where their loops run best, and
+    /// compiles code for their sizes. That changes no bit of any result. It does nothing if runs are to be repeatable.
+    ///
+    /// # Errors
+    /// As for [`Self::settle`].
+    pub fn settle_exactly(&self, entry: &str, args: &[Array]) -> Result<(), RunError> {
+        self.scheduler.settle(entry, args, true, &mut self.scheduler.tracer())
     }
 
     /// Waits until the device has done all that it was asked to.
@@ -236,10 +214,7 @@ impl Context {
     /// # Errors
     /// The first failure that has not been reported, among the calls of this thread and of those that have ended.
     pub fn sync(&self) -> Result<(), RunError> {
-        match &self.scheduler {
-            Some(scheduler) => scheduler.sync(),
-            None => self.state().sync(),
-        }
+        self.scheduler.sync(&mut self.scheduler.tracer())
     }
 
     /// Waits for the device, and frees the memory that is only kept for reuse.
@@ -275,31 +250,23 @@ impl Context {
     /// Hands each line that the program traces to `tracer`, in place of standard error. It runs during a call, and
     /// must not use the context.
     pub fn set_tracer(&self, tracer: Box<dyn FnMut(&str) + Send>) {
-        match &self.scheduler {
-            Some(scheduler) => *scheduler.tracer.lock() = tracer,
-            None => self.state().tracer = tracer,
-        }
+        *self.scheduler.tracer.lock() = tracer;
     }
 
     /// Starts or stops timing each launch and copy, for [`Self::take_timings`], and noting where each call runs, for
     /// [`Self::take_schedule`].
     pub fn set_profiling(&self, is_on: bool) {
         for mut state in self.each_state() {
-            state.is_timing = is_on;
             state.runner.set_timing(is_on);
         }
-        if let Some(scheduler) = &self.scheduler {
-            let mut log = scheduler.log.lock();
-            *log = is_on.then(|| log.take().unwrap_or_default());
-        }
+        let mut log = self.scheduler.log.lock();
+        *log = is_on.then(|| log.take().unwrap_or_default());
     }
 
     /// Where a scheduler has run each call since this was last called, while profiling is on. This waits for those calls.
     pub fn take_schedule(&self) -> Vec<ScheduledCall> {
         self.await_calls();
-        let taken =
-            self.scheduler.as_ref().and_then(|scheduler| scheduler.log.lock().as_mut().map(std::mem::take));
-        taken.unwrap_or_default()
+        self.scheduler.log.lock().as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// What has been timed since this was last called, in order. This waits for that work.
@@ -310,7 +277,7 @@ impl Context {
         self.await_calls();
         let mut timings = Vec::new();
         for mut state in self.each_state() {
-            let latest = state.with_device(|runner, _| runner.take_timings())?;
+            let latest = state.with_device(|runner| runner.take_timings())?;
             timings.extend(state.timings.drain(..).chain(latest));
         }
         Ok(timings)
@@ -322,10 +289,17 @@ impl Context {
         self.each_state().fold(Counts::default(), |all, mut state| all.plus(*state.runner.counts()))
     }
 
+    /// The syncs and the launches among [`Self::counts`] that belong to calls and to [`Self::sync`], and not to transfers.
+    pub fn counts_of_calls(&self) -> Counts {
+        self.each_state().fold(Counts::default(), |all, state| all.plus(state.of_calls))
+    }
+
     /// How much of the device's memory it takes, and has taken at most. With several devices it is the sum over the cards.
     pub fn memory(&self) -> MemoryUse {
         let mut all = MemoryUse::default();
-        for state in self.each_state().filter(|state| state.backend.is_gpu() || self.states.len() == 1) {
+        for state in
+            self.each_state().filter(|state| state.backend.is_gpu() || self.scheduler.lanes.len() == 1)
+        {
             let MemoryUse { live, peak, reserved } = state.backend.memory_use();
             all =
                 MemoryUse { live: all.live + live, peak: all.peak + peak, reserved: all.reserved + reserved };

@@ -10,11 +10,13 @@ use syncut_ir::Program;
 use super::backend::Backend;
 use crate::array::{Array, ELSEWHERE, Owner, Resident};
 use crate::error::{RunError, RunResult};
-use crate::executor::{Runner, Slice};
+use crate::exec::{Runner, Slice};
 use crate::failures::Sources;
-use crate::meter::{OwnedTracer, Tracer};
+use crate::jit::Jit;
+use crate::meter::Tracer;
 use crate::planning::{self, Refusals, Scope};
-use crate::{RunOptions, Timing};
+use crate::tune::Tuner;
+use crate::{Counts, RunOptions, Timing};
 
 pub(super) struct State {
     program: Program,
@@ -27,11 +29,13 @@ pub(super) struct State {
     refusals: Refusals,
     pub backend: Backend,
     pub runner: Box<dyn Runner>,
+    pub jit: Jit,
+    pub tuner: Tuner,
     owner: Arc<Owner>,
     /// The fault that killed the device.
     fatal: Option<RunError>,
-    pub tracer: OwnedTracer,
-    pub is_timing: bool,
+    /// The syncs and launches of calls, and of waiting for them.
+    pub of_calls: Counts,
     /// Those of earlier plans, until they are taken.
     pub timings: Vec<Timing>,
 }
@@ -39,22 +43,23 @@ pub(super) struct State {
 impl State {
     pub fn new(program: &Program, options: &RunOptions, scope: Scope, backend: Backend) -> RunResult<Self> {
         let (plan, refusals) = planning::plan(program, options, scope, backend.target(options))?;
-        let plan = Arc::new(plan);
-        let mut runner = backend.load(&plan, options)?;
+        let (plan, jit, owner) = (Arc::new(plan), Jit::default(), Arc::default());
+        let mut runner = backend.load(&plan, options, &jit, &owner)?;
         *runner.counts() = Default::default();
         Ok(Self {
             program: program.clone(),
             scope,
             options: options.clone(),
             next_params: None,
+            tuner: Tuner::new(&jit, options, plan.entries.len(), backend.is_card()),
             plan,
             refusals,
             backend,
             runner,
-            owner: Arc::default(),
+            jit,
+            owner,
             fatal: None,
-            tracer: Box::new(crate::meter::to_standard_error),
-            is_timing: false,
+            of_calls: Counts::default(),
             timings: Vec::new(),
         })
     }
@@ -67,27 +72,39 @@ impl State {
     pub fn with_sources<T>(
         &mut self,
         sources: Sources,
-        work: impl FnOnce(&mut dyn Runner, Tracer<'_>) -> RunResult<T>,
+        trace: Tracer<'_>,
+        work: impl FnOnce(&mut dyn Runner, &mut Tuner, Tracer<'_>) -> RunResult<T>,
     ) -> RunResult<(T, Sources)> {
         self.check_alive()?;
+        let Self { backend, runner, tuner, .. } = self;
         let outcome =
-            self.with_device(|runner, trace| runner.begin(sources, trace).and_then(|()| work(runner, trace)));
+            backend.enter(|| runner.begin(sources, trace).and_then(|()| work(&mut **runner, tuner, trace)));
+        let outcome = self.noting_death(outcome);
         self.runner.ledger().end(outcome)
     }
 
+    /// Adds what some work asks of the device to [`Self::of_calls`].
+    pub fn counting<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let (before, outcome, after) = (*self.runner.counts(), work(self), *self.runner.counts());
+        self.of_calls.syncs += after.syncs - before.syncs;
+        self.of_calls.launches += after.launches - before.launches;
+        outcome
+    }
+
     /// Waits for the device, and reports the first failure that this thread is owed.
-    pub fn sync(&mut self) -> RunResult<()> {
-        self.with_device(|runner, trace| runner.finish(trace))?;
+    pub fn sync(&mut self, trace: Tracer<'_>) -> RunResult<()> {
+        self.counting(|this| this.with_device(|runner| runner.finish(trace)))?;
         self.runner.ledger().unreported.take(u64::MAX)
     }
 
-    /// Has the device do something. All use of the device goes through here.
-    pub fn with_device<T>(
-        &mut self,
-        work: impl FnOnce(&mut dyn Runner, Tracer<'_>) -> RunResult<T>,
-    ) -> RunResult<T> {
+    /// Has the device do something that no failure can spoil.
+    pub fn with_device<T>(&mut self, work: impl FnOnce(&mut dyn Runner) -> RunResult<T>) -> RunResult<T> {
         self.check_alive()?;
-        let outcome = self.backend.enter(|| work(&mut *self.runner, &mut *self.tracer));
+        let outcome = self.backend.enter(|| work(&mut *self.runner));
+        self.noting_death(outcome)
+    }
+
+    fn noting_death<T>(&mut self, outcome: RunResult<T>) -> RunResult<T> {
         if let Err(fault @ RunError::Fault(_)) = &outcome
             && self.backend.is_dead()
         {
@@ -97,9 +114,8 @@ impl State {
         outcome
     }
 
-    /// The position of an entry point in the plan, which is first made again if the sizes have changed.
-    pub fn entry(&mut self, name: &str) -> RunResult<usize> {
-        self.apply_params()?;
+    /// The position of an entry point in the plan.
+    pub fn entry(&self, name: &str) -> RunResult<usize> {
         if let Some((_, error)) = self.refusals.iter().find(|(refused, _)| refused == name) {
             return Err(error.clone().into());
         }
@@ -113,16 +129,16 @@ impl State {
         Ok(())
     }
 
-    pub fn apply_params(&mut self) -> RunResult<()> {
+    /// Makes the plan again if the sizes have changed.
+    pub fn apply_params(&mut self, trace: Tracer<'_>) -> RunResult<()> {
         let Some(params) = self.next_params.clone() else { return Ok(()) };
         // A failure can only be reported by the plan that it comes from.
-        let timings =
-            self.with_device(|runner, trace| runner.finish(trace).and_then(|()| runner.take_timings()))?;
+        let timings = self.with_device(|runner| runner.finish(trace).and_then(|()| runner.take_timings()))?;
         self.timings.extend(timings);
         let options = RunOptions { params, ..self.options.clone() };
         let (plan, refusals) = planning::plan(&self.program, &options, self.scope, self.plan.target)?;
         let plan = Arc::new(plan);
-        let mut runner = self.backend.load(&plan, &options)?;
+        let mut runner = self.backend.load(&plan, &options, &self.jit, &self.owner)?;
         std::mem::swap(runner.ledger(), self.runner.ledger());
         self.replace_runner(runner);
         (self.plan, self.refusals, self.options, self.next_params) = (plan, refusals, options, None);
@@ -131,7 +147,9 @@ impl State {
 
     fn replace_runner(&mut self, mut runner: Box<dyn Runner>) {
         *runner.counts() = *self.runner.counts();
-        runner.set_timing(self.is_timing);
+        runner.set_timing(self.runner.is_timing());
+        self.tuner =
+            Tuner::new(&self.jit, &self.options, runner.plan().entries.len(), self.backend.is_card());
         self.runner = runner;
     }
 
@@ -145,12 +163,13 @@ impl State {
         log::info!("resetting {}", self.backend.name());
         self.owner.is_reset.store(true, Relaxed);
         self.backend.abandon();
-        let reopened = Backend::open_card(&self.options);
-        let loaded = reopened.and_then(|backend| Ok((backend.load(&self.plan, &self.options)?, backend)));
+        let (reopened, owner) = (Backend::open_card(&self.options), Arc::default());
+        let loaded = reopened
+            .and_then(|backend| Ok((backend.load(&self.plan, &self.options, &self.jit, &owner)?, backend)));
         let (runner, backend) =
             loaded.inspect_err(|error| _ = self.fatal.get_or_insert_with(|| error.clone()))?;
         self.replace_runner(runner);
-        (self.backend, self.owner, self.fatal) = (backend, Arc::default(), None);
+        (self.backend, self.owner, self.fatal) = (backend, owner, None);
         Ok(())
     }
 
@@ -185,7 +204,7 @@ impl State {
             return Ok(resident.clone());
         }
         let value = array.host_value().expect("an array has a copy on one side or the other");
-        let slice = self.with_device(|runner, _| runner.upload(value.ty().element, value.bytes()))?;
+        let slice = self.with_device(|runner| runner.upload(value.ty().element, value.bytes()))?;
         let resident = self.holding(slice, Sources::default());
         // If another context has the array too, this one does not keep its copy.
         _ = array.0.device.set(resident.clone());
@@ -199,7 +218,7 @@ impl State {
         let copies = Arc::make_mut(&mut array.0);
         copies.device = resident.into();
         let resident = copies.device.get_mut().expect("it has just been set");
-        self.with_device(|runner, _| runner.make_unique(&mut resident.slice, 0, element, count))?;
+        resident.slice = self.with_device(|runner| runner.unique(&resident.slice, false, element, count))?;
         copies.host.take();
         copies.spread.take();
         Ok(resident)

@@ -3,38 +3,44 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use syncut_codegen::plan::{Combining, DeviceOp, Instr, Kernel, KernelId, Plan, Schedule};
+use syncut_codegen::cost::Work;
+use syncut_codegen::plan::{DeviceOp, Instr, Kernel, KernelId, Plan, Schedule};
 use syncut_ir::SideTable;
-use syncut_native::{Arguments, NativeKernel, Part, Stop, Task, Worker};
+use syncut_native::{Arguments, NativeKernel, Part, Task, Worker};
 
+use super::segments::{self, Segments};
 use super::{Buffer, Code, Halt, threads};
 use crate::device::Registers;
-use crate::machine::Work;
+use crate::timing::Deadline;
 
 /// The instructions in a piece of work that is worth handing to another core. They take a few microseconds.
 const PIECE: f64 = 48_000.0;
 const NANOSECONDS_PER_INSTRUCTION: f64 = 0.2;
 /// More pieces than threads even out their loads.
 const PIECES_PER_THREAD: u64 = 8;
+const MOST_PIECES: u64 = 1 << 12;
 /// The instructions that an atomic update is as slow as.
 const ATOMIC: f64 = 48.0;
-/// The words that a thread keeps between the two passes of a scan, which fit its cache.
-const STAGED_WORDS: u64 = 1 << 15;
 
-/// What is known of each kernel that has been launched.
 #[derive(Default)]
-pub(super) struct Cores(SideTable<KernelId, Habits>);
+pub(super) struct Cores {
+    /// What is known of each kernel that has been launched.
+    traits: SideTable<KernelId, Traits>,
+    pub deadline: Option<Deadline>,
+}
 
 #[derive(Clone, Copy)]
-struct Habits {
+struct Traits {
     /// Traces must come in order, and threads would mostly wait for a lock.
     is_sequential: bool,
     has_atomics: bool,
+    /// Whether it combines with an operator whose order matters.
+    rounds: bool,
     /// If the code does not tell how long it runs: how much longer than its estimate it took last time.
     underestimate: Option<f64>,
 }
 
-impl Habits {
+impl Traits {
     fn of(kernel: &Kernel) -> Self {
         let has = |is: fn(&DeviceOp) -> bool| kernel.schedule.ops().any(is);
         let is_open_ended = |instr: &Instr<DeviceOp>| match instr {
@@ -44,6 +50,7 @@ impl Habits {
         Self {
             is_sequential: kernel.effects.traces || has(|op| matches!(op, DeviceOp::Locked { .. })),
             has_atomics: has(|op| matches!(op, DeviceOp::Atomic { .. } | DeviceOp::Exchange { .. })),
+            rounds: matches!(&kernel.schedule, Schedule::Reduce(parts) | Schedule::Scan(parts) if parts.rounds()),
             underestimate: kernel.schedule.instrs().any(is_open_ended).then_some(f64::INFINITY),
         }
     }
@@ -55,70 +62,45 @@ fn split(range: Range<u64>, pieces: u64) -> impl Iterator<Item = Range<u64>> {
     range.clone().step_by(length as usize).map(move |start| start..range.end.min(start + length))
 }
 
-/// One launch. Its arguments are those of its kernel, and stay valid while it exists.
+/// One launch.
 pub(super) struct Launch<'a> {
+    pub plan: &'a Plan,
     pub id: KernelId,
     pub code: &'a mut Code,
-    pub arguments: Arguments,
+    pub registers: &'a Registers<Buffer>,
+    /// The simulated device keeps to one core.
+    pub may_share: bool,
 }
 
-impl Launch<'_> {
-    /// Runs a part on this thread.
-    pub fn alone(&mut self, part: Part, worker: &mut Worker<'_>, task: Task<'_>) -> Result<(), Halt> {
-        let code = self.code.kernel(self.id, part)?;
+/// A thread's part in a launch. The arguments are those of its kernel, and stay valid meanwhile.
+pub(super) struct Thread<'a, 'w> {
+    worker: &'a mut Worker<'w>,
+    arguments: &'a mut Arguments,
+    deadline: Option<&'a Deadline>,
+}
+
+impl Thread<'_, '_> {
+    pub fn run(&mut self, code: &NativeKernel, task: Task<'_>) -> Result<(), Halt> {
+        self.deadline.map_or(Ok(()), Deadline::check)?;
         // SAFETY: the arguments are this kernel's, and valid.
-        Ok(unsafe { code.run(worker, &mut self.arguments, task) }?)
+        Ok(unsafe { code.run(self.worker, self.arguments, task) }?)
     }
 
-    fn shared<'t>(&mut self, part: Part, tasks: impl Iterator<Item = Task<'t>>) -> Result<(), Halt> {
-        let code: NativeKernel = self.code.kernel(self.id, part)?;
-        // SAFETY: as in `alone`.
-        let run = |arguments: &mut Arguments, task| -> Result<(), Stop> {
-            unsafe { code.run(&mut Worker::default(), arguments, task) }
-        };
-        Ok(threads::try_each(tasks, || self.arguments.clone(), run)?)
-    }
-
-    /// Each piece of the segment gives a total, and those are then combined in order.
-    fn reduce(&mut self, segment: u64, length: u64, width: usize, pieces: u64) -> Result<(), Halt> {
-        let count = split(0..length, pieces).count();
-        let mut totals = vec![0; count * width];
-        let tasks = split(0..length, pieces).zip(totals.chunks_mut(width));
-        self.shared(Part::Fold, tasks.map(|(range, tuples)| Task { range, segment, tuples, carry: &[] }))?;
-        let task = Task { range: 0..count as u64, segment, tuples: &mut totals, carry: &[] };
-        self.alone(Part::Merge, &mut Worker::default(), task)
-    }
-
-    /// Goes through the segment a stretch at a time. Each piece of a stretch is scanned by itself, and then stored with
-    /// the total of all before it. So each element is computed once.
-    fn scan(&mut self, segment: u64, length: u64, neutral: &[u64]) -> Result<(), Halt> {
-        let (width, threads) = (neutral.len(), threads::count() as u64);
-        let piece = length.div_ceil(threads).min(STAGED_WORDS.div_ceil(width as u64));
-        let room = piece as usize * width;
-        let (mut staged, mut carries) = (vec![0; threads as usize * room], neutral.to_vec());
-        for start in (0..length).step_by((threads * piece) as usize) {
-            let ranges = || split(start..length.min(start + threads * piece), threads);
-            let tasks = ranges().zip(staged.chunks_mut(room));
-            self.shared(
-                Part::Fold,
-                tasks.map(|(range, tuples)| Task { range, segment, tuples, carry: &[] }),
-            )?;
-
-            carries.drain(..carries.len() - width);
-            for (range, prefixes) in ranges().zip(staged.chunks(room)) {
-                carries.extend(&prefixes[(range.end - range.start - 1) as usize * width..][..width]);
-            }
-            let task =
-                Task { range: 0..(carries.len() / width) as u64, segment, tuples: &mut carries, carry: &[] };
-            self.alone(Part::Merge, &mut Worker::default(), task)?;
-
-            let tasks = ranges().zip(staged.chunks_mut(room)).zip(carries.chunks(width));
-            self.shared(
-                Part::Spread,
-                tasks.map(|((range, tuples), carry)| Task { range, segment, tuples, carry }),
-            )?;
+    /// Does each piece: in order on this thread, or else on all.
+    pub fn share<Piece: Send>(
+        &mut self,
+        is_shared: bool,
+        mut pieces: impl Iterator<Item = Piece>,
+        each: impl Fn(&mut Thread<'_, '_>, Piece) -> Result<(), Halt> + Sync,
+    ) -> Result<(), Halt> {
+        if !is_shared {
+            return pieces.try_for_each(|piece| each(self, piece));
         }
-        Ok(())
+        let (own, deadline) = (&*self.arguments, self.deadline);
+        let each = |arguments: &mut _, piece| {
+            each(&mut Thread { worker: &mut Worker::default(), arguments, deadline }, piece)
+        };
+        threads::try_each(pieces, || own.clone(), each)
     }
 }
 
@@ -126,49 +108,63 @@ impl Cores {
     /// Runs a kernel with `count` points or segments. Any traces go to `worker`.
     pub fn run(
         &mut self,
-        plan: &Plan,
-        mut launch: Launch<'_>,
+        launch: Launch<'_>,
         count: u64,
-        registers: &Registers<Buffer>,
         worker: &mut Worker<'_>,
+        mut arguments: Arguments,
     ) -> Result<(), Halt> {
-        let (kernel, threads) = (&plan.kernels[launch.id], threads::count() as u64);
-        let habits = self.0.entry(launch.id).or_insert_with(|| Habits::of(kernel));
-        let (points, work) = Work::of_launch(kernel, plan, registers);
-        let (each, instructions) = (work.instructions(), points * work.instructions());
-        let atomics_cost_more = habits.has_atomics && (each + ATOMIC) / threads as f64 > 0.8 * each;
-        let most = if habits.is_sequential || atomics_cost_more || threads == 1 {
-            1
+        let Launch { plan, id, code, registers, may_share } = launch;
+        let (kernel, threads) = (&plan.kernels[id], if may_share { threads::count() as u64 } else { 1 });
+        let mut thread = Thread { worker, arguments: &mut arguments, deadline: self.deadline.as_ref() };
+        let traits = self.traits.entry(id).or_insert_with(|| Traits::of(kernel));
+        let (points, work) = if may_share {
+            Work::of_launch(kernel, plan, |size| registers.size(size))
         } else {
+            Default::default()
+        };
+        let (each, instructions) = (work.instructions(), points * work.instructions());
+        let atomics_cost_more = traits.has_atomics && (each + ATOMIC) / threads as f64 > 0.8 * each;
+        let is_shared = !traits.is_sequential && !atomics_cost_more && threads > 1;
+        // A kernel can only be stopped between its pieces.
+        let most = if self.deadline.is_some() {
+            MOST_PIECES
+        } else if is_shared {
             threads * PIECES_PER_THREAD
+        } else {
+            1
         };
         let pieces_for = |instructions: f64| ((instructions / PIECE) as u64).clamp(1, most);
 
-        // Sharing a segment changes how floats round, so that goes by the sizes alone.
         if let Schedule::Reduce(parts) | Schedule::Scan(parts) = &kernel.schedule
-            && count < threads
+            && let (length, chunk) = (registers.size(parts.length), segments::chunk(plan, parts))
+            && let pieces =
+                if count < threads && is_shared { pieces_for(instructions / count as f64) } else { 1 }
+            && length > chunk
             && !parts.left.is_empty()
-            && let pieces @ 2.. = pieces_for(instructions / count as f64)
+            && (pieces > 1 || traits.rounds || self.deadline.is_some())
         {
-            let Combining { length, ref neutral, .. } = **parts;
-            let (length, neutral) =
-                (registers.size(length), Vec::from_iter(neutral.iter().map(|&atom| registers.bits(atom))));
-            return (0..count).try_for_each(|segment| match kernel.schedule {
-                Schedule::Scan(_) => launch.scan(segment, length, &neutral),
-                _ => launch.reduce(segment, length, neutral.len(), pieces),
+            let spread = matches!(kernel.schedule, Schedule::Scan(_))
+                .then(|| code.kernel(id, Part::Spread))
+                .transpose()?;
+            let (fold, merge) = (code.kernel(id, Part::Fold)?, code.kernel(id, Part::Merge)?);
+            let neutral = parts.neutral.iter().map(|&atom| registers.bits(atom)).collect();
+            let segments = Segments { fold, merge, spread, length, chunk, neutral, pieces };
+            let shares = if pieces > 1 { 1 } else { pieces_for(instructions).min(count) };
+            return thread.share(is_shared && shares > 1, split(0..count, shares), |thread, mut range| {
+                range.try_for_each(|segment| segments.run(thread, segment))
             });
         }
 
-        let pieces = pieces_for(instructions * habits.underestimate.unwrap_or(1.0)).min(count);
-        let part = if pieces > 1 && habits.has_atomics { Part::Concurrent } else { Part::Whole };
-        let start = habits.underestimate.map(|_| (Instant::now(), launch.code.compiling));
-        let outcome = match pieces {
-            1 => launch.alone(part, worker, Task { range: 0..count, ..Task::default() }),
-            _ => launch.shared(part, split(0..count, pieces).map(|range| Task { range, ..Task::default() })),
-        };
-        habits.underestimate = start.map(|(start, compiled)| {
-            let running = start.elapsed().saturating_sub(launch.code.compiling - compiled);
-            running.as_nanos() as f64 * threads.min(pieces) as f64
+        let pieces = pieces_for(instructions * traits.underestimate.unwrap_or(1.0)).min(count).max(1);
+        let is_shared = is_shared && pieces > 1;
+        let code =
+            code.kernel(id, if is_shared && traits.has_atomics { Part::Concurrent } else { Part::Whole })?;
+        let start = traits.underestimate.map(|_| Instant::now());
+        let outcome = thread.share(is_shared, split(0..count, pieces), |thread, range| {
+            thread.run(&code, Task { range, ..Task::default() })
+        });
+        traits.underestimate = start.map(|start| {
+            start.elapsed().as_nanos() as f64 * threads.min(pieces) as f64
                 / (instructions * NANOSECONDS_PER_INSTRUCTION).max(1.0)
         });
         outcome

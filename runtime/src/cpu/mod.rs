@@ -7,6 +7,7 @@
 
 mod cores;
 mod memory;
+mod segments;
 mod sim;
 pub(crate) mod threads;
 
@@ -18,13 +19,13 @@ use syncut_codegen::plan::{
     Atom, Kernel, KernelId, MessageId, Plan, Region, RegionId, Schedule, Shape, slot,
 };
 use syncut_ir::PrimType;
-use syncut_native::{
-    Access, Arguments, BadAccess, Checks, CompileError, Compiler, NativeKernel, Part, Stop, Task, Worker,
-};
+use syncut_native::{Access, Arguments, BadAccess, Checks, Compiler, NativeKernel, Part, Stop, Worker};
 
 use crate::RunOptions;
-use crate::device::{Device, Ending, Entry, Place, Registers, Report};
+use crate::device::{Constants, Device, Ending, Location, RegionCall, Registers, Report};
 use crate::error::{RunError, RunResult, failure};
+use crate::jit::Jit;
+use crate::timing::{Deadline, Timestamp};
 use cores::{Cores, Launch};
 pub(crate) use memory::{Buffer, Pool};
 use sim::{Clock, GRID_BLOCKS, Visit, Watch};
@@ -48,26 +49,25 @@ pub(crate) struct Cpu {
 /// Kernels, each of which is compiled when it is first launched.
 struct Code {
     compiler: Compiler,
-    compiling: Duration,
+    jit: Jit,
 }
 
 impl Code {
-    fn new(plan: &Arc<Plan>, checks: Checks) -> Self {
-        Self { compiler: Compiler::new(plan.clone(), checks), compiling: Duration::ZERO }
+    fn new(plan: &Arc<Plan>, checks: Checks, jit: &Jit) -> Self {
+        Self { compiler: Compiler::new(plan.clone(), checks), jit: jit.clone() }
     }
 
-    fn kernel(&mut self, id: KernelId, part: Part) -> Result<NativeKernel, CompileError> {
-        let start = (!self.compiler.has(id, part)).then(Instant::now);
-        let kernel = self.compiler.kernel(id, part);
-        self.compiling += start.map_or(Duration::ZERO, |start| start.elapsed());
-        kernel
+    fn kernel(&mut self, id: KernelId, part: Part) -> RunResult<NativeKernel> {
+        let (is_there, mut get) = (self.compiler.has(id, part), || self.compiler.kernel(id, part));
+        if is_there { get() } else { self.jit.waiting(get) }
+            .map_err(|error| RunError::Request(error.to_string()))
     }
 }
 
 /// Why a launch did not come to its end.
 enum Halt {
     Stopped(Stop),
-    NoCode(CompileError),
+    Refused(RunError),
 }
 
 impl From<Stop> for Halt {
@@ -76,9 +76,9 @@ impl From<Stop> for Halt {
     }
 }
 
-impl From<CompileError> for Halt {
-    fn from(error: CompileError) -> Self {
-        Self::NoCode(error)
+impl From<RunError> for Halt {
+    fn from(error: RunError) -> Self {
+        Self::Refused(error)
     }
 }
 
@@ -88,15 +88,15 @@ fn host_fault(problem: BadAccess) -> RunError {
 
 impl Cpu {
     /// The pool says which of the two devices it is.
-    pub fn new(plan: Arc<Plan>, options: &RunOptions, pool: Pool) -> Self {
+    pub fn new(plan: Arc<Plan>, options: &RunOptions, pool: Pool, jit: &Jit) -> Self {
         Self {
-            code: Code::new(&plan, if pool.is_simulated() { Checks::Writes } else { Checks::Bounds }),
+            code: Code::new(&plan, if pool.is_simulated() { Checks::Writes } else { Checks::Bounds }, jit),
             cores: Cores::default(),
             report: Report::default(),
             guard: Guard::default(),
             lost: Vec::new(),
             in_flight: Vec::new(),
-            observed_code: Code::new(&plan, Checks::Observed),
+            observed_code: Code::new(&plan, Checks::Observed, jit),
             watches: plan.regions.values().map(|_| Watch::default()).collect(),
             clock: options.machine.clone().filter(|_| pool.is_simulated()).map(Clock::new),
             plan,
@@ -156,12 +156,8 @@ impl Cpu {
         let mut worker = Worker::default();
         worker.observer = observer.as_mut().map(|observer| observer as _);
 
-        let (mut launch, count) = (Launch { id, code, arguments }, outer_count(kernel, registers));
-        let outcome = if self.pool.is_simulated() {
-            launch.alone(Part::Whole, &mut worker, Task { range: 0..count, ..Task::default() })
-        } else {
-            self.cores.run(plan, launch, count, registers, &mut worker)
-        };
+        let launch = Launch { plan, id, code, registers, may_share: !self.pool.is_simulated() };
+        let outcome = self.cores.run(launch, outer_count(kernel, registers), &mut worker, arguments);
 
         self.report.traces.append(&mut worker.traces);
         self.report.traces_were_lost |= self.report.traces.len() > abi::TRACES;
@@ -176,7 +172,7 @@ impl Cpu {
             }
             Err(Halt::Stopped(Stop::Exhausted(count))) => return Err(self.pool.exhausted(count)),
             Err(Halt::Stopped(Stop::Asked)) => unreachable!("a kernel asks the host nothing"),
-            Err(Halt::NoCode(error)) => return Err(RunError::Request(error.to_string())),
+            Err(Halt::Refused(error)) => return Err(error),
         }
         Ok(())
     }
@@ -199,11 +195,6 @@ fn outer_count(kernel: &Kernel, registers: &Registers<Buffer>) -> u64 {
 impl Device for Cpu {
     type Buffer = Buffer;
     type Visit = Visit;
-    type Timestamp = Instant;
-
-    fn load_kernels(&mut self, _: &[KernelId]) -> RunResult<()> {
-        Ok(())
-    }
 
     fn allocate(&mut self, element: PrimType, count: u64, unspecified: bool) -> RunResult<Buffer> {
         self.pool.allocate(element, count, unspecified)
@@ -213,7 +204,7 @@ impl Device for Cpu {
         self.pool.allocate(element, count, false).inspect(|buffer| buffer.storage().clear())
     }
 
-    fn upload(&mut self, to: Place<'_, Buffer>, bytes: &[u8]) -> RunResult<()> {
+    fn upload(&mut self, to: Location<'_, Buffer>, bytes: &[u8]) -> RunResult<()> {
         to.buffer.storage().write(to.position, bytes).map_err(host_fault)
     }
 
@@ -221,7 +212,7 @@ impl Device for Cpu {
         Ok(())
     }
 
-    fn copy(&mut self, to: Place<'_, Buffer>, from: Place<'_, Buffer>, count: u64) -> RunResult<()> {
+    fn copy(&mut self, to: Location<'_, Buffer>, from: Location<'_, Buffer>, count: u64) -> RunResult<()> {
         debug_assert!(!to.buffer.is(from.buffer));
         to.buffer
             .storage()
@@ -229,7 +220,13 @@ impl Device for Cpu {
             .map_err(host_fault)
     }
 
-    fn launch(&mut self, id: KernelId, registers: &Registers<Buffer>, guard: Guard) -> RunResult<bool> {
+    fn launch(
+        &mut self,
+        id: KernelId,
+        _: Option<&Constants>,
+        registers: &Registers<Buffer>,
+        guard: Guard,
+    ) -> RunResult<bool> {
         if outer_count(&self.plan.kernels[id], registers) == 0 {
             return Ok(false);
         }
@@ -250,12 +247,12 @@ impl Device for Cpu {
         self.run_kernel(id, registers, None).map(|()| true)
     }
 
-    fn fetch(&mut self, elements: &[Place<'_, Buffer>]) -> RunResult<()> {
+    fn fetch(&mut self, elements: &[Location<'_, Buffer>]) -> RunResult<()> {
         if let Some(clock) = &mut self.clock {
             clock.fetch(elements.len());
         }
         let load =
-            |place: &Place<'_, Buffer>| self.check_host_read(place.buffer.storage().load(place.position));
+            |place: &Location<'_, Buffer>| self.check_host_read(place.buffer.storage().load(place.position));
         let words = elements.iter().map(load).collect::<RunResult<Vec<_>>>()?;
         self.in_flight.extend(words);
         Ok(())
@@ -269,7 +266,7 @@ impl Device for Cpu {
         Ok(self.take_report())
     }
 
-    fn download(&mut self, start: Place<'_, Buffer>, into: &mut [u8]) -> RunResult<Report> {
+    fn download(&mut self, start: Location<'_, Buffer>, into: &mut [u8]) -> RunResult<Report> {
         if let Some(clock) = &mut self.clock {
             clock.wait(true);
         }
@@ -281,25 +278,13 @@ impl Device for Cpu {
         Ok(GRID_BLOCKS)
     }
 
-    fn has_kernel(&self, _: KernelId) -> bool {
-        true
+    fn visit(&mut self, call: RegionCall, _: &Registers<Buffer>) -> RunResult<Visit> {
+        debug_assert!(call.start.is_none(), "the host only starts a region that is not ready");
+        Ok(Visit::new(call))
     }
 
-    fn is_ready(&mut self, _: &Entry, _: bool) -> bool {
-        true
-    }
-
-    fn await_compiling(&mut self, _: Duration) -> bool {
-        true
-    }
-
-    fn visit(&mut self, entry: Entry, _: &Registers<Buffer>) -> RunResult<Visit> {
-        debug_assert!(entry.start.is_none(), "the host only starts a region that is not ready");
-        Ok(Visit::new(entry))
-    }
-
-    fn loading_time(&self) -> Duration {
-        self.code.compiling + self.observed_code.compiling
+    fn set_deadline(&mut self, deadline: Option<Deadline>) {
+        self.cores.deadline = deadline;
     }
 
     fn extend(&mut self, visit: &mut Visit, bytes: u64) -> RunResult<()> {
@@ -339,12 +324,8 @@ impl Device for Cpu {
         buffer.address()
     }
 
-    fn timestamp(&mut self) -> RunResult<Instant> {
-        Ok(Instant::now())
-    }
-
-    fn time_between(start: &Instant, end: &Instant) -> RunResult<Duration> {
-        Ok(*end - *start)
+    fn timestamp(&mut self) -> RunResult<Timestamp> {
+        Ok(Timestamp::Host(Instant::now()))
     }
 
     fn clock(&self) -> Option<Duration> {

@@ -36,7 +36,7 @@ impl BareGraph {
     pub fn load(kernels_in_loop: usize, options: &RunOptions) -> RunResult<Option<Self>> {
         let resources = Resources::open(options)?;
         let (gpu, _entered) = (resources.gpu.clone(), resources.gpu.enter()?);
-        if super::variants::grid_blocks(&resources, Shape::Graph).is_err() {
+        if resources.obstacle(Shape::Graph).map_or(Ok(resources.most_blocks(Shape::Graph)), Err).is_err() {
             return Ok(None);
         }
         let shapes = [("start", 1, None), ("work", THREADS, Some(1)), ("decide", 1, None)];

@@ -1,4 +1,4 @@
-//! Keeps compiled kernels and measured choices on disk.
+//! Keeps compiled kernels on disk.
 //!
 //! An entry is named after the digest of all that went into it. It holds [`HEADER`], a digest of its name
 //! and contents, and the contents. Anything else is rebuilt, and a cache that cannot be written
@@ -15,23 +15,9 @@ use crate::error::RunResult;
 use crate::nvrtc::Toolchain;
 
 const HEADER: &[u8] = b"syncut kernels 1\n";
+const EXTENSION: &str = ".cubin";
 /// Past this, the entries that have gone unused for the longest are removed.
 const MOST_BYTES: u64 = 1 << 30;
-
-#[derive(Clone, Copy)]
-pub(super) enum Kind {
-    Code,
-    Choice,
-}
-
-impl Kind {
-    fn extension(self) -> &'static str {
-        match self {
-            Self::Code => ".cubin",
-            Self::Choice => ".choice",
-        }
-    }
-}
 
 pub(crate) fn compiled(source: &str, toolchain: Toolchain, folder: Option<&Path>) -> RunResult<Vec<u8>> {
     let compile = || toolchain.compile(source);
@@ -41,7 +27,7 @@ pub(crate) fn compiled(source: &str, toolchain: Toolchain, folder: Option<&Path>
 
 /// What [`compiled`] has kept.
 pub(super) fn find(source: &str, toolchain: Toolchain, folder: &Path) -> Option<Vec<u8>> {
-    read(folder, Kind::Code, &recipe(source, toolchain))
+    read(folder, &recipe(source, toolchain))
 }
 
 fn recipe(source: &str, toolchain: Toolchain) -> String {
@@ -49,22 +35,22 @@ fn recipe(source: &str, toolchain: Toolchain) -> String {
 }
 
 fn cached(folder: &Path, recipe: &str, build: impl FnOnce() -> RunResult<Vec<u8>>) -> RunResult<Vec<u8>> {
-    if let Some(image) = read(folder, Kind::Code, recipe) {
+    if let Some(image) = read(folder, recipe) {
         return Ok(image);
     }
-    build().inspect(|image| write(folder, Kind::Code, recipe, image))
+    build().inspect(|image| write(folder, recipe, image))
 }
 
-fn name(kind: Kind, recipe: &str) -> String {
-    format!("{:x}{}", Sha256::digest(recipe), kind.extension())
+fn name(recipe: &str) -> String {
+    format!("{:x}{EXTENSION}", Sha256::digest(recipe))
 }
 
 fn seal(name: &str, contents: &[u8]) -> Vec<u8> {
     [HEADER, &Sha256::new().chain_update(name).chain_update(contents).finalize()].concat()
 }
 
-pub(super) fn read(folder: &Path, kind: Kind, recipe: &str) -> Option<Vec<u8>> {
-    let name = name(kind, recipe);
+fn read(folder: &Path, recipe: &str) -> Option<Vec<u8>> {
+    let name = name(recipe);
     let entry = fs::read(folder.join(&name)).ok()?;
     let (found, contents) = entry.split_at_checked(HEADER.len() + Sha256::output_size())?;
     let file = fs::File::options().write(true).open(folder.join(&name));
@@ -72,8 +58,8 @@ pub(super) fn read(folder: &Path, kind: Kind, recipe: &str) -> Option<Vec<u8>> {
     (found == seal(&name, contents)).then(|| contents.into())
 }
 
-pub(super) fn write(folder: &Path, kind: Kind, recipe: &str, contents: &[u8]) {
-    let name = name(kind, recipe);
+fn write(folder: &Path, recipe: &str, contents: &[u8]) {
+    let name = name(recipe);
     let stored = store(folder, &name, &[&seal(&name, contents), contents].concat());
     // Names are as good as random, so this looks through the folder once in sixteen times.
     let evicts = name.starts_with('0');
@@ -99,9 +85,7 @@ fn evict(folder: &Path, most_bytes: u64) -> io::Result<()> {
     for entry in fs::read_dir(folder)?.flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
         // Another process may be removing entries too.
-        if [Kind::Code, Kind::Choice]
-            .iter()
-            .any(|kind| name.strip_suffix(kind.extension()).is_some_and(is_digest))
+        if name.strip_suffix(EXTENSION).is_some_and(is_digest)
             && let Ok(about) = entry.metadata()
         {
             entries.push((about.modified()?, about.len(), entry.path()));

@@ -3,10 +3,7 @@
 use std::borrow::Cow;
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
-use super::background::{Job, STACK_BYTES};
 use super::cache;
 use crate::RunOptions;
 use crate::bundle::{Images, KernelBundle};
@@ -64,12 +61,10 @@ impl Compiler {
         self.has_bundle() || self.toolchain().is_ok_and(|toolchain| toolchain.version() >= release)
     }
 
-    /// The image, if that takes no compiling.
-    pub fn ready_image(&self, source: &str) -> Option<Cow<'_, [u8]>> {
-        match self.bundled().and_then(|images| images.get(source)) {
-            Some(image) => Some(image.into()),
-            None => cache::find(source, self.toolchain().ok()?, self.cache.as_deref()?).map(Cow::from),
-        }
+    /// Whether [`Self::image`] would have nothing to compile.
+    pub fn has_image(&self, source: &str) -> bool {
+        let find = || cache::find(source, self.toolchain().ok()?, self.cache.as_deref()?);
+        self.bundled().and_then(|images| images.get(source)).is_some() || find().is_some()
     }
 
     pub fn image(&self, source: &str) -> RunResult<Cow<'_, [u8]>> {
@@ -78,30 +73,4 @@ impl Compiler {
             None => cache::compiled(source, self.toolchain()?, self.cache.as_deref()).map(Cow::from),
         }
     }
-
-    /// Compiles in the background, into the cache too.
-    pub fn start(&self, source: String) -> RunResult<Job> {
-        let (toolchain, folder) = (self.toolchain()?, self.cache.clone());
-        Ok(Job::start(toolchain, move || cache::compiled(&source, toolchain, folder.as_deref())))
-    }
-}
-
-/// What `work` gives for each item, in order.
-pub(crate) fn on_all_cores<T: Sync, R: Send + Sync>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let (next, results) = (AtomicUsize::new(0), Vec::from_iter(items.iter().map(|_| OnceLock::new())));
-    let take_turns = || {
-        loop {
-            let position = next.fetch_add(1, Ordering::Relaxed);
-            let Some(item) = items.get(position) else { return };
-            _ = results[position].set(work(item));
-        }
-    };
-    thread::scope(|scope| {
-        for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(items.len()) {
-            // With fewer helpers it only takes longer.
-            _ = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, take_turns);
-        }
-        take_turns();
-    });
-    results.into_iter().filter_map(OnceLock::into_inner).collect()
 }

@@ -1,40 +1,34 @@
 //! The CUDA device: a plan's kernels and regions on a card.
 
-mod background;
 mod bare_graph;
+mod builds;
 pub(crate) mod cache;
 mod compiler;
-mod geometry;
 mod graph;
-mod kernels;
 mod pool;
 mod region;
 mod resources;
-mod specialised;
 mod staging;
-mod variants;
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
-use syncut_codegen::cuda::Build;
-use syncut_codegen::cuda::abi::{self, CallSlot, Guard, context, report};
-use syncut_codegen::plan::{KernelId, MessageId, Plan, Read, Reg, RegType, Shape};
+use syncut_codegen::cuda::abi::{self, CallSlot, Guard, context, mailbox, report};
+use syncut_codegen::cuda::{Build, Compiled, Geometry};
+use syncut_codegen::plan::{HostOp, Kernel, KernelId, MessageId, Plan, Read, Reg, RegType, Shape, ops};
 use syncut_ir::{PrimType, Scalar};
 
-use crate::device::{Device, Ending, Entry, MOST_IN_FLIGHT, Place, Registers, Report};
+use crate::device::{Constants, Device, Ending, Location, MOST_IN_FLIGHT, RegionCall, Registers, Report};
 use crate::driver::{Event, Gpu, Grid, HostWords};
 use crate::error::{RunError, RunResult, failure};
-pub use background::exit_if_compiling;
+use crate::jit::{Jit, Need, Pending};
+use crate::timing::Timestamp;
 pub(crate) use bare_graph::BareGraph;
-pub(crate) use compiler::on_all_cores;
-use geometry::Geometry;
-use kernels::{Kernels, fits_compact_build};
+use builds::Builds;
+pub(crate) use builds::bundled_styles;
 pub(crate) use pool::Buffer;
-use region::{Regions, Visit};
+use region::Visit;
 pub(crate) use resources::Resources;
-use specialised::Specialised;
-pub(crate) use variants::bundled_styles;
 
 /// The heap of a kernel whose threads make arrays of sizes that only they know.
 const HEAP_BYTES: u64 = abi::COMPACT_LIMIT;
@@ -44,9 +38,10 @@ pub(crate) struct Cuda {
     plan: Arc<Plan>,
     resources: Arc<Resources>,
     gpu: Arc<Gpu>,
-    kernels: Kernels,
-    specialised: Specialised,
-    regions: Regions,
+    builds: Builds,
+    /// Whether the plan has transfers of several scalars.
+    gathers: bool,
+    mailbox: HostWords,
     context: Buffer,
     report: HostWords,
     /// Where scalars arrive. The driver copies into pinned memory directly.
@@ -63,12 +58,15 @@ pub(crate) struct Cuda {
 }
 
 impl Cuda {
-    pub fn new(plan: Arc<Plan>, resources: Arc<Resources>) -> RunResult<Self> {
-        let gpu = resources.gpu.clone();
+    pub fn new(plan: Arc<Plan>, resources: Arc<Resources>, jit: &Jit) -> RunResult<Self> {
+        let outputs = plan.regions.values().map(|region| region.outputs.len()).max().unwrap_or(0);
+        let gathers = |op: &HostOp| matches!(op, HostOp::Fetch { reads, .. } if reads.len() > 1);
+        let (gpu, gathers) =
+            (resources.gpu.clone(), plan.host_code().flat_map(|code| ops(code)).any(gathers));
         let cuda = Self {
-            kernels: Kernels::new(&plan, &resources),
-            specialised: Specialised::new(&plan, &resources),
-            regions: Regions::new(&plan, &resources)?,
+            builds: Builds::new(&plan, &resources, jit)?,
+            gathers,
+            mailbox: HostWords::new(&gpu, mailbox::OUTPUTS + outputs)?,
             context: resources.pool.allocate(8 * context::WORDS as u64)?,
             report: HostWords::new(&gpu, report::WORDS)?,
             inbox: HostWords::new(&gpu, MOST_IN_FLIGHT)?,
@@ -83,7 +81,7 @@ impl Cuda {
             resources,
             gpu,
         };
-        cuda.clear_context(0, context::WORDS)?;
+        cuda.clear_context(0..context::WORDS)?;
         cuda.set_context(context::REPORT, &[cuda.report.device_address()])?;
         Ok(cuda)
     }
@@ -93,8 +91,8 @@ impl Cuda {
         self.gpu.upload(self.context.address() + 8 * first as u64, bytemuck::cast_slice(words))
     }
 
-    fn clear_context(&self, first: usize, words: usize) -> RunResult<()> {
-        self.gpu.zero(self.context.address() + 8 * first as u64, 8 * words as u64)
+    fn clear_context(&self, words: Range<usize>) -> RunResult<()> {
+        self.gpu.zero(self.context.address() + 8 * words.start as u64, 8 * words.len() as u64)
     }
 
     /// It is only made when a kernel is about to use it.
@@ -104,7 +102,7 @@ impl Cuda {
             self.set_context(context::HEAP, &[heap.address(), HEAP_BYTES])?;
             self.heap = Some(heap);
         }
-        self.clear_context(context::HEAP_USE, 2)
+        self.clear_context(context::HEAP_USE)
     }
 
     fn scan_states(&mut self, tiles: u64) -> RunResult<u64> {
@@ -119,7 +117,6 @@ impl Cuda {
     /// Takes what kernels have written into the report. The device must be idle.
     fn take_report(&mut self) -> RunResult<Report> {
         let message = |word: u64| MessageId::from_raw((word as u32).into());
-        self.specialised.judge()?;
         let mut taken = Report::default();
         for entry in report::TRACES.step_by(2).take_while(|&entry| self.report.get(entry) != 0) {
             taken.traces.push((message(self.report.get(entry) - 1), self.report.get(entry + 1)));
@@ -128,7 +125,7 @@ impl Cuda {
         if !taken.traces.is_empty() {
             taken.traces_were_lost = self.report.get(report::TRACES_LOST) != 0;
             self.report.set(report::TRACES_LOST, 0);
-            self.clear_context(context::TRACE_COUNT, 1)?;
+            self.clear_context(context::TRACE_COUNT)?;
         }
         if self.has_failed() {
             let records = (report::FAILURES..).step_by(report::FAILURE_WORDS);
@@ -145,29 +142,47 @@ impl Cuda {
                 taken.failures.push((words[0] as CallSlot, cause));
             }
             self.report.set(report::FAILED, 0);
-            self.clear_context(context::FAILURES.start, context::FAILURES.len())?;
+            self.clear_context(context::FAILURES)?;
         }
         Ok(taken)
     }
 }
 
-fn address(place: &Place<'_, Buffer>) -> u64 {
+fn address(place: &Location<'_, Buffer>) -> u64 {
     place.buffer.address() + place.position * place.element.bytes() as u64
+}
+
+/// Whether a launch is all that [`Build::Compact`] assumes.
+fn fits_compact_build(
+    plan: &Plan,
+    kernel: &Kernel,
+    facts: &Compiled,
+    shape: &Geometry,
+    registers: &Registers<Buffer>,
+) -> bool {
+    let buffers = kernel.params.iter().filter(|&&param| plan.is_buffer(param));
+    let lengths = buffers
+        .map(|&param| registers.buffer(param).bytes() / plan.registers[param].element().bytes() as u64);
+    let mut sizes =
+        lengths.chain(facts.counts.iter().map(|&count| registers.size(count))).chain([shape.scratch_bytes]);
+    let address = |&param: &Reg| registers.buffer(param).address();
+    let is_written = |param: &Reg| facts.written.iter().any(|other| address(other) == address(param));
+    !shape.spills && sizes.all(|size| size <= abi::COMPACT_LIMIT) && !facts.read_only.iter().any(is_written)
 }
 
 impl Device for Cuda {
     type Buffer = Buffer;
     type Visit = Visit;
-    type Timestamp = Event;
 
-    const SPECIALISES: bool = true;
-
-    fn load_kernels(&mut self, ids: &[KernelId]) -> RunResult<()> {
-        self.kernels.load(ids, Build::Compact)
+    fn request_kernels(&mut self, ids: &[KernelId], build: Build) -> Pending {
+        _ = self.builds.gather(if self.gathers { Need::Soon } else { Need::IfThere });
+        self.builds.request_kernels(ids, build)
     }
 
-    fn has_kernel(&self, id: KernelId) -> bool {
-        self.kernels.has(id, Build::Compact)
+    /// One that has failed is done with too.
+    fn has_kernel(&mut self, id: KernelId, constants: Option<&Constants>) -> bool {
+        let need = if constants.is_some() { Need::Soon } else { Need::IfThere };
+        !matches!(self.builds.kernel(&(id, Build::Compact, constants.cloned()), need), Ok(None))
     }
 
     fn allocate(&mut self, element: PrimType, count: u64, _: bool) -> RunResult<Buffer> {
@@ -179,7 +194,7 @@ impl Device for Cuda {
         self.gpu.zero(buffer.address(), buffer.bytes()).map(|()| buffer)
     }
 
-    fn upload(&mut self, to: Place<'_, Buffer>, bytes: &[u8]) -> RunResult<()> {
+    fn upload(&mut self, to: Location<'_, Buffer>, bytes: &[u8]) -> RunResult<()> {
         self.resources.staging.lock().upload(address(&to), bytes)
     }
 
@@ -187,23 +202,31 @@ impl Device for Cuda {
         self.gpu.synchronise()
     }
 
-    fn copy(&mut self, to: Place<'_, Buffer>, from: Place<'_, Buffer>, count: u64) -> RunResult<()> {
+    fn copy(&mut self, to: Location<'_, Buffer>, from: Location<'_, Buffer>, count: u64) -> RunResult<()> {
         self.gpu.copy(address(&to), address(&from), count * to.element.bytes() as u64)
     }
 
-    fn launch(&mut self, id: KernelId, registers: &Registers<Buffer>, guard: Guard) -> RunResult<bool> {
-        let plan = self.plan.clone();
-        let kernel = &plan.kernels[id];
-        let specialised = self.specialised.get(id, registers);
-        let is_specialised = specialised.is_some();
-        let mut loaded = specialised.map_or_else(|| self.kernels.get(id, Build::Compact), Ok)?;
-        let capacity = (self.gpu.card.processors, loaded.occupancy);
-        let Some(mut shape) = Geometry::of(kernel, &loaded.facts, registers, capacity, &plan.target) else {
+    fn launch(
+        &mut self,
+        id: KernelId,
+        constants: Option<&Constants>,
+        registers: &Registers<Buffer>,
+        guard: Guard,
+    ) -> RunResult<bool> {
+        let (plan, builds) = (self.plan.clone(), &mut self.builds);
+        let specialised = constants
+            .and_then(|own| builds.kernel(&(id, Build::Compact, Some(own.clone())), Need::IfThere).ok()?);
+        let mut usual = |build| {
+            Ok::<_, RunError>(builds.kernel(&(id, build, None), Need::Now)?.expect("it has been waited for"))
+        };
+        let (kernel, size) = (&plan.kernels[id], |size| registers.size(size));
+        let mut loaded = specialised.map_or_else(|| usual(Build::Compact), Ok)?;
+        let Some(mut shape) = Geometry::of(&plan, kernel, &loaded.facts, &size, loaded.capacity) else {
             return Ok(false);
         };
         if !fits_compact_build(&plan, kernel, &loaded.facts, &shape, registers) {
-            loaded = self.kernels.get(id, Build::General)?;
-            shape = Geometry::of(kernel, &loaded.facts, registers, capacity, &plan.target).unwrap_or(shape);
+            loaded = usual(Build::General)?;
+            shape = Geometry::of(&plan, kernel, &loaded.facts, &size, loaded.capacity).unwrap_or(shape);
         }
         // These go back to the pool at once: whatever takes them next is launched after this kernel.
         let room = |bytes: u64| (bytes > 0).then(|| self.resources.pool.allocate(bytes)).transpose();
@@ -221,9 +244,8 @@ impl Device for Cuda {
             guard,
             scratch: scratch.as_ref().map_or(0, Buffer::address),
             workspace: workspace.as_ref().map_or(0, Buffer::address),
-            states: self.scan_states(shape.tiles)?,
-            group: shape.group,
-            parts: shape.parts,
+            states: self.scan_states(shape.states)?,
+            items: shape.items,
             first_message: loaded.facts.first_message as u64,
         };
         self.words.clear();
@@ -236,18 +258,21 @@ impl Device for Cuda {
             let value = Scalar::from_bits(plan.registers[divisor].element(), registers.bits(divisor.into()));
             self.words.push(abi::reciprocal(value.as_i64()));
         }
-        self.specialised
-            .timing(id, is_specialised, registers, || loaded.launch(shape.grid(), &mut self.words))?;
-        Ok(true)
+        let grid = Grid {
+            blocks: shape.blocks as u32,
+            threads: shape.threads as u32,
+            shared_bytes: shape.shared_bytes as u32,
+        };
+        loaded.module.launch(0, grid, &mut self.words).map(|()| true)
     }
 
-    fn fetch(&mut self, elements: &[Place<'_, Buffer>]) -> RunResult<()> {
+    fn fetch(&mut self, elements: &[Location<'_, Buffer>]) -> RunResult<()> {
         let first = self.in_flight;
         (self.in_flight, self.is_marked) = (first + elements.len(), false);
         if let [only] = elements {
             return self.inbox.fetch(first, address(only), only.element.bytes());
         }
-        let gather = self.kernels.gather()?;
+        let gather = self.builds.gather(Need::Now)?.expect("it has been waited for");
         self.words.clear();
         self.words.push(self.inbox.device_address() + 8 * first as u64);
         self.words.extend(elements.iter().flat_map(|place| [address(place), place.element.bytes() as u64]));
@@ -271,38 +296,31 @@ impl Device for Cuda {
         if takes_report { self.take_report() } else { Ok(Report::default()) }
     }
 
-    fn download(&mut self, start: Place<'_, Buffer>, into: &mut [u8]) -> RunResult<Report> {
+    fn download(&mut self, start: Location<'_, Buffer>, into: &mut [u8]) -> RunResult<Report> {
         debug_assert!(!into.is_empty(), "only a real copy waits for the kernels");
         self.resources.staging.lock().download(address(&start), into)?;
         self.take_report()
     }
 
     fn grid_blocks(&self, shape: Shape) -> Result<u64, &str> {
-        variants::grid_blocks(&self.resources, shape)
+        self.resources.obstacle(shape).map_or(Ok(self.resources.most_blocks(shape)), Err)
     }
 
-    fn is_ready(&mut self, entry: &Entry, compiles: bool) -> bool {
-        self.regions.variants.is_ready(entry, compiles)
+    fn has_region(&mut self, call: &RegionCall, need: Need) -> RunResult<bool> {
+        let is_ready = self.builds.region(&self.builds.variant(call, None), need)?.is_some();
+        // A visit that hands back must not have to wait for the build that resumes it.
+        let resuming = (call.may_outgrow && need != Need::Now).then(|| self.builds.variant(call, Some(0)));
+        Ok(resuming
+            .map_or(Ok(true), |variant| self.builds.region(&variant, need).map(|build| build.is_some()))?
+            && is_ready)
     }
 
-    fn specialise_region(&mut self, entry: &Entry) -> Option<bool> {
-        self.regions.variants.specialise(entry)
+    fn is_cached(&mut self, call: &RegionCall) -> bool {
+        self.builds.is_cached(self.builds.variant(call, None))
     }
 
-    fn specialise_kernel(&mut self, kernel: KernelId, constants: &[(Reg, Scalar)]) {
-        self.specialised.start(kernel, constants);
-    }
-
-    fn await_compiling(&mut self, patience: Duration) -> bool {
-        self.specialised.await_all(patience) & self.regions.variants.await_all(patience)
-    }
-
-    fn visit(&mut self, entry: Entry, registers: &Registers<Buffer>) -> RunResult<Visit> {
-        self.regions.visit(entry, registers)
-    }
-
-    fn loading_time(&self) -> Duration {
-        self.kernels.loading_time + self.specialised.loading_time + self.regions.variants.loading_time
+    fn visit(&mut self, call: RegionCall, registers: &Registers<Buffer>) -> RunResult<Visit> {
+        self.begin_visit(call, registers)
     }
 
     fn extend(&mut self, visit: &mut Visit, bytes: u64) -> RunResult<()> {
@@ -315,22 +333,9 @@ impl Device for Cuda {
         registers: &mut Registers<Buffer>,
         guard: Guard,
     ) -> RunResult<(Report, Ending, u64)> {
-        let Entry { region, shape, ref reached, .. } = visit.entry;
-        let phases = &self.plan.regions[region].phases;
-        if reached.iter().any(|&phase| self.plan.kernels[phases[phase].kernel].effects.uses_heap) {
-            self.empty_heap()?;
-        }
-        if let Shape::Narrow | Shape::Wide = shape {
-            self.clear_context(context::BARRIER, 1)?;
-        }
-        self.launches += 1;
-        let launch =
-            abi::Launch { context: self.context.address(), id: self.launches, guard, ..Default::default() };
-        // A graph's nodes take the numbers after its own.
-        self.launches += self.plan.regions[region].phases.len() as u64;
-        self.regions.launch(visit, launch, registers)?;
+        self.launch_region(visit, guard, registers)?;
         self.gpu.synchronise()?;
-        let (ending, barriers) = self.regions.collect(visit, registers);
+        let (ending, barriers) = self.collect(visit, registers);
         Ok((self.take_report()?, ending, barriers))
     }
 
@@ -346,17 +351,9 @@ impl Device for Cuda {
         buffer.address()
     }
 
-    fn timestamp(&mut self) -> RunResult<Event> {
+    fn timestamp(&mut self) -> RunResult<Timestamp> {
         let event = Event::timed(&self.gpu)?;
-        event.record().map(|()| event)
-    }
-
-    fn time_between(start: &Event, end: &Event) -> RunResult<Duration> {
-        end.since(start)
-    }
-
-    fn clock(&self) -> Option<Duration> {
-        None
+        event.record().map(|()| Timestamp::Card(event))
     }
 
     fn has_failed(&self) -> bool {

@@ -3,27 +3,22 @@
 use std::sync::Arc;
 
 use syncut_codegen::cuda::CompiledRegion;
-use syncut_codegen::cuda::abi::{self, mailbox};
-use syncut_codegen::plan::{Plan, Reg, RegType, Shape, slot};
+use syncut_codegen::cuda::abi::{self, Guard, context, mailbox};
+use syncut_codegen::plan::{Reg, RegType, Shape, slot};
 use syncut_ir::Scalar;
 
+use super::Cuda;
+use super::builds::LoadedRegion;
 use super::pool::Buffer;
 use super::resources::Resources;
-use super::variants::{Variants, blocks};
-use crate::device::{Ending, Entry, Registers};
-use crate::driver::{Grid, HostWords};
+use crate::device::{Ending, RegionCall, Registers};
 use crate::error::RunResult;
-
-pub(super) struct Regions {
-    plan: Arc<Plan>,
-    resources: Arc<Resources>,
-    pub variants: Variants,
-    mailbox: HostWords,
-}
+use crate::jit::Need;
 
 /// A region, from its first launch until it is done.
 pub(crate) struct Visit {
-    pub(super) entry: Entry,
+    call: RegionCall,
+    loaded: Arc<LoadedRegion>,
     /// Partial results, then saved registers, then the copy of what the blocks keep.
     state: Buffer,
     /// The buffers of the allocations whose sizes are certain. Each is a loan of its own, so that an array that the
@@ -44,17 +39,17 @@ impl Visit {
     }
 }
 
-impl Regions {
-    pub fn new(plan: &Arc<Plan>, resources: &Arc<Resources>) -> RunResult<Self> {
-        let outputs = plan.regions.values().map(|region| region.outputs.len()).max().unwrap_or(0);
-        let mailbox = HostWords::new(&resources.gpu, mailbox::OUTPUTS + outputs)?;
-        let variants = Variants::new(plan, resources)?;
-        Ok(Self { plan: plan.clone(), resources: resources.clone(), variants, mailbox })
+impl Cuda {
+    fn build(&mut self, call: &RegionCall, largest_part: Option<u64>) -> RunResult<Arc<LoadedRegion>> {
+        Ok(self
+            .builds
+            .region(&self.builds.variant(call, largest_part), Need::Now)?
+            .expect("it has been waited for"))
     }
 
     /// Where the saved registers and the blocks' copy start in a visit's state, and its size.
     fn layout(&self, facts: &CompiledRegion, shape: Shape) -> [u64; 3] {
-        let saved = facts.workspace_bytes * blocks(&self.resources.gpu, shape);
+        let saved = facts.workspace_bytes * self.resources.most_blocks(shape);
         let home = (saved + 8 * facts.saved_words).next_multiple_of(abi::ARENA_ALIGNMENT);
         [saved, home, home + facts.home_bytes]
     }
@@ -66,31 +61,37 @@ impl Regions {
         }
     }
 
-    pub fn visit(&mut self, entry: Entry, registers: &Registers<Buffer>) -> RunResult<Visit> {
-        let facts = &self.variants.get(&entry, 0, false)?.facts;
+    pub(super) fn begin_visit(
+        &mut self,
+        call: RegionCall,
+        registers: &Registers<Buffer>,
+    ) -> RunResult<Visit> {
+        let loaded = self.build(&call, None)?;
+        let facts = &loaded.facts;
         let Resources { gpu, pool, staging, .. } = &*self.resources;
-        let [partial_bytes, _, bytes] = self.layout(facts, entry.shape);
-        let (mut supplied, mut made) = (Vec::new(), vec![None; entry.supply.sizes.len()]);
-        for &position in facts.supplied.iter().flat_map(|id| &entry.supply.buffers[id]) {
+        let [partial_bytes, _, bytes] = self.layout(facts, call.shape);
+        let (mut supplied, mut made) = (Vec::new(), vec![None; call.supply.sizes.len()]);
+        for &position in facts.supplied.iter().flat_map(|id| &call.supply.buffers[id]) {
             if made[position].is_none() {
-                made[position] = Some(pool.allocate(entry.supply.sizes[position])?);
+                made[position] = Some(pool.allocate(call.supply.sizes[position])?);
             }
             supplied.extend(made[position].clone());
         }
-        let (state, first) = (pool.allocate(bytes)?, pool.allocate(entry.rest_beside(&facts.supplied))?);
+        let (state, first) = (pool.allocate(bytes)?, pool.allocate(call.rest_beside(&facts.supplied))?);
         if facts.needs_zeros {
             gpu.zero(state.address(), partial_bytes)?;
         }
-        let saved = entry.saved(&self.plan).iter().map(|&reg| self.word(reg, registers));
-        if entry.start.is_some() {
+        let saved = call.saved(&self.plan).iter().map(|&reg| self.word(reg, registers));
+        if call.start.is_some() {
             staging
                 .lock()
                 .upload(state.address() + partial_bytes, bytemuck::cast_slice(&Vec::from_iter(saved)))?;
         }
         let (resume, takes_over) =
-            (entry.start.map_or(0, |start| slot(start) as u64 + 1), entry.start.is_some());
+            (call.start.map_or(0, |start| slot(start) as u64 + 1), call.start.is_some());
         Ok(Visit {
-            entry,
+            call,
+            loaded,
             state,
             supplied,
             next: first.address(),
@@ -102,16 +103,34 @@ impl Regions {
     }
 
     /// Starts the region, or resumes it. This does not wait.
-    pub fn launch(
+    pub(super) fn launch_region(
         &mut self,
-        visit: &Visit,
-        launch: abi::Launch,
+        visit: &mut Visit,
+        guard: Guard,
         registers: &Registers<Buffer>,
     ) -> RunResult<()> {
-        let largest_part = visit.parts.iter().map(Buffer::bytes).max().unwrap_or(0);
-        let loaded = self.variants.get(&visit.entry, largest_part, visit.resume != 0)?;
-        let ([saved, home, _], state) =
-            (self.layout(&loaded.facts, visit.entry.shape), visit.state.address());
+        if visit.resume != 0 {
+            visit.loaded = self.build(&visit.call, visit.parts.iter().map(Buffer::bytes).max())?;
+        }
+        let (loaded, plan, shape) = (&visit.loaded, self.plan.clone(), visit.call.shape);
+        let phases = &plan.regions[visit.call.region].phases;
+        if visit.call.reached.iter().any(|&phase| plan.kernels[phases[phase].kernel].effects.uses_heap) {
+            self.empty_heap()?;
+        }
+        if loaded.facts.has_ordered_scan && shape != Shape::Graph {
+            self.clear_context(context::BARRIER_AND_STAMPS)?;
+        } else if let Shape::Narrow | Shape::Wide = shape {
+            self.clear_context(context::BARRIER)?;
+        }
+        let launch = abi::Launch {
+            context: self.context.address(),
+            id: self.launches + 1,
+            guard,
+            ..Default::default()
+        };
+        // A graph's nodes take the numbers after its own.
+        self.launches += 1 + phases.len() as u64;
+        let ([saved, home, _], state) = (self.layout(&loaded.facts, visit.call.shape), visit.state.address());
         let last = &visit.parts[visit.parts.len() - 1];
         let start = abi::Visit {
             launch: abi::Launch { workspace: state, ..launch },
@@ -124,25 +143,24 @@ impl Regions {
             takes_over: visit.takes_over,
             meetings: visit.meetings,
             limit: visit
-                .entry
+                .call
                 .limit
                 .and_then(|limit| limit.as_nanos().try_into().ok())
                 .unwrap_or(abi::NO_LIMIT),
         };
         let inputs =
-            self.plan.regions[visit.entry.region].inputs.iter().map(|&input| self.word(input, registers));
+            self.plan.regions[visit.call.region].inputs.iter().map(|&input| self.word(input, registers));
         let mut words: Vec<_> =
             start.words().chain(inputs).chain(visit.supplied.iter().map(Buffer::address)).collect();
         self.mailbox.set(mailbox::STATUS, 0);
         if let Some((graph, _)) = &loaded.graph {
             for (position, word) in words.into_iter().enumerate() {
-                self.variants.entry.set(position, word);
+                self.builds.graph_entry.set(position, word);
             }
             return graph.launch();
         }
-        let kernel = &loaded.facts.kernels[0];
-        let grid = Grid { blocks: loaded.blocks, threads: kernel.threads, shared_bytes: kernel.shared_bytes };
-        match visit.entry.shape {
+        let grid = loaded.grid;
+        match visit.call.shape {
             Shape::Block => loaded.module.launch(0, grid, &mut words),
             Shape::Cluster => loaded.module.launch_as_cluster(0, grid, &mut words),
             _ => loaded.module.launch_together(0, grid, &mut words),
@@ -150,7 +168,7 @@ impl Regions {
     }
 
     /// How the last launch ended, and the barriers that it passed. The device must be idle.
-    pub fn collect(&self, visit: &mut Visit, registers: &mut Registers<Buffer>) -> (Ending, u64) {
+    pub(super) fn collect(&self, visit: &mut Visit, registers: &mut Registers<Buffer>) -> (Ending, u64) {
         let get = |word| self.mailbox.get(word);
         (visit.next, visit.resume, visit.meetings) =
             (get(mailbox::NEXT), get(mailbox::EXIT), get(mailbox::MEETINGS));
@@ -162,8 +180,8 @@ impl Regions {
             _ => return (Ending::Failed, 0),
         };
         if ending == Ending::Done {
-            let region = &self.plan.regions[visit.entry.region];
-            let given = region.inputs.iter().chain(visit.entry.saved(&self.plan));
+            let region = &self.plan.regions[visit.call.region];
+            let given = region.inputs.iter().chain(visit.call.saved(&self.plan));
             let given: Vec<_> = given.filter_map(|&reg| registers.buffers[slot(reg)].clone()).collect();
             let buffer_at = |address: u64| {
                 let same = given.iter().find(|buffer| buffer.address() == address).cloned();

@@ -1,20 +1,20 @@
 //! What a context keeps on a card, whichever plan it runs.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use syncut_codegen::cuda::abi;
+use syncut_codegen::plan::{Region, Shape};
 
-use super::cache::{self, Kind};
 use super::compiler::Compiler;
 use super::pool::Pool;
 use super::staging::Staging;
-use crate::choices;
 use crate::device::MemoryUse;
 use crate::driver::{Card, Gpu, Module, cards};
 use crate::error::{RunError, RunResult};
+use crate::nvrtc::{ASYNC_STORES, CLUSTERS, CONDITIONAL_NODES};
 use crate::{CardChoice, RunOptions};
 
 /// Locks and scans need threads that are scheduled independently.
@@ -29,8 +29,7 @@ pub(crate) struct Resources {
     pub gpu: Arc<Gpu>,
     pub(super) pool: Pool,
     pub(super) staging: Mutex<Staging>,
-    pub(super) compiler: Compiler,
-    cache: Option<PathBuf>,
+    pub(super) compiler: Arc<Compiler>,
 }
 
 fn chosen_card(choice: &CardChoice) -> RunResult<Card> {
@@ -71,18 +70,36 @@ impl Resources {
         }
         let (pool, staging) =
             (Pool::new(gpu.clone(), options.memory_limit), Staging::new(gpu.clone()).into());
-        Ok(Arc::new(Self {
-            compiler: Compiler::new(&gpu.card, options),
-            gpu,
-            pool,
-            staging,
-            cache: options.cache.clone(),
-        }))
+        Ok(Arc::new(Self { compiler: Compiler::new(&gpu.card, options).into(), gpu, pool, staging }))
     }
 
     /// It is an error if there is no way to get kernels for the card.
     pub fn check_compiler(&self) -> RunResult<()> {
         self.compiler.check()
+    }
+
+    /// The most blocks of a region's size in a grid.
+    pub(super) fn most_blocks(&self, shape: Shape) -> u64 {
+        let resident = self.gpu.card.processors * u64::from(shape.blocks_per_processor());
+        match shape {
+            Shape::Block => 1,
+            Shape::Cluster => abi::SMALL_TEAM.into(),
+            // One block must be able to combine them.
+            Shape::Narrow | Shape::Wide => resident.min(Region::THREADS as u64),
+            Shape::Graph => resident,
+        }
+    }
+
+    /// Why it can run no region in some shape.
+    pub(super) fn obstacle(&self, shape: Shape) -> Option<&'static str> {
+        Some(match (shape, &self.gpu.card) {
+            (Shape::Cluster, card) if card.architecture < CLUSTERS => "the card has no clusters",
+            (Shape::Cluster, _) if !self.compiler.is_at_least(ASYNC_STORES) => "NVRTC is older than 12.1",
+            (Shape::Narrow | Shape::Wide, card) if !card.cooperates => "the card has no cooperative launch",
+            (Shape::Graph, card) if card.driver < CONDITIONAL_NODES => "the driver is older than CUDA 12.4",
+            (Shape::Graph, _) if !self.compiler.is_at_least(CONDITIONAL_NODES) => "NVRTC is older than 12.4",
+            _ => return None,
+        })
     }
 
     /// How long a launch may run, if the card sets a limit.
@@ -109,21 +126,5 @@ impl Resources {
 
     pub(super) fn load(&self, source: &str, names: &[&str]) -> RunResult<Module> {
         Module::load(&self.gpu, &self.compiler.image(source)?, names)
-    }
-}
-
-impl choices::Card for Resources {
-    fn recall(&self, key: &str) -> Option<Vec<u8>> {
-        cache::read(self.cache.as_ref()?, Kind::Choice, &format!("{}\n{key}", self.gpu.card.name))
-    }
-
-    fn remember(&self, key: &str, contents: &[u8]) {
-        if let Some(folder) = &self.cache {
-            cache::write(folder, Kind::Choice, &format!("{}\n{key}", self.gpu.card.name), contents);
-        }
-    }
-
-    fn memory_use(&self) -> MemoryUse {
-        self.pool.memory_use()
     }
 }

@@ -49,6 +49,12 @@ impl Event {
         checked(unsafe { sys::cuEventSynchronize(self.handle) })
     }
 
+    /// Whether the stream has reached it, or never will. This does not wait.
+    pub(crate) fn is_reached(&self) -> bool {
+        // SAFETY: the event lives as long as `self`.
+        unsafe { sys::cuEventQuery(self.handle) != CUresult::CUDA_ERROR_NOT_READY }
+    }
+
     /// Waits for it, and gives the time since an earlier one by the card's clock.
     pub fn since(&self, start: &Self) -> RunResult<Duration> {
         type ElapsedTime = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;

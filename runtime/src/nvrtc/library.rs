@@ -8,8 +8,9 @@ use libloading::Library;
 
 use crate::error::{RunError, RunResult};
 
-/// Warnings are dropped: generated code has unused names in plenty.
-pub(crate) const OPTIONS: [&str; 2] = ["--std=c++17", "-w"];
+/// Warnings are dropped: generated code has unused names in plenty. The plan says which products are fused into sums, since
+/// NVRTC would fuse other ones in each build.
+pub(crate) const OPTIONS: [&str; 3] = ["--std=c++17", "-w", "--fmad=false"];
 
 type Program = *mut c_void;
 type Strings = *const *const c_char;

@@ -86,6 +86,14 @@ impl Toolchain {
     }
 
     pub fn compile(self, source: &str) -> RunResult<Vec<u8>> {
+        // For an `exit` on any thread but the main one. Handlers run in reverse order, so this must come after a first
+        // compilation, in which NVRTC makes its statics.
+        static GUARD: std::sync::Once = std::sync::Once::new();
+        GUARD.call_once(|| {
+            _ = self.nvrtc.compile(&syncut_codegen::cuda::generate_gather(), self.output);
+            // SAFETY: the handler only waits.
+            unsafe { libc::atexit(crate::jit::await_all_jobs) };
+        });
         let start = std::time::Instant::now();
         let image = self.nvrtc.compile(source, self.output)?;
         log::debug!(

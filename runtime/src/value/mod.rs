@@ -146,6 +146,15 @@ impl Value {
         &mut self.bytes
     }
 
+    /// The tolerance for [`Self::agrees_with`] within which two orders of adding floats count as giving the same.
+    pub fn rounding_tolerance(&self) -> f64 {
+        match self.ty().element {
+            PrimType::F16 => 1e-2,
+            PrimType::F32 => 1e-3,
+            _ => 1e-6,
+        }
+    }
+
     /// Whether two values are the same, where floats may differ by `tolerance` times the largest finite
     /// magnitude among them. NaN agrees with NaN.
     pub fn agrees_with(&self, other: &Self, tolerance: f64) -> bool {

@@ -13,7 +13,7 @@ use syncut_ir::descend;
 use super::CompiledRegion;
 use super::writer::{RegionWriter, resumes_in};
 use crate::cuda::abi;
-use crate::plan::{Distribution, Instr, PhaseId, Reg, Region, RegionOp, Schedule, Shape, slot};
+use crate::plan::{Distribution, Instr, PhaseId, Reg, Region, RegionOp, Shape, slot};
 
 /// A kernel of a region.
 #[derive(Clone, Debug)]
@@ -106,7 +106,7 @@ impl GraphWriter<'_, '_> {
             out.line(&line);
         }
         for phase in nodes {
-            out.line(&format!("{}_code phase{1}; u64 runs{1};", phases[phase].name, slot(phase)));
+            out.line(&format!("{}_code phase{1}; u64 runs{1};", phases[phase].turn.name, slot(phase)));
             words += abi::Launch::default().words().len()
                 + plan.kernels[region.phases[phase].kernel].params.len()
                 + 1;
@@ -329,39 +329,24 @@ impl GraphWriter<'_, '_> {
     fn phase(&mut self, id: PhaseId) -> Vec<usize> {
         let (phase, code) = (&self.writer.region.phases[id], self.writer.phases[id].clone());
         let kernel = &self.writer.plan.kernels[phase.kernel];
-        let area = |element: &str, offset: u64| {
-            format!("({element}*)(state.entry.visit.launch.workspace + {offset} * node.blocks)")
-        };
-        let tuple = format!("{}_code::Tuple", code.name);
-        let steps = match kernel.schedule {
-            Schedule::Threads { .. } => vec!["divide_threads(k);".into()],
-            Schedule::Blocks { .. } => vec!["run_blocks(k);".into()],
-            Schedule::Reduce(_) => {
-                vec![format!(
-                    "divide_reduce(k, {}, {});",
-                    area(&tuple, code.offset),
-                    area("u32", code.offset + code.bytes)
-                )]
-            }
-            Schedule::Scan(_) if code.has_passes => {
-                let workspace = area(&format!("Run<{tuple}>"), code.offset);
-                vec![format!("total_shares(k, {workspace});"), format!("scan_shares(k, {workspace});")]
-            }
-            Schedule::Scan(_) => vec!["scan_alone(k);".into()],
-        };
         // There is scratch memory for so many blocks of the usual size, but a spill for only so many of any.
         let narrower = if phase.spill.is_some() { 1 } else { Region::THREADS as u32 / code.threads };
         // Each thread holds its part of the heap to the end, so they are no more than those of a launch. The two
         // passes of a scan must have the same blocks.
-        let shape = if kernel.effects.uses_heap || code.has_passes { Shape::Wide } else { Shape::Graph };
+        let shape = if kernel.effects.uses_heap || code.turn.has_passes { Shape::Wide } else { Shape::Graph };
         let (number, mut kernels) = (slot(id), Vec::new());
-        for step in steps {
+        for step in &code.steps {
             let most_blocks = Some(shape.blocks_per_processor() * narrower);
-            kernels.push(self.kernel((code.threads, code.shared_bytes), most_blocks, code.has_passes, 0));
+            kernels.push(self.kernel(
+                (code.threads, code.shared_bytes),
+                most_blocks,
+                code.turn.has_passes,
+                0,
+            ));
             let out = &mut self.writer.out;
             out.line(&format!("const auto k = state.phase{number};"));
             out.line(&format!("if (!state.runs{number} || k.launch.is_cancelled()) return;"));
-            out.line(&step);
+            out.line(step);
             if kernel.effects.uses_heap {
                 out.line("leave_heap(k.launch.context);");
             }

@@ -9,17 +9,20 @@ use syncut_ir::{Scalar, SideTable};
 
 use super::code::Writer;
 use super::facts::streams;
+use super::schedule::{self, Turn};
 use super::{Build, Compiled, Structs, abi};
 use crate::plan::{
-    AllocationId, Distribution, Form, Plan, Reached, Reg, Region, RegionId, Schedule, Shape, Team, slot,
+    AllocationId, Distribution, Form, PhaseId, Plan, Reached, Reg, Region, RegionId, Schedule, Shape, Team,
+    slot,
 };
 use writer::{PhaseCode, RegionWriter};
 
 /// What both forms call.
-pub(super) const TEMPLATES: [&str; 4] = [
+pub(super) const TEMPLATES: [&str; 5] = [
     include_str!("team.cuh"),
     include_str!("region.cuh"),
     include_str!("phases.cuh"),
+    include_str!("reductions.cuh"),
     include_str!("scans.cuh"),
 ];
 
@@ -78,6 +81,21 @@ impl Variant {
         Self { region, reached, style, supplied: Vec::new(), constants: None }
     }
 
+    /// The blocks of its team, if the card allows so many. A team that shares out the tree of a reduction point by point
+    /// must be a power of two, with no more threads than the tree has leaves. A narrow one gives each thread two.
+    pub fn team_blocks(&self, plan: &Plan, most: u64) -> u64 {
+        let shares_tree = |&phase: &PhaseId| {
+            let phase = &plan.regions[self.region].phases[phase];
+            phase.distribution == Distribution::Deferred
+                && matches!(&plan.kernels[phase.kernel].schedule, Schedule::Reduce(parts) if !parts.is_free())
+        };
+        if self.style.shape == Shape::Graph || !self.reached.iter().any(shares_tree) {
+            return most;
+        }
+        let leaves = if self.style.shape == Shape::Wide { abi::LEAVES } else { abi::LEAVES / 2 };
+        1 << most.min(leaves / Region::THREADS as u64).ilog2()
+    }
+
     /// Whether its phases are functions of their own. The time to compile one function grows faster than its size, up
     /// to minutes, but a call costs a phase some hundred cycles.
     pub fn calls_phases(&self) -> bool {
@@ -94,6 +112,8 @@ pub struct CompiledRegion {
     pub workspace_bytes: u64,
     /// Whether those must start as zeros, since they hold counters or stamps.
     pub needs_zeros: bool,
+    /// Whether it needs [`abi::context::BARRIER_AND_STAMPS`].
+    pub has_ordered_scan: bool,
     /// The words for registers when a persistent kernel hands back.
     pub saved_words: u64,
     /// The bytes of the copy in device memory of what the blocks keep for themselves.
@@ -123,14 +143,20 @@ pub(super) fn write(plan: &Plan, variant: &Variant, structs: &mut Structs) -> Co
             compiled.streamed = streams(plan, kernel);
             compiled.streamed.retain(|buffer| !written.contains(buffer));
         }
-        let has_passes = matches!(shape, Shape::Wide | Shape::Graph) && kernel.is_repeatable_scan(plan);
+        let has_passes = matches!(shape, Shape::Wide | Shape::Graph) && kernel.can_scan_in_passes(plan);
         let mut threads = Region::THREADS as u32;
         if let Schedule::Blocks { .. } = kernel.schedule {
             let own = compiled.threads.filter(|_| form == Form::Graph);
             threads = own.map_or(threads, |own| own.min(threads));
             compiled.threads = Some(threads);
         }
-        let is_deferred = phase.distribution == Distribution::Deferred && form == Form::Persistent;
+        // A graph's nodes finish their own reductions.
+        let distribution = match (phase.distribution, form) {
+            (Distribution::Deferred, Form::Graph) => Distribution::Divided,
+            (own, _) => own,
+        };
+        let is_deferred = distribution == Distribution::Deferred;
+        facts.has_ordered_scan |= distribution == Distribution::Divided && kernel.is_ordered_scan();
         let tuple_bytes = compiled.tuple_bytes as u64;
         let bytes = match tuple_bytes {
             0 => 0,
@@ -156,8 +182,9 @@ pub(super) fn write(plan: &Plan, variant: &Variant, structs: &mut Structs) -> Co
             kernel.block_bytes.known().unwrap_or(plan.target.shared_bytes).min(plan.target.shared_bytes)
                 as u32;
         let name = structs.name(plan, kernel, &compiled);
-        let divisors = compiled.divisors;
-        phases.insert(id, PhaseCode { name, offset, bytes, threads, shared_bytes, divisors, has_passes });
+        let turn = Turn { form, distribution, name, offset, bytes, has_passes };
+        let steps = schedule::with(plan, kernel, |mapping| mapping.steps(&turn));
+        phases.insert(id, PhaseCode { turn, steps, threads, shared_bytes, divisors: compiled.divisors });
     }
 
     let (mut slots, mut words, mut places) =

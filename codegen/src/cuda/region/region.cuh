@@ -154,6 +154,8 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
   // A narrow grid mostly has short ones, and so only does that if the compiler knows which they are.
   DEVICE bool turns_back(i64 points) { return (IS_WIDE || (TEAM == GRID && IS_SPECIALISED)) && points > 4 * team_threads() && (is_backwards = !is_backwards); }
 
+  DEVICE bool goes_forwards() { return is_backwards = false; }
+
   // With those of the visit's earlier launches.
   DEVICE u32 all_meetings() const { return meetings + (RESUMES ? visit.meetings : 0); }
 

@@ -1,17 +1,4 @@
-// How a region's team shares a scan.
-
-template <class K> DEVICE i64 elements_of(const K& k) { return k.segments() > 0 && k.length() > 0 ? k.segments() * k.length() : 0; }
-template <class K> DEVICE Run<typename K::Tuple> empty_run(const K& k) { return {k.neutral(), 0}; }
-
-template <class K> DEVICE Run<typename K::Tuple> run_at(const K& k, i64 point) {
-  const i64 segment = K::SEGMENTED ? u64(point) / u64(k.length()) : 0, position = point - segment * k.length();
-  return {element(k, segment, position, point), K::SEGMENTED && position == 0};
-}
-
-template <class K, class T> DEVICE Run<T> run_from_lane(Run<T> run, u32 lane) {
-  auto take = [&](u32 word, u32) { return __shfl_sync(WHOLE_WARP, word, lane); };
-  return {by_words(run.total, take), K::SEGMENTED ? take(run.restarts, 0) : 0};
-}
+// How a region's team shares a scan. Apart from the last two functions, these are for operators that do not round.
 
 // The last lane of each warp gives a run, and the warp gets that of all before it. `whole` gets that of the block.
 // Each warp works these out for itself, which is quicker than meeting again.
@@ -167,4 +154,20 @@ template <bool HAS_PASSES, class K, class G> PHASE bool divide_scan(K k, G& grid
     earlier = join(k, earlier, before_block(k, totals, team_blocks(), whole));
     return true;
   });
+}
+
+template <class K> DEVICE void repeat_ordered_scan(const K& k) {
+  __syncthreads();
+  scan_tile(k, {}, 0, 1, 1);
+}
+
+// The blocks take the tiles in turn. All run at once, so each can wait for the tiles before its own, and none gets more than
+// two turns ahead of another. A ring of totals therefore does. A barrier stands between any two such scans.
+template <class K> PHASE void divide_ordered_scan(const K k, u32 blocks, u32 meetings) {
+  Context* context = k.launch.context;
+  const TileTotals totals = {context->tile_stamps, context->tile_totals, u64(meetings) + 1 << 32, TILE_RING};
+  const u32 items = items_in_tile(k);
+  const i64 tiles = (elements_of(k) + items * TILE_THREADS - 1) / (items * TILE_THREADS);
+#pragma unroll 1
+  for (i64 tile = blockIdx.x; blockIdx.x < blocks && tile < tiles; tile += blocks) scan_tile(k, totals, tile, tiles, items);
 }

@@ -112,8 +112,7 @@ DEVICE void await_delivery(u32 deliveries, u32 bytes) {
 }
 
 // Where the blocks leave each other their partial results for one meeting. A block's first warp calls `send`, after a
-// `__syncthreads`, with the result in its first lane. `receive` fills `values` with the results of every `step`th block
-// from `first`, up to `end`.
+// `__syncthreads`, with the result in its first lane.
 //
 // A grid's is in device memory. A word holds 32 bits of a result, a stop bit, and the number of the meeting. So it tells by
 // itself that it has arrived, and needs no fence.
@@ -131,7 +130,8 @@ struct GridPost {
     });
   }
 
-  // Unless they `HAVE_ARRIVED`, it waits for them, and a whole warp must call it.
+  // Fills `values` with the results of every `step`th block from `first`, up to `end`. Unless they `HAVE_ARRIVED`, it waits
+  // for them, and a whole warp must call it.
   template <bool HAVE_ARRIVED, u32 COUNT, class T> DEVICE void receive(T (&values)[COUNT], u32 first, u32 step, u32 end, bool& must_stop) const {
     constexpr u32 WORDS = sizeof(T) / 4;
     const u64* own = words + first * WORDS;
@@ -169,10 +169,9 @@ struct SmallPost {
       send_to_block((u32*)words + blockIdx.x * PARCEL<T> + i, parcel + i, &mbarriers[deliveries % 2], threadIdx.x);
   }
 
-  template <bool, class T> DEVICE void receive(T (&values)[1], u32 first, u32, u32 end, bool& must_stop) const {
-    if (first >= end) return;
-    const u32* parcel = (const u32*)words + first * PARCEL<T>;
-    values[0] = by_words(values[0], [&](u32, u32 i) { return parcel[i]; });
-    must_stop |= parcel[sizeof(T) / 4];
+  template <class T> DEVICE T result(u32 block) const {
+    const u32* parcel = (const u32*)__builtin_assume_aligned((const u32*)words + block * PARCEL<T>, 16);
+    return by_words(T(), [&](u32, u32 i) { return parcel[i]; });
   }
+  template <class T> DEVICE bool asks_to_stop(u32 block) const { return ((const u32*)words)[block * PARCEL<T> + sizeof(T) / 4]; }
 };

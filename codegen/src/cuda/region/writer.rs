@@ -8,24 +8,21 @@ use std::collections::BTreeSet;
 use syncut_ir::{Scalar, SideTable, descend};
 
 use crate::cuda::code::Writer;
+use crate::cuda::schedule::Turn;
 use crate::plan::{
-    AllocationId, Atom, CheckpointId, Distribution, Form, Instr, PhaseId, Plan, Reg, Region, RegionOp,
-    Schedule, slot, walk,
+    AllocationId, Atom, CheckpointId, Distribution, Form, Instr, PhaseId, Plan, Reg, Region, RegionOp, slot,
+    walk,
 };
 
 #[derive(Clone)]
 pub(super) struct PhaseCode {
-    pub name: String,
-    /// Where its two areas start in a block's share of the workspace, and the size of each. A small team has the posts of
-    /// its reductions at the start of each block's own words instead.
-    pub offset: u64,
-    pub bytes: u64,
+    pub turn: Turn,
+    /// The statements that run it.
+    pub steps: Vec<String>,
     pub threads: u32,
     pub shared_bytes: u32,
     /// The inputs whose reciprocals it takes.
     pub divisors: Vec<Reg>,
-    /// Whether it is a scan that can go over its elements twice.
-    pub has_passes: bool,
 }
 
 pub(super) struct RegionWriter<'a> {
@@ -180,7 +177,7 @@ impl<'a> RegionWriter<'a> {
             let line = format!(
                 "finish_reduce<{orders_memory}>({}, {}, must_stop);",
                 self.code(phase),
-                self.post(phase, "incoming")
+                self.phases[phase].turn.post("incoming")
             );
             self.out.line(&line);
         }
@@ -262,39 +259,15 @@ impl<'a> RegionWriter<'a> {
         }
         let is_node = self.form == Form::Graph && phase.distribution != Distribution::Repeated;
         let node = if is_node { format!(", {}", slot(id) + 1) } else { String::new() };
-        format!("{}_code{{grid.launch({scratch}, {spill}{node}){params}}}", self.phases[id].name)
-    }
-
-    fn post(&self, phase: PhaseId, direction: &str) -> String {
-        format!("grid.{direction}({}, {})", self.phases[phase].offset, self.phases[phase].bytes)
+        format!("{}_code{{grid.launch({scratch}, {spill}{node}){params}}}", self.phases[id].turn.name)
     }
 
     fn phase(&mut self, id: PhaseId) {
         let (phase, code) = (&self.region.phases[id], self.code(id));
-        let PhaseCode { offset, bytes, has_passes, .. } = self.phases[id];
-        self.out.line(&match (&self.plan.kernels[phase.kernel].schedule, phase.distribution) {
-            (Schedule::Reduce(_), Distribution::Repeated) => format!("repeat_reduce({code});"),
-            (Schedule::Scan(_), Distribution::Repeated) => format!("repeat_scan({code});"),
-            (_, Distribution::Repeated) => format!("if (!repeat_threads({code})) return false;"),
-            _ if self.form == Form::Graph => {
-                format!("if (grid.leads()) state.phase{0} = {code}, state.runs{0} = 1;", slot(id))
-            }
-            (_, Distribution::Deferred) => {
-                let post = self.post(id, "outgoing");
-                format!("{{ const auto k = {code}; begin_reduce(k, {post}, grid.turns_back(k.count())); }}")
-            }
-            (Schedule::Threads { .. }, _) => {
-                format!("{{ const auto k = {code}; divide_threads(k, grid.turns_back(k.count())); }}")
-            }
-            (Schedule::Blocks { .. }, _) => format!("divide_blocks({code});"),
-            (Schedule::Reduce(_), _) => {
-                let area = |element: &str, which| format!("grid.area<{element}>({offset}, {bytes}, {which})");
-                let tuple = format!("{}_code::Tuple", self.phases[id].name);
-                format!("divide_reduce({code}, {}, {});", area(&tuple, 0), area("u32", 1))
-            }
-            (Schedule::Scan(_), _) => {
-                format!("if (!divide_scan<{has_passes}>({code}, grid, {offset}, {bytes})) return false;")
-            }
+        self.out.line(&if self.form == Form::Graph && phase.distribution != Distribution::Repeated {
+            format!("if (grid.leads()) state.phase{0} = {code}, state.runs{0} = 1;", slot(id))
+        } else {
+            format!("{{ const auto k = {code}; {} }}", self.phases[id].steps.join(" "))
         });
         if self.form == Form::Persistent && self.plan.kernels[phase.kernel].effects.uses_heap {
             self.out.line("leave_heap(visit.launch.context);");

@@ -1,6 +1,6 @@
 //! Histograms whose bins are too many for the cache, in passes that each update a part of them.
 //!
-//! Every pass computes all the keys again, and that only pays if they are scattered. So it is a version for trials to choose.
+//! Every pass computes all the keys again, and that only pays if they are scattered. So only measuring chooses it.
 
 use syncut_ir::{Op, Operator, StmId, interface};
 
@@ -41,7 +41,7 @@ pub(super) fn if_chosen(b: &mut Builder, histogram: &Histogram<'_>) {
         return histogram.in_place(b);
     }
     let name = format!("passes_of_{}", function.name_of(histogram.seg.flat_index));
-    let least = threshold(b, interface::qualified_size(function, &name), target.cache_bytes + 1);
+    let least = threshold(b, interface::qualified_size(function, &name), target.cache_bytes + 1, true);
     let is_chosen = b.binary(Operator::SLe, least, filled);
     let in_passes = |b: &mut Builder| {
         let passes = b.divide_up(bytes, Atom::index(part));

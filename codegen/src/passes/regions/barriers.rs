@@ -12,9 +12,10 @@ use syncut_ir::descend;
 
 use super::access::{self, Access};
 use super::memory::{Memory, Object, is_replicated};
+use crate::passes::hazards::{self, Hazards, Pending as _};
 use crate::plan::{
-    Atom, Block, CheckpointId, Distribution, Instr, PendingFailure, PhaseId, Plan, Reg, Region, RegionOp,
-    Schedule, edit_ops, ops, walk,
+    Block, CheckpointId, Distribution, Instr, PendingFailure, PhaseId, Plan, Reg, Region, RegionOp, Schedule,
+    edit_ops, ops, walk,
 };
 
 /// Each barrier that might become an all-reduce costs another placement.
@@ -61,96 +62,32 @@ pub(super) fn place(region: &mut Region, plan: &Plan, memory: &Memory) {
     region.body = body;
 }
 
-/// An access that other threads may not have finished.
-#[derive(Clone, PartialEq)]
-struct Touch {
-    objects: BTreeSet<Object>,
-    /// The registers that are certain to hold the buffer.
-    holders: BTreeSet<Reg>,
-    writes: bool,
-    /// As in [`Access`].
-    offset: Option<Atom>,
-}
+type Touch = hazards::Touch<Object>;
 
 /// What has happened since the last barrier.
 #[derive(Clone, Default)]
 struct Pending {
-    touches: Vec<Touch>,
+    hazards: Hazards<Object>,
     failure: PendingFailure,
     unfinished: Vec<PhaseId>,
     /// Whether a phase after the last of those may have failed, which its partial results would not tell.
     may_fail_unseen: bool,
     /// The replicated arrays that have been touched. Only a graph, which has one copy of each, must mind them.
     replicas: BTreeSet<Object>,
-    /// Pairs of registers, in both orders, that are certain to hold different buffers.
-    apart: BTreeSet<(Reg, Reg)>,
-    /// Registers that are certain to hold zero, as the offset of a fresh array does after a branch or a call.
-    zeros: BTreeSet<Reg>,
 }
 
 impl Pending {
     fn is_empty(&self) -> bool {
-        self.touches.is_empty() && self.failure == PendingFailure::None && self.unfinished.is_empty()
+        self.hazards.touches.is_empty() && self.failure == PendingFailure::None && self.unfinished.is_empty()
     }
+}
 
-    /// Makes this true of either of two paths, and says whether that changed anything.
+impl hazards::Pending for Pending {
     fn merge(&mut self, other: &Self) -> bool {
-        let summary = |all: &Self| (all.touches.len(), all.failure, all.apart.len(), all.zeros.len());
-        let before = summary(self);
-        for touch in &other.touches {
-            self.note(touch.clone());
-        }
         self.replicas.extend(&other.replicas);
+        let is_worse = other.failure > self.failure;
         self.failure = self.failure.max(other.failure);
-        self.apart.retain(|pair| other.apart.contains(pair));
-        self.zeros.retain(|reg| other.zeros.contains(reg));
-        before != summary(self)
-    }
-
-    fn note(&mut self, touch: Touch) {
-        if !touch.objects.is_empty() && !self.touches.contains(&touch) {
-            self.touches.push(touch);
-        }
-    }
-
-    fn conflicts_with(&self, new: &Touch) -> bool {
-        self.touches.iter().any(|old| {
-            let mut pairs = old.holders.iter().flat_map(|&a| new.holders.iter().map(move |&b| (a, b)));
-            let is_own = old.offset.is_some() && old.offset == new.offset;
-            // With equal offsets, the same buffer is no conflict, and a different one is none either.
-            (old.writes || new.writes)
-                && !is_own
-                && !old.objects.is_disjoint(&new.objects)
-                && !pairs.any(|pair| self.apart.contains(&pair))
-        })
-    }
-
-    /// Notes that a register changes, to what `src` holds if that is known.
-    fn assign(&mut self, dst: Reg, src: Option<Atom>) {
-        match src.map(|src| self.resolved(src)) {
-            Some(Atom::ZERO) => self.zeros.insert(dst),
-            _ => self.zeros.remove(&dst),
-        };
-        let src = src.and_then(Atom::reg);
-        for touch in &mut self.touches {
-            match src.is_some_and(|src| touch.holders.contains(&src)) {
-                true => touch.holders.insert(dst),
-                false => touch.holders.remove(&dst),
-            };
-            touch.offset = touch.offset.filter(|&offset| offset != dst.into());
-        }
-        self.apart.retain(|&(a, b)| a != dst && b != dst);
-        let inherited: Vec<_> =
-            self.apart.iter().filter(|pair| Some(pair.0) == src).map(|pair| pair.1).collect();
-        self.set_apart(dst, &inherited);
-    }
-
-    fn resolved(&self, atom: Atom) -> Atom {
-        if atom.reg().is_some_and(|reg| self.zeros.contains(&reg)) { Atom::ZERO } else { atom }
-    }
-
-    fn set_apart(&mut self, reg: Reg, others: &[Reg]) {
-        self.apart.extend(others.iter().flat_map(|&other| [(reg, other), (other, reg)]));
+        self.hazards.merge(&other.hazards) || is_worse
     }
 }
 
@@ -166,8 +103,8 @@ struct Placer<'a> {
 
 fn barrier(code: &mut Block<RegionOp>, pending: &mut Pending) {
     code.push(Instr::Op(RegionOp::Barrier(std::mem::take(&mut pending.unfinished))));
-    let Pending { apart, zeros, .. } = std::mem::take(pending);
-    *pending = Pending { apart, zeros, ..Pending::default() };
+    pending.hazards.touches.clear();
+    *pending = Pending { hazards: std::mem::take(&mut pending.hazards), ..Pending::default() };
 }
 
 impl Placer<'_> {
@@ -176,13 +113,15 @@ impl Placer<'_> {
         for mut instr in std::mem::take(code) {
             let mut touches = self.touches(&instr);
             for touch in &mut touches {
-                touch.offset = touch.offset.map(|offset| pending.resolved(offset));
+                touch.offset = touch.offset.map(|offset| pending.hazards.resolved(offset));
             }
-            if self.must_wait(&instr, pending) || touches.iter().any(|touch| pending.conflicts_with(touch)) {
+            if self.must_wait(&instr, pending)
+                || touches.iter().any(|touch| pending.hazards.conflicts_with(touch))
+            {
                 barrier(code, pending);
             }
             let depends = |touch: &Touch| {
-                pending.conflicts_with(&Touch { offset: None, ..touch.clone() })
+                pending.hazards.conflicts_with(&Touch { offset: None, ..touch.clone() })
                     || (touch.writes && !touch.objects.is_disjoint(&pending.replicas))
             };
             if let Instr::Op(RegionOp::Run(phase)) = instr
@@ -197,7 +136,7 @@ impl Placer<'_> {
                     .partition(|&object| is_replicated(object, &self.region.allocations));
                 pending.replicas.extend(replicas);
                 touch.objects = shared;
-                pending.note(touch);
+                pending.hazards.note(touch);
             }
             descend(|| self.pass(&mut instr, pending));
             match instr {
@@ -217,7 +156,7 @@ impl Placer<'_> {
         }
         code.push(Instr::Op(RegionOp::AllReduce(std::mem::take(&mut pending.unfinished))));
         // Those are the reductions' results.
-        pending.touches.retain(|touch| {
+        pending.hazards.touches.retain(|touch| {
             !touch.objects.iter().all(|&object| is_replicated(object, &self.region.allocations))
         });
         pending.failure = PendingFailure::None;
@@ -252,7 +191,8 @@ impl Placer<'_> {
             Instr::If { .. }
                 if instr.tree().all(|inner| matches!(inner.op(), None | Some(RegionOp::Load { .. }))) =>
             {
-                let conflicts = |inner| self.touches(inner).iter().any(|touch| pending.conflicts_with(touch));
+                let conflicts =
+                    |inner| self.touches(inner).iter().any(|touch| pending.hazards.conflicts_with(touch));
                 is_unfinished || may_have_failed || instr.tree().any(conflicts)
             }
             Instr::If { .. } => is_unfinished,
@@ -289,17 +229,11 @@ impl Placer<'_> {
             for touch in &mut touches {
                 touch.offset = None;
             }
-            let objects = [Object::Workspace(id)].into();
-            touches.push(Touch { objects, holders: BTreeSet::new(), writes: true, offset: None });
+            touches.push(Touch::of(Object::Workspace(id), true));
         }
-        if kernel.effects.uses_heap {
-            touches.push(Touch {
-                objects: [Object::Heap].into(),
-                holders: BTreeSet::new(),
-                writes: true,
-                offset: None,
-            });
-        }
+        let publishes = kernel.is_ordered_scan() && phase.distribution == Distribution::Divided;
+        touches.extend(publishes.then(|| Touch::of(Object::TileTotals, true)));
+        touches.extend(kernel.effects.uses_heap.then(|| Touch::of(Object::Heap, true)));
         touches
     }
 
@@ -307,11 +241,11 @@ impl Placer<'_> {
     fn pass(&mut self, instr: &mut Instr<RegionOp>, pending: &mut Pending) {
         let is_scalar = instr.is_scalar();
         match instr {
-            Instr::Set { dst, src } => pending.assign(*dst, Some(*src)),
+            Instr::Set { dst, src } => pending.hazards.assign(*dst, Some(*src)),
             Instr::Op(RegionOp::Alloc(_, made)) => {
                 for array in made.iter().map(|&id| &self.region.allocations[id]) {
-                    pending.assign(array.dst, None);
-                    pending.set_apart(array.dst, &array.interfering);
+                    pending.hazards.assign(array.dst, None);
+                    pending.hazards.set_apart(array.dst, &array.interfering);
                 }
             }
             Instr::Op(RegionOp::Run(id)) => {
@@ -323,25 +257,18 @@ impl Placer<'_> {
                     (&kernel.schedule, phase.distribution)
                 {
                     for total in access::of(kernel, &parts.store, self.plan) {
-                        pending.note(self.touch(total));
+                        pending.hazards.note(self.touch(total));
                     }
                     pending.unfinished.push(*id);
                     pending.may_fail_unseen = false;
                 }
             }
-            Instr::If { .. } if !is_scalar => {
-                let before = pending.clone();
-                for (position, arm) in instr.blocks_mut().into_iter().enumerate() {
-                    let mut after = before.clone();
-                    self.block(arm, &mut after);
-                    if position == 0 { *pending = after } else { _ = pending.merge(&after) }
-                }
-            }
+            Instr::If { .. } if !is_scalar => pending.branch(instr, |arm, pending| self.block(arm, pending)),
             Instr::For { index, body, .. } if !is_scalar => *pending = self.looping(body, Some(*index)),
             Instr::While { body, .. } if !is_scalar => *pending = self.looping(body, None),
             _ => {
                 for reg in self.region.written_by(std::slice::from_ref(instr)) {
-                    pending.assign(reg, None);
+                    pending.hazards.assign(reg, None);
                 }
             }
         }
@@ -355,7 +282,7 @@ impl Placer<'_> {
         let mut after_iteration = |mut pending| {
             self.block(body, &mut pending);
             if let Some(index) = index {
-                pending.assign(index, None);
+                pending.hazards.assign(index, None);
             }
             pending
         };

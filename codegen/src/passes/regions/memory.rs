@@ -83,6 +83,8 @@ pub(super) enum Object {
     Workspace(PhaseId),
     /// The heap, which each phase empties for the next.
     Heap,
+    /// Where the tiles of every ordered scan publish their totals.
+    TileTotals,
 }
 
 pub(super) struct Memory {

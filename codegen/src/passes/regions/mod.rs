@@ -8,6 +8,7 @@
 mod access;
 mod barriers;
 mod late_loads;
+pub(super) mod libraries;
 mod lifetimes;
 mod liveness;
 mod memory;

@@ -67,6 +67,9 @@ impl Surveyor {
             own.obstacle = Some(HostReason::Pinned);
         }
         match instr {
+            Instr::Compute { op, .. } if super::libraries::differs_on_card(*op) => {
+                own.obstacle = Some(HostReason::Rounding)
+            }
             Instr::If { .. } => own.branches = own.phases > 0,
             Instr::For { id, .. } | Instr::While { id, .. } if own.is_busy() => {
                 own.busy_loop = Some(plan.loops[*id].origin.clone());

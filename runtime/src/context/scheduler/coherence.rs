@@ -46,7 +46,7 @@ impl Scheduler {
         spread.parts.push(Part { lane: id, rows, copy, last_use });
         drop(spread);
         if is_new {
-            let mut residents = self.residents[lane].lock();
+            let mut residents = self.lanes[lane].residents.lock();
             if residents.len() == residents.capacity() {
                 residents.retain(|array| array.strong_count() > 0);
                 // The next sweep is then as far off as this one was long.
@@ -113,15 +113,15 @@ impl Scheduler {
             }
             Some((holder, part)) if self.is_card(*holder) && self.is_card(lane) => {
                 let source = wanted(part);
-                let (backend, address) = self.states[*holder].lock().locate(&source)?;
-                self.states[lane].lock().copy_from_card(&source, &backend, address)?
+                let (backend, address) = self.lanes[*holder].state.lock().locate(&source)?;
+                self.lanes[lane].state.lock().copy_from_card(&source, &backend, address)?
             }
             _ => {
                 let (shape, value) = ([&[rows.len()], &array.shape()[1..]].concat(), self.gather(array)?);
-                let mut state = self.states[lane].lock();
+                let mut state = self.lanes[lane].state.lock();
                 let copy = state.upload(array.ty(), &shape, &value.bytes()[byte_range(array, &rows)])?;
                 // Another stream may copy it next.
-                state.with_device(|runner, _| runner.await_uploads())?;
+                state.with_device(|runner| runner.await_uploads())?;
                 copy
             }
         };
@@ -145,9 +145,11 @@ impl Scheduler {
         let mut reached = 0;
         for (lane, part) in parts {
             if part.rows.contains(&reached) {
-                self.states[lane]
-                    .lock()
-                    .read_into(&part.copy, &mut value.bytes_mut()[byte_range(array, &part.rows)])?;
+                self.lanes[lane].state.lock().read_into(
+                    &part.copy,
+                    &mut value.bytes_mut()[byte_range(array, &part.rows)],
+                    &mut self.tracer(),
+                )?;
                 reached = part.rows.end;
             }
         }
@@ -166,7 +168,7 @@ impl Scheduler {
         let mut candidates = Vec::new();
         for lane in streams() {
             let residents: Vec<Arc<Copies>> =
-                self.residents[lane].lock().iter().filter_map(Weak::upgrade).collect();
+                self.lanes[lane].residents.lock().iter().filter_map(Weak::upgrade).collect();
             for array in residents.into_iter().map(Array) {
                 let uses = self
                     .parts(&array)
@@ -181,11 +183,11 @@ impl Scheduler {
         for (_, lane, array) in candidates.iter().take(count) {
             self.gather(array)?;
             array.spread().lock().parts.retain(|part| part.lane != self.lanes[*lane].id);
-            self.residents[*lane].lock().retain(|resident| resident.as_ptr() != Arc::as_ptr(&array.0));
+            self.lanes[*lane].residents.lock().retain(|resident| resident.as_ptr() != Arc::as_ptr(&array.0));
         }
         // What one stream's pool keeps for reuse, another cannot have.
         for lane in streams().filter(|&lane| lane != full) {
-            self.states[lane].lock().backend.clear();
+            self.lanes[lane].state.lock().backend.clear();
         }
         Ok(!candidates.is_empty())
     }

@@ -1,11 +1,12 @@
 //! Opens the devices that a scheduler has.
 
-use std::sync::Arc;
+use std::sync::Weak;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
+use crate::array::Copies;
 use crate::context::backend::Backend;
 use crate::context::state::State;
 use crate::error::{RunError, RunResult};
@@ -22,8 +23,25 @@ pub(in crate::context) struct Lane {
     pub card: Option<usize>,
     /// That of a simulated card, against the machine profile's.
     pub speed: f64,
-    /// What the call that is running has traced.
-    pub traces: Arc<Mutex<Vec<String>>>,
+    pub state: Mutex<State>,
+    /// The arrays that it has a part of.
+    pub residents: Mutex<Vec<Weak<Copies>>>,
+}
+
+impl Lane {
+    /// The next after some others.
+    pub fn new(state: State, speed: f64, others: &[Self]) -> Self {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        let (backend, own) = (&state.backend, others.len());
+        let first = |is: &dyn Fn(&Backend, f64) -> bool| {
+            others.iter().position(|lane| is(&lane.state.lock().backend, lane.speed))
+        };
+        let kind = first(&|other, others_speed| other.name() == backend.name() && others_speed == speed)
+            .unwrap_or(own);
+        let card = backend.is_gpu().then(|| first(&|other, _| other.is_on_card_of(backend)).unwrap_or(own));
+        let (id, name) = (OPENED.fetch_add(1, Relaxed), format!("{own}: {}", backend.name()));
+        Self { id, name, kind, card, speed, state: state.into(), residents: Mutex::default() }
+    }
 }
 
 /// The CPU and each card. A card has two streams, so that transfers and small calls overlap, unless its memory is rationed.
@@ -62,14 +80,14 @@ fn lane_options(options: &RunOptions) -> RunResult<Vec<(RunOptions, f64)>> {
     processors.into_iter().map(of).collect()
 }
 
-/// The lanes with their states, and why there is no GPU among them if one would have been taken.
+/// The lanes, and why there is no GPU among them if one would have been taken.
 pub(in crate::context) fn open(
     options: &RunOptions,
     mut state: impl FnMut(&RunOptions, Backend) -> RunResult<State>,
-) -> RunResult<(Vec<Lane>, Vec<State>, Option<String>)> {
-    static OPENED: AtomicU64 = AtomicU64::new(0);
+) -> RunResult<(Vec<Lane>, Option<String>)> {
+    let keeps_time = options.device == DeviceChoice::All || options.memory_limit.is_some();
     let takes_any = options.device == DeviceChoice::All && options.processors.is_empty();
-    let (mut lanes, mut states, mut full_card) = (Vec::<Lane>::new(), Vec::<State>::new(), None);
+    let (mut lanes, mut full_card) = (Vec::new(), None);
     let mut no_gpu = takes_any.then(Backend::absence_of_cards).flatten();
     for (mut options, speed) in lane_options(options)? {
         if takes_any && options.device == DeviceChoice::Cuda && no_gpu.is_some() {
@@ -77,32 +95,20 @@ pub(in crate::context) fn open(
         }
         let opened = Backend::open(&options).and_then(|(backend, reason)| {
             no_gpu = no_gpu.take().or(reason);
-            if backend.is_simulated() {
+            if backend.is_simulated() && keeps_time {
                 // With a profile it keeps the time.
                 options.machine.get_or_insert_default();
             }
             state(&options, backend)
         });
-        let (own, mut state) = match opened {
+        match opened {
             Err(full @ RunError::OutOfMemory(_)) if takes_any && options.device == DeviceChoice::Cuda => {
                 log::warn!("leaving out a card: {full}");
                 full_card = Some(full.to_string());
-                continue;
             }
-            opened => (lanes.len(), opened?),
-        };
-        let backend = &state.backend;
-        let is_alike =
-            |(other, lane): (&State, &Lane)| other.backend.name() == backend.name() && lane.speed == speed;
-        let kind = states.iter().zip(&lanes).position(is_alike).unwrap_or(own);
-        let first_stream = states.iter().position(|other| other.backend.is_on_card_of(backend));
-        let card = backend.is_gpu().then(|| first_stream.unwrap_or(own));
-        let (name, traces) = (format!("{own}: {}", backend.name()), Arc::<Mutex<Vec<String>>>::default());
-        let collected = traces.clone();
-        state.tracer = Box::new(move |line| collected.lock().push(line.into()));
-        lanes.push(Lane { id: OPENED.fetch_add(1, Relaxed), name, kind, card, speed, traces });
-        states.push(state);
+            opened => lanes.push(Lane::new(opened?, speed, &lanes)),
+        }
     }
     let has_card = lanes.iter().any(|lane| lane.card.is_some());
-    Ok((lanes, states, no_gpu.or(full_card.filter(|_| !has_card))))
+    Ok((lanes, no_gpu.or(full_card.filter(|_| !has_card))))
 }

@@ -1,4 +1,4 @@
-//! Runs the calls of one context on several devices.
+//! Runs the calls of one context on its devices.
 //!
 //! Each call is a task, which waits for the calls that make its arguments, and is then placed on a lane. A call that
 //! gives only arrays and may take long gets a thread of its own, and returns at once with arrays that are pending.
@@ -10,8 +10,8 @@ mod rows;
 mod task;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
@@ -19,12 +19,13 @@ use syncut_codegen::plan::Entry;
 use syncut_ir::Program;
 
 use super::state::State;
-use crate::array::{Array, Copies};
+use crate::array::Array;
 use crate::error::{RunError, RunResult};
+use crate::exec::Args;
 use crate::failures::{Caller, Loss, Unreported};
 use crate::meter::{OwnedTracer, Tracer, to_standard_error};
 use crate::planning::check_types;
-use crate::{Counts, MachineProfile, Outcome, Profile, RunOptions, ScheduledCall, Value};
+use crate::{MachineProfile, RunOptions, ScheduledCall, Value};
 use lanes::Lane;
 use placement::Planner;
 use rows::Division;
@@ -34,22 +35,20 @@ use task::Task;
 const WORTH_A_THREAD: Duration = Duration::from_micros(200);
 /// With so many calls under way, the next waits.
 const MOST_DETACHED: usize = 32;
-/// How long repeated runs may spend on measuring the devices, ahead of those that are timed.
+/// How long settling may spend on measuring the devices.
 const SETTLING: Duration = Duration::from_secs(6);
 
 pub(super) struct Scheduler {
-    lanes: Vec<Lane>,
-    /// One for each lane.
-    states: Arc<[Mutex<State>]>,
-    /// For each lane: the arrays that it has a part of.
-    residents: Vec<Mutex<Vec<Weak<Copies>>>>,
+    pub lanes: Vec<Lane>,
+    /// Otherwise there is one lane with all the arrays, and a call is simply made there.
+    pub moves_arrays: bool,
     /// Counts the uses of parts, to tell which was last.
     uses: AtomicU64,
     /// The entry points, which have the same positions in the plans of all lanes, and how each can be divided.
-    entries: Vec<Entry>,
+    pub entries: Vec<Entry>,
     divisions: Vec<Option<Division>>,
     machine: MachineProfile,
-    is_simulated: bool,
+    pub is_simulated: bool,
     planner: Mutex<Planner>,
     /// A call holds this for reading while it runs, or for writing if it needs all the memory.
     turns: RwLock<()>,
@@ -86,21 +85,17 @@ fn loss_of(array: &Array) -> Option<Arc<Loss>> {
 }
 
 impl Scheduler {
-    pub fn new(
-        program: &Program,
-        options: &RunOptions,
-        lanes: Vec<Lane>,
-        states: Arc<[Mutex<State>]>,
-    ) -> Self {
-        let first = states[0].lock();
+    pub fn new(program: &Program, options: &RunOptions, lanes: Vec<Lane>, moves_arrays: bool) -> Self {
+        let first = lanes[0].state.lock();
         let (entries, is_simulated) = (first.plan.entries.clone(), first.backend.is_simulated());
         drop(first);
         Self {
-            residents: lanes.iter().map(|_| Mutex::default()).collect(),
             uses: 0.into(),
             divisions: entries
                 .iter()
-                .map(|entry| Division::of(program, program.entry_named(&entry.name)?))
+                .map(|entry| {
+                    Division::of(program, program.entry_named(&entry.name).filter(|_| lanes.len() > 1)?)
+                })
                 .collect(),
             entries,
             machine: options.machine.clone().unwrap_or_default(),
@@ -113,17 +108,17 @@ impl Scheduler {
             tracer: Mutex::new(Box::new(to_standard_error)),
             log: options.profile.then(Vec::new).into(),
             lanes,
-            states,
+            moves_arrays,
         }
     }
 
     fn task(&self, name: &str, args: Vec<Array>) -> RunResult<Task> {
         let position = match self.entries.iter().position(|entry| entry.name == name) {
             Some(position) => position,
-            None => self.states[0].lock().entry(name)?,
+            None => self.lanes[0].state.lock().entry(name)?,
         };
         let entry = &self.entries[position];
-        check_types(&Vec::from_iter(entry.params.iter().map(|&(ty, _)| ty)), args.iter().map(Array::ty))?;
+        check_types(entry.params.iter().map(|&(ty, _)| ty), args.iter().map(Array::ty))?;
         Ok(Task {
             entry: name.into(),
             position,
@@ -132,12 +127,20 @@ impl Scheduler {
         })
     }
 
-    fn run_task(&self, task: &Task) -> RunResult<bool> {
-        self.execute(task, &mut |line| self.tracer.lock()(line))
+    /// Hands a line to the context's tracer.
+    pub fn tracer(&self) -> impl FnMut(&str) {
+        |line| self.tracer.lock()(line)
     }
 
-    pub fn call(self: &Arc<Self>, entry: &str, args: Vec<Array>) -> RunResult<Vec<Array>> {
-        let task = self.task(entry, args)?;
+    fn run_task(&self, task: &Task) -> RunResult<bool> {
+        self.execute(task, &mut self.tracer())
+    }
+
+    pub fn call(self: &Arc<Self>, entry: &str, args: Args<'_>) -> RunResult<Vec<Array>> {
+        if !self.moves_arrays {
+            return State::call(&mut self.lanes[0].state.lock(), entry, args, &mut self.tracer());
+        }
+        let task = self.task(entry, args.to_vec())?;
         let (results, is_ready) =
             (task.results.clone(), task.args.iter().all(|arg| arg.0.shape.get().is_some()));
         let gives_scalars = results.iter().any(|result| result.ty().rank == 0);
@@ -194,7 +197,10 @@ impl Scheduler {
         self.wait(last)
     }
 
-    pub fn sync(&self) -> RunResult<()> {
+    pub fn sync(&self, trace: Tracer<'_>) -> RunResult<()> {
+        if !self.moves_arrays {
+            return self.lanes[0].state.lock().sync(trace);
+        }
         let outcome = self.wait_for_all().unreported.take(u64::MAX);
         self.planner.lock().note_wait(None);
         outcome
@@ -210,56 +216,45 @@ impl Scheduler {
         self.gather(array)
     }
 
-    /// Runs the first entry point several times. Each run is timed from its arguments being on the host until its
-    /// results are.
-    pub fn run(&self, args: &[Value], runs: usize, trace: Tracer<'_>) -> RunResult<Outcome> {
-        let task = || self.task(&self.entries[0].name, args.iter().cloned().map(Array::from).collect());
-        let totals = || {
-            let of_lanes = self.states.iter().map(|state| {
-                let mut state = state.lock();
-                (*state.runner.counts(), state.runner.clocks().0)
-            });
-            of_lanes.fold((Counts::default(), Duration::ZERO), |all, own| (all.0.plus(own.0), all.1 + own.1))
-        };
-        let (mut values, mut times, mut trial_time, mut predicted_time) =
-            (Vec::new(), Vec::new(), Duration::ZERO, None);
-        for run in 0..runs {
-            if run == 1 {
-                let start = Instant::now();
-                self.settle_cards(args)?;
-                while start.elapsed() < SETTLING && self.execute(&task()?, &mut |_| {})? {}
-                trial_time = start.elapsed();
-            }
-            for state in self.states.iter() {
-                *state.lock().runner.counts() = Counts::default();
-            }
-            self.sync()?;
-            let (task, (_, loaded), clock, start) =
-                (task()?, totals(), self.planner.lock().now(), Instant::now());
-            self.execute(&task, trace)?;
-            for result in &task.results {
-                self.read(result)?;
-            }
-            times.push(start.elapsed().saturating_sub(totals().1 - loaded));
-            predicted_time = self.is_simulated.then(|| self.planner.lock().now() - clock);
-            values = task.results.iter().filter_map(Array::host_value).cloned().collect();
+    /// A call on this thread, until its results are complete. If arrays move, that is on the host.
+    pub fn call_to_end(&self, entry: &str, args: Vec<Array>, trace: Tracer<'_>) -> RunResult<Vec<Array>> {
+        if !self.moves_arrays {
+            let results = State::call(&mut self.lanes[0].state.lock(), entry, Args::Given(args), trace)?;
+            return self.sync(trace).map(|()| results);
         }
-        let (counts, loading_time) = totals();
-        let host_loops = self.states[0].lock().runner.host_loops();
-        let profile = self.log.lock().as_mut().map(|log| Profile::of_calls(std::mem::take(log)));
-        Ok(Outcome { values, counts, times, predicted_time, loading_time, trial_time, host_loops, profile })
+        let task = self.task(entry, args)?;
+        self.execute(&task, trace)?;
+        task.results.iter().try_for_each(|result| self.read(result).map(drop)).map(|()| task.results.clone())
     }
 
-    /// Lets each card find its best versions of the kernels first, as it would by itself.
-    fn settle_cards(&self, args: &[Value]) -> RunResult<()> {
-        for (lane, state) in self.states.iter().enumerate() {
-            if self.is_card(lane) {
-                match state.lock().with_device(|runner, _| runner.run(args, 2, &mut |_| {})) {
-                    Ok(_) | Err(RunError::OutOfMemory(_)) => {}
-                    Err(error) => return Err(error),
-                }
+    /// The time that simulated cards would have taken so far, if they keep that.
+    pub fn clock(&self) -> Option<Duration> {
+        match self.moves_arrays {
+            true => self.is_simulated.then(|| self.planner.lock().now()),
+            false => self.lanes[0].state.lock().runner.clock(),
+        }
+    }
+
+    /// Lets each card find its best configuration, as it would by itself, and then measures the devices.
+    pub fn settle(&self, entry: &str, args: &[Array], keeps_bits: bool, trace: Tracer<'_>) -> RunResult<()> {
+        if !self.moves_arrays {
+            return State::settle(&mut self.lanes[0].state.lock(), entry, args, keeps_bits, trace);
+        }
+        args.iter().try_for_each(|arg| self.read(arg).map(drop))?;
+        for lane in (0..self.lanes.len()).filter(|&lane| self.is_card(lane)) {
+            let own = args.iter().map(|arg| self.fetch(arg, lane, None)).collect::<RunResult<Vec<_>>>();
+            match own.and_then(|own| {
+                State::settle(&mut self.lanes[lane].state.lock(), entry, &own, keeps_bits, trace)
+            }) {
+                Ok(()) | Err(RunError::OutOfMemory(_)) => {}
+                Err(error) => return Err(error),
             }
         }
+        let (start, log) = (Instant::now(), self.log.lock().take());
+        while start.elapsed() < SETTLING
+            && self.execute(&self.task(entry, args.into())?, &mut |_| {}).unwrap_or(false)
+        {}
+        *self.log.lock() = log;
         Ok(())
     }
 }

@@ -8,43 +8,25 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::lanes::Lane;
-use crate::choices::Class;
+use crate::tune::{Class, Search};
 
-/// A card's first calls compile and allocate, and its loops start on the host.
-const SAMPLES: u32 = 3;
 /// A device that is this many times as slow as the best is given up, even in the middle of a call.
 const HOPELESS: u32 = 8;
-/// One that is this much slower needs no second sample.
-const CLEARLY_SLOWER: u32 = 3;
 /// A shorter call is not worth dividing.
 const DIVISIBLE: Duration = Duration::from_micros(100);
 /// What a call is booked as before any like it has ended.
 const UNKNOWN: Duration = Duration::from_millis(1);
 const MOST_CLASSES: usize = 4096;
 
-/// What is known of one way to run a class of calls.
-#[derive(Clone, Copy, Default)]
-struct Record {
-    time: Option<Duration>,
-    samples: u32,
-    is_given_up: bool,
-    /// Whether a call that is to measure it has not ended.
-    is_being_measured: bool,
+/// What is known of one class of calls.
+struct History {
+    /// Among the ways to run them: on each kind of lane, by its number, or [`DIVIDED`].
+    search: Search<usize>,
+    /// Whether a call that is to be measured has not ended.
+    is_measuring: bool,
 }
 
-impl Record {
-    fn usable_time(self) -> Option<Duration> {
-        self.time.filter(|_| !self.is_given_up)
-    }
-
-    fn wants_sample(self, best: Duration) -> bool {
-        let is_clear = self.time.is_some_and(|time| time > best * CLEARLY_SLOWER);
-        self.samples < SAMPLES && !self.is_given_up && !is_clear
-    }
-}
-
-/// The records for each kind of lane, and last that for dividing.
-type History = Vec<Record>;
+const DIVIDED: usize = usize::MAX;
 
 /// A lane's part in a call: all of it, or some rows.
 #[derive(Clone)]
@@ -71,7 +53,7 @@ pub(super) struct Decision {
     /// How long it may take, if it measures a device that may be hopeless.
     pub limit: Option<Duration>,
     pub reason: Reason,
-    record: usize,
+    way: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -117,7 +99,8 @@ impl Planner {
 
     /// The shortest time that such a call has been seen to need.
     pub fn expected(&self, class: &Class) -> Option<Duration> {
-        self.histories.get(class)?.iter().filter_map(|record| record.usable_time()).min()
+        let search = &self.histories.get(class)?.search;
+        search.time(search.best())
     }
 
     /// Chooses, and books the lanes. `None` if all are excluded.
@@ -125,21 +108,29 @@ impl Planner {
         if self.histories.len() >= MOST_CLASSES && !self.histories.contains_key(request.class) {
             self.histories.clear();
         }
-        let mut history =
-            self.histories.remove(request.class).unwrap_or(vec![Record::default(); lanes.len() + 1]);
-        let decision = self.choose(lanes, request, &history);
-        if let Some(decision) = &decision {
-            let record = &mut history[decision.record];
-            record.is_being_measured |= decision.reason == Reason::Measuring;
-            for share in &decision.shares {
-                self.booked[share.lane] += 1;
-                if self.simulated_now.is_none() {
-                    self.free_at[share.lane] = self.start(share, request) + record.time.unwrap_or(UNKNOWN);
-                }
+        let whole = |lane: usize| (lanes[lane].kind, vec![Share { lane, rows: None }]);
+        let mut ways =
+            Vec::from_iter((0..lanes.len()).map(whole).filter(|(kind, _)| !request.excluded.contains(kind)));
+        // The CPU may be far slower than a card, so it is measured once that is known.
+        ways.sort_by_key(|&(kind, _)| lanes[kind].card.is_none());
+        let first = ways.first()?.0;
+        let new = || History { search: Search::new(first), is_measuring: false };
+        let mut history = self.histories.remove(request.class).unwrap_or_else(new);
+        ways.extend(divided(lanes, request, &history.search).map(|shares| (DIVIDED, shares)));
+        for &(way, _) in &ways {
+            history.search.propose(way);
+        }
+        let decision = self.choose(ways, request, &history);
+        history.is_measuring |= decision.reason == Reason::Measuring;
+        for share in &decision.shares {
+            self.booked[share.lane] += 1;
+            if self.simulated_now.is_none() {
+                self.free_at[share.lane] =
+                    self.start(share, request) + history.search.time(&decision.way).unwrap_or(UNKNOWN);
             }
         }
         self.histories.insert(request.class.clone(), history);
-        decision
+        Some(decision)
     }
 
     /// When a share's arguments would be on its lane, with the lane free for it.
@@ -147,48 +138,43 @@ impl Planner {
         self.free_at[share.lane].max(self.now()).max(request.ready_at) + (request.transfers)(share)
     }
 
-    fn choose(&self, lanes: &[Lane], request: &Request<'_>, history: &History) -> Option<Decision> {
-        let whole = |lane: usize| (lanes[lane].kind, vec![Share { lane, rows: None }]);
-        let allowed = (0..lanes.len()).filter(|&lane| !request.excluded.contains(&lanes[lane].kind));
-        let mut ways: Vec<(usize, Vec<Share>)> = allowed.map(whole).collect();
-        // The CPU may be far slower than a card, so it is measured once that is known.
-        ways.sort_by_key(|&(kind, _)| lanes[kind].card.is_none());
+    fn choose(
+        &self,
+        mut ways: Vec<(usize, Vec<Share>)>,
+        request: &Request<'_>,
+        history: &History,
+    ) -> Decision {
         if self.is_fixed || ways.len() == 1 {
-            let (record, shares) = ways.into_iter().next()?;
-            return Some(Decision { shares, limit: None, reason: Reason::Fixed, record });
+            let (way, shares) = ways.swap_remove(0);
+            return Decision { shares, limit: None, reason: Reason::Fixed, way };
         }
-        let best = ways.iter().filter_map(|&(record, _)| history[record].usable_time()).min();
-        if let Some(shares) = best.and_then(|best| divided(lanes, request, history, best)) {
-            ways.push((lanes.len(), shares));
-        }
-
-        let wants_sample =
-            |record: usize| history[record].wants_sample(best.unwrap_or(Duration::MAX / CLEARLY_SLOWER));
-        let unsettled = ways.iter().map(|&(record, _)| record).find(|&record| wants_sample(record));
-        let measured = unsettled.filter(|&record| best.is_none() || !history[record].is_being_measured);
-        match (measured, best) {
-            (Some(measured), _) => ways.retain(|&(record, _)| record == measured),
-            (None, Some(_)) => ways.retain(|&(record, _)| history[record].usable_time().is_some()),
-            (None, None) => {}
-        }
-        let end = |(record, shares): &(usize, Vec<Share>)| {
+        let (search, best) =
+            (&history.search, ways.iter().filter_map(|(way, _)| history.search.time(way)).min());
+        let is_possible =
+            |way: &usize| ways.iter().any(|own| own.0 == *way) && (best.is_none() || !history.is_measuring);
+        let measured = search.next().copied().filter(is_possible);
+        ways.retain(|(way, _)| {
+            measured.map_or(best.is_none() || search.time(way).is_some(), |measured| *way == measured)
+        });
+        let end = |(way, shares): &(usize, Vec<Share>)| {
             let start = shares.iter().map(|share| self.start(share, request)).max().unwrap_or_default();
-            start + history[*record].time.unwrap_or(UNKNOWN)
+            start + search.time(way).unwrap_or(UNKNOWN)
         };
         // On a real clock each look is a little later, so a tie goes to the earlier lane as well.
-        let (end, (record, shares)) =
-            ways.into_iter().map(|way| (end(&way), way)).min_by_key(|&(end, _)| end)?;
-        let is_first_sample = history[record].samples == 0 && self.simulated_now.is_none();
-        Some(Decision {
+        let (end, (way, shares)) =
+            ways.into_iter().map(|way| (end(&way), way)).min_by_key(|&(end, _)| end).expect("one is left");
+        let is_first_sample = search.time(&way).is_none() && self.simulated_now.is_none();
+        let reason = if measured.is_some() {
+            Reason::Measuring
+        } else {
+            Reason::Soonest(end.saturating_sub(self.now()))
+        };
+        Decision {
             shares,
             limit: best.filter(|_| is_first_sample).map(|best| best * HOPELESS + UNKNOWN),
-            reason: if measured.is_some() {
-                Reason::Measuring
-            } else {
-                Reason::Soonest(end.saturating_sub(self.now()))
-            },
-            record,
-        })
+            reason,
+            way,
+        }
     }
 
     /// A share has ended, after it held its lane for so long. Gives the time at which it began.
@@ -206,42 +192,26 @@ impl Planner {
         now.saturating_sub(held)
     }
 
-    /// Notes how a decision has turned out.
-    pub fn learn(&mut self, class: &Class, decision: &Decision, lesson: Lesson) {
+    /// Notes that a call has ended, with any sample for [`Search::record`].
+    pub fn record(&mut self, class: &Class, decision: &Decision, sample: Option<Option<Duration>>) {
         let Some(history) = self.histories.get_mut(class) else { return };
-        let record = &mut history[decision.record];
-        record.is_being_measured &= decision.reason != Reason::Measuring;
-        match lesson {
-            Lesson::Took(time) => {
-                // Noise only ever adds time, so the estimate falls at once and rises slowly.
-                let old = record.time.map_or(time, |old| old.min(time));
-                (record.time, record.samples) =
-                    (Some(old + (time - old) / 8), record.samples.saturating_add(1));
-            }
-            Lesson::Hopeless => record.is_given_up = true,
-            Lesson::Nothing => {}
+        history.is_measuring &= decision.reason != Reason::Measuring;
+        if let Some(time) = sample {
+            history.search.record(&decision.way, time);
         }
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Lesson {
-    Took(Duration),
-    /// It was too slow, or had no room.
-    Hopeless,
-    /// The program failed, as it would have anywhere.
-    Nothing,
-}
-
 /// Shares for the devices, in proportion to their speeds, if the call may gain by that.
-fn divided(lanes: &[Lane], request: &Request<'_>, history: &History, best: Duration) -> Option<Vec<Share>> {
+fn divided(lanes: &[Lane], request: &Request<'_>, search: &Search<usize>) -> Option<Vec<Share>> {
+    let best = lanes.iter().filter_map(|lane| search.time(&lane.kind)).min()?;
     let (rows, ref existing) =
         *request.rows.as_ref().filter(|_| best >= DIVISIBLE && request.excluded.is_empty())?;
     if existing.is_some() {
         return existing.clone();
     }
     let speed = |(number, lane): (usize, &Lane)| {
-        let time = history[lane.kind].usable_time().filter(|&time| time <= best * HOPELESS)?;
+        let time = search.time(&lane.kind).filter(|&time| time <= best * HOPELESS)?;
         lane.card.is_none_or(|first| first == number).then(|| (number, 1.0 / time.as_secs_f64()))
     };
     let speeds: Vec<_> = lanes.iter().enumerate().filter_map(speed).collect();

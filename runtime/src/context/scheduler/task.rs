@@ -8,13 +8,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Scheduler;
-use super::placement::{Decision, Lesson, Reason, Request, Share};
+use super::placement::{Decision, Reason, Request, Share};
 use super::rows::Division;
 use crate::array::Array;
-use crate::choices::Class;
+use crate::context::state::State;
 use crate::error::{RunError, RunResult};
+use crate::exec::Args;
 use crate::failures::{Caller, Loss};
 use crate::meter::Tracer;
+use crate::tune::Class;
 use crate::{ScheduledCall, Value};
 
 pub(super) struct Task {
@@ -36,14 +38,7 @@ impl Task {
     }
 
     pub fn class(&self) -> Class {
-        let mut sizes = Vec::new();
-        for arg in &self.args {
-            let integer =
-                arg.host_value().and_then(Value::as_scalar).filter(|scalar| scalar.ty().is_integer());
-            sizes.extend(integer.map(|scalar| scalar.as_i64().unsigned_abs()));
-            sizes.extend(arg.shape().iter().map(|&size| size as u64));
-        }
-        Class::new(self.position, sizes.into_iter())
+        Class::of(self.position, &self.args, Class::COARSE)
     }
 }
 
@@ -96,16 +91,17 @@ impl Scheduler {
             let end = self.account(task, &decision, ready_at, &attempts);
 
             let running = attempts.iter().map(|attempt| attempt.running).max().unwrap_or_default();
-            let lesson = match attempts.iter().find_map(|attempt| attempt.results.as_ref().err()) {
-                None => Lesson::Took(running),
-                Some(RunError::OutOfMemory(_)) if is_alone => Lesson::Hopeless,
-                Some(_) if decision.limit.is_some_and(|limit| running >= limit) => Lesson::Hopeless,
-                Some(_) => Lesson::Nothing,
+            let error = attempts.iter().find_map(|attempt| attempt.results.as_ref().err());
+            let is_hopeless = match error {
+                Some(RunError::OutOfMemory(_)) if is_alone => true,
+                _ => error.is_some() && decision.limit.is_some_and(|limit| running >= limit),
             };
-            self.planner.lock().learn(&class, &decision, lesson);
+            // A program that fails would do so anywhere.
+            let sample = if is_hopeless { Some(None) } else { error.is_none().then_some(Some(running)) };
+            self.planner.lock().record(&class, &decision, sample);
             let (outcomes, traces): (Vec<_>, Vec<_>) =
                 attempts.into_iter().map(|attempt| (attempt.results, attempt.traces)).unzip();
-            match (outcomes.into_iter().collect::<RunResult<Vec<_>>>(), lesson, &decision.shares[..]) {
+            match (outcomes.into_iter().collect::<RunResult<Vec<_>>>(), is_hopeless, &decision.shares[..]) {
                 // Only the whole call can tell which of its failures comes first.
                 (Err(_), _, [_, _, ..]) => {}
                 // What other calls are using cannot be evicted, so it tries once more when they are done.
@@ -114,7 +110,7 @@ impl Scheduler {
                     excluded.push(self.lanes[share.lane].kind);
                     last_error = Some(error);
                 }
-                (Err(_), Lesson::Hopeless, _) => {}
+                (Err(_), true, _) => {}
                 (outcome, ..) => {
                     for line in traces.iter().flatten() {
                         trace(line);
@@ -191,21 +187,22 @@ impl Scheduler {
         let (lane, start) = (&self.lanes[share.lane], Instant::now());
         let predicted = self.is_simulated.then(|| self.transfer_times(task, share));
         // Arguments are fetched ahead of the call's turn, so that other lanes can send them while this one is busy.
-        let args: RunResult<_> =
+        let args: RunResult<Vec<_>> =
             self.inputs(task, share).map(|(arg, rows)| self.fetch(arg, share.lane, rows)).collect();
         let transfers = predicted.unwrap_or(start.elapsed());
 
-        let mut state = self.states[share.lane].lock();
-        let (results, running) = match args {
-            Ok(args) => state.timed_call(&task.entry, args, limit),
-            Err(error) => (Err(error), Duration::ZERO),
-        };
-        Attempt {
-            results,
-            traces: std::mem::take(&mut lane.traces.lock()),
-            transfers,
-            running: running.div_f64(lane.speed),
-        }
+        let (mut state, mut traces) = (lane.state.lock(), Vec::new());
+        let trace = &mut |line: &str| traces.push(line.to_owned());
+        // The constants are no part of the time.
+        let ready = state
+            .apply_params(trace)
+            .and_then(|()| state.with_device(|runner| runner.compute_constants(trace)));
+        let (results, time, predicted) = State::timed(&mut state, limit, |state| {
+            let results =
+                ready.and(args).and_then(|args| State::call(state, &task.entry, Args::Kept(&args), trace));
+            state.sync(trace).and(results)
+        });
+        Attempt { results, traces, transfers, running: predicted.unwrap_or(time).div_f64(lane.speed) }
     }
 
     /// Frees the lanes in the planner's books, and logs the call. Gives the time at which it ended.

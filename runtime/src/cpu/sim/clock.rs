@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use syncut_codegen::cost::Work;
+use syncut_codegen::cuda::loss_in_region;
 use syncut_codegen::plan::{Kernel, Plan, Schedule, Shape};
 
 use crate::MachineProfile;
 use crate::device::Registers;
-use crate::forecast;
-use crate::machine::Work;
 
 /// In nanoseconds.
 pub(in crate::cpu) struct Clock {
@@ -45,10 +45,10 @@ impl Clock {
         registers: &Registers<B>,
         shape: Option<Shape>,
     ) {
-        let (points, work) = Work::of_launch(kernel, plan, registers);
-        let work = work.time(points, &self.machine);
+        let (points, work) = Work::of_launch(kernel, plan, |size| registers.size(size));
+        let work = self.machine.kernel((points, work));
         let combines = matches!(kernel.schedule, Schedule::Reduce(_) | Schedule::Scan(_));
-        self.device += work * (1.0 + shape.map_or(0.0, |shape| forecast::loss(kernel, points, shape, plan)))
+        self.device += work * (1.0 + shape.map_or(0.0, |shape| loss_in_region(plan, kernel, points, shape)))
             + match shape {
                 Some(shape) if shape != Shape::Graph => 0.0,
                 _ if combines => self.machine.reduction,

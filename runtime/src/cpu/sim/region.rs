@@ -12,7 +12,7 @@ use syncut_codegen::plan::{
 use syncut_ir::descend;
 
 use crate::cpu::{Buffer, Cpu};
-use crate::device::{Device, Ending, Entry, Registers};
+use crate::device::{Device, Ending, RegionCall, Registers};
 use crate::error::{RunError, RunResult};
 
 /// What a register holds that the region has no claim to.
@@ -42,8 +42,8 @@ struct Slot {
 }
 
 impl Visit {
-    pub(in crate::cpu) fn new(entry: Entry) -> Self {
-        let Entry { region, reached, arena_bytes: room, supply, limit, shape, .. } = entry;
+    pub(in crate::cpu) fn new(call: RegionCall) -> Self {
+        let RegionCall { region, reached, arena_bytes: room, supply, limit, shape, .. } = call;
         let (saved, unfinished) = Default::default();
         Self {
             region,
@@ -308,8 +308,8 @@ mod tests {
     use syncut_ir::{Operator, PrimType, ProgramBuilder};
 
     use super::*;
-    use crate::RunOptions;
-    use crate::executor::{Executor, Runner};
+    use crate::exec::{Args, Executor, Runner};
+    use crate::{RunOptions, Value};
 
     /// Each iteration mirrors an array, and then adds its sum to it.
     fn plan() -> Plan {
@@ -336,9 +336,13 @@ mod tests {
     fn run(plan: Plan) -> RunResult<String> {
         let (plan, options) =
             (Arc::new(plan), RunOptions { control: Control::Device, ..RunOptions::default() });
-        let device = Cpu::new(plan.clone(), &options, crate::cpu::Pool::simulated(None));
-        let mut executor = Executor::new(device, plan, &options, None)?;
-        Ok(executor.run(&[3i64.into()], 1, &mut |_| {})?.values[0].to_string())
+        let (jit, trace, mut bytes) = (Default::default(), &mut |_: &str| {}, [0; 24]);
+        let device = Cpu::new(plan.clone(), &options, crate::cpu::Pool::simulated(None), &jit);
+        let mut executor = Executor::new(device, plan, &options, &jit, &Arc::default())?;
+        let args = Args::Given(vec![Value::from(3i64).into()]);
+        let results = executor.call(0, args, Default::default(), None, trace)?;
+        executor.read(&results[0].0.device.get().unwrap().slice, PrimType::I64, &mut bytes, trace)?;
+        Ok(Value::from_bytes(results[0].ty(), &[3], bytes.into())?.to_string())
     }
 
     fn loop_body(plan: &mut Plan) -> &mut Vec<Instr<RegionOp>> {

@@ -1,0 +1,15 @@
+//! Estimates of how long kernels take, from their code and their sizes.
+
+mod launch;
+mod work;
+
+pub use launch::launch_time;
+pub use work::Work;
+
+use crate::plan::Atom;
+
+/// The iterations of a loop whose count is not known.
+pub const TRIPS: f64 = 32.0;
+
+/// Gives the sizes that are known.
+pub type Sizes<'a> = &'a dyn Fn(Atom) -> Option<f64>;

@@ -1,0 +1,165 @@
+// Scans whose operator does not round, so that any order gives the same.
+
+constexpr u32 WARPS = THREADS / WARP;
+
+// The total of a run of elements, since the last start of a segment if it has one.
+template <class T> struct Run {
+  T total;
+  u32 restarts;
+};
+
+template <class K, class T> DEVICE Run<T> join(const K& k, Run<T> left, Run<T> right) {
+  if (K::SEGMENTED && right.restarts) return right;
+  return {combine(k, left.total, right.total), K::SEGMENTED ? left.restarts : 0};
+}
+
+template <class K, class T> DEVICE Run<T> run_from_below(Run<T> run, u32 distance) {
+  return {from_lane_below(run.total, distance), K::SEGMENTED ? from_lane_below(run.restarts, distance) : 0};
+}
+
+// Gives each of a warp's first `lanes` threads the run up to and with its own.
+template <class K, class T> DEVICE Run<T> scan_lanes(const K& k, Run<T> run, u32 lanes) {
+  for (u32 distance = 1; distance < lanes; distance *= 2) {
+    const Run<T> other = run_from_below<K>(run, distance);
+    if (threadIdx.x % WARP >= distance) run = join(k, other, run);
+  }
+  return run;
+}
+
+template <class K> DEVICE i64 elements_of(const K& k) { return k.segments() > 0 && k.length() > 0 ? k.segments() * k.length() : 0; }
+template <class K> DEVICE Run<typename K::Tuple> empty_run(const K& k) { return {k.neutral(), 0}; }
+
+template <class K> DEVICE Run<typename K::Tuple> run_at(const K& k, i64 point) {
+  const i64 segment = K::SEGMENTED ? u64(point) / u64(k.length()) : 0, position = point - segment * k.length();
+  return {element(k, segment, position, point), K::SEGMENTED && position == 0};
+}
+
+template <class K, class T> DEVICE Run<T> run_from_lane(Run<T> run, u32 lane) {
+  return {from_lane_number(run.total, lane), K::SEGMENTED ? from_lane_number(run.restarts, lane) : 0};
+}
+
+// Decoupled look-back, run by a block's first warp: gives lane 0 the total of all tiles before this one.
+//
+// A tile publishes its own total as PARTIAL at once, and its prefix as COMPLETE when it knows it. The warp reads the
+// states of the 32 tiles before it, waits until none after the nearest COMPLETE one is still unpublished, and folds
+// those in order. With no COMPLETE one among them it goes on to the next 32. Every earlier tile is running or done and
+// publishes without waiting, so this ends. A tile in which a segment starts is COMPLETE at once, since no later tile
+// needs what came before it.
+//
+// The two totals have a place each, so that a reader never sees one half overwritten by the other, and a fence puts
+// each before its state. A state holds the launch's id, so nothing need be cleared between launches.
+template <class K, class T> DEVICE T look_back(const K& k, i64 tile, Run<T> own) {
+  constexpr u64 PARTIAL = 1, COMPLETE = 2;
+  volatile u64* states = k.launch.states;
+  T* totals = (T*)k.launch.workspace;
+  const u64 epoch = k.launch.id * 4;
+  const u32 lane = threadIdx.x;
+  auto publish = [&](u64 state, T total) {
+    totals[2 * tile + (state == COMPLETE)] = total;
+    __threadfence();
+    states[tile] = epoch + state;
+  };
+  const bool is_complete = tile == 0 || own.restarts;
+  if (lane == 0) publish(is_complete ? COMPLETE : PARTIAL, own.total);
+
+  T before = k.neutral();
+  for (i64 end = tile; end > 0; end -= WARP) {
+    const i64 other = end - WARP + lane;
+    u64 state;
+    u32 first;
+    do {
+      state = other < 0 ? epoch + PARTIAL : states[other];
+      const u32 complete = __ballot_sync(WHOLE_WARP, state == epoch + COMPLETE);
+      first = complete ? WARP - 1 - __clz(complete) : 0;
+    } while (__any_sync(WHOLE_WARP, lane >= first && state <= epoch));
+    __threadfence();
+    const bool counts = other >= 0 && lane >= first, ends = counts && state == epoch + COMPLETE;
+    T window = fold_warp(k, counts ? load_fresh(totals + 2 * other + ends) : k.neutral());
+    if (lane == 0) before = combine(k, window, before);
+    if (__any_sync(WHOLE_WARP, ends)) break;
+  }
+  if (lane == 0 && !is_complete) publish(COMPLETE, combine(k, before, own.total));
+  return before;
+}
+
+// One pass: elements are computed and stored with neighbouring threads on neighbouring points, and
+// scanned in between with each thread on a run of its own.
+template <class K> DEVICE void scan_block(const K& k, i64 tile, i64 tiles) {
+  typedef typename K::Tuple T;
+  __shared__ T staged[THREADS * K::ITEMS];
+  __shared__ Run<T> of_warps[WARPS];
+  __shared__ T before_tile;
+  const u32 items = k.launch.items, lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+  const i64 length = k.length(), start = tile * THREADS * items;
+  const u32 count = sc_smin(k.segments() * length - start, i64(THREADS * items));
+
+  auto compute = [&](u32 slot) {
+    const i64 point = start + slot, segment = K::SEGMENTED ? u64(point) / u64(length) : 0;
+    return element(k, segment, point - segment * length, point);
+  };
+  u32 slot = threadIdx.x;
+  if (K::BATCH > 1) {
+    constexpr int BATCH = K::BATCH == 8 ? K::ITEMS : 3;
+    for (; slot + (BATCH - 1) * THREADS < count; slot += BATCH * THREADS) {
+      T batch[BATCH];
+#pragma unroll
+      for (int i = 0; i < BATCH; i++) batch[i] = compute(slot + i * THREADS);
+#pragma unroll
+      for (int i = 0; i < BATCH; i++) staged[slot + i * THREADS] = batch[i];
+    }
+  }
+#pragma unroll 1
+  for (; slot < count; slot += THREADS) staged[slot] = compute(slot);
+  __syncthreads();
+
+  const u32 first = threadIdx.x * items, end = min(first + items, count);
+  const i64 first_position = K::SEGMENTED ? u64(start + first) % u64(length) : 0;
+  // Goes through the thread's run, and with `stores` leaves each prefix in its place.
+  auto scan_run = [&](Run<T> run, bool stores) {
+    i64 position = first_position;
+    for (u32 slot = first; slot < end; slot++) {
+      run = join(k, run, {staged[slot], K::SEGMENTED && position == 0});
+      if (stores) staged[slot] = run.total;
+      if (K::SEGMENTED && ++position == length) position = 0;
+    }
+    return run;
+  };
+  const Run<T> nothing = {k.neutral(), 0};
+  const Run<T> inclusive = scan_lanes(k, scan_run(nothing, false), WARP), before = run_from_below<K>(inclusive, 1);
+  if (lane == WARP - 1) of_warps[warp] = inclusive;
+  __syncthreads();
+
+  // The first warp has none before it, and totals the tile instead.
+  Run<T> earlier = nothing;
+  for (u32 other = 0; other < (warp == 0 ? WARPS : warp); other++) earlier = join(k, earlier, of_warps[other]);
+  if (warp == 0) {
+    const T total = tiles > 1 ? look_back(k, tile, earlier) : k.neutral();
+    if (lane == 0) before_tile = total;
+    earlier = nothing;
+  }
+  __syncthreads();
+  earlier = join(k, {before_tile, 0}, earlier);
+  scan_run(lane == 0 ? earlier : join(k, earlier, before), true);
+  __syncthreads();
+  for (slot = threadIdx.x; slot < count; slot += THREADS) k.store(0, start + slot, staged[slot]);
+}
+
+// Tiles are handed out in order, so a block only ever waits for blocks that are running. Unless there
+// is a block for each tile, every block draws one ticket too many. The last ticket of all leaves the
+// counter at zero for the next launch.
+template <class K, class Scan> DEVICE void for_tiles(const K& k, i64 tile_size, Scan scan) {
+  __shared__ u32 ticket;
+  const i64 tiles = (elements_of(k) + tile_size - 1) / tile_size;
+  const bool one_each = gridDim.x == tiles;
+  do {
+    if (threadIdx.x == 0) ticket = one_each && tiles == 1 ? 0 : atomicInc(&k.launch.context->scan_ticket, (one_each ? tiles : tiles + gridDim.x) - 1);
+    __syncthreads();
+    const i64 tile = ticket;
+    if (tile >= tiles) return;
+    scan(tile, tiles);
+  } while (!one_each);
+}
+
+template <class K> DEVICE void run_scan(const K& k) {
+  for_tiles(k, THREADS * k.launch.items, [&](i64 tile, i64 tiles) { scan_block(k, tile, tiles); });
+}

@@ -1,0 +1,78 @@
+//! What reductions and scans have in common.
+
+use syncut_ir::{Operator, PrimType, ScalarOp};
+
+use crate::cuda::Compiled;
+use crate::cuda::device::{DeviceWriter, tuple_fields};
+use crate::cuda::facts::{tuple_layout, weight};
+use crate::plan::{Combining, Plan};
+
+/// How many elements take about as long as one wait for memory. The order of a reduction depends on it, so it must be the
+/// same in every build.
+pub(super) fn grain(parts: &Combining) -> usize {
+    match weight(&parts.element.body) {
+        0..=12 => 8,
+        13..=48 => 4,
+        _ => 1,
+    }
+}
+
+pub(super) fn describe(plan: &Plan, parts: &Combining, facts: &mut Compiled) {
+    (facts.tuple_bytes, facts.tuple_alignment) = tuple_layout(plan, &parts.left);
+    facts.batch = grain(parts);
+}
+
+/// The function of `warps.cuh` that applies an operation across a warp.
+fn across_warp(op: ScalarOp) -> Option<String> {
+    use Operator::*;
+    let exists = match op.operator() {
+        Add | AddNoWrap | SMin | SMax | UMin | UMax | FAdd | FMin | FMax => op.ty().bytes() >= 4,
+        LogAnd | LogOr => op.ty() == PrimType::Bool,
+        _ => false,
+    };
+    exists.then(|| format!("warp_{}", op.operator().stem().trim_end_matches("_nw")))
+}
+
+/// The operator is plain if it has one such operation for each field.
+fn write_plainness(writer: &mut DeviceWriter<'_>, parts: &Combining) {
+    let call = |(field, op)| Some(format!("{}(own.v{field})", across_warp(op)?));
+    let calls: Option<Vec<_>> =
+        parts.fieldwise().and_then(|ops| ops.into_iter().enumerate().map(call).collect());
+    writer.out.line(&format!("static constexpr bool IS_PLAIN = {};", calls.is_some()));
+    if let Some(calls) = calls.map(|calls| calls.join(", ")) {
+        // As a template, it is not looked at for a card that lacks these functions.
+        writer
+            .out
+            .line(&format!("template <class T> DEVICE T across_warp(T own) const {{ return {{{calls}}}; }}"));
+    }
+}
+
+pub(super) fn write_members(
+    writer: &mut DeviceWriter<'_>,
+    parts: &Combining,
+    facts: &Compiled,
+    constants: &str,
+) {
+    let (fields, Compiled { batch, overlaps, .. }) = (tuple_fields(&writer.out, &parts.left), facts);
+    writer.out.line(&format!("struct alignas({}) Tuple {{{fields} }};", facts.tuple_alignment));
+    writer.out.line(&format!("static constexpr int BATCH = {batch}, OVERLAPS = {overlaps}, {constants};"));
+    write_plainness(writer, parts);
+    writer.getter("i64", "segments", parts.segments);
+    writer.getter("i64", "length", parts.length);
+    writer.count(parts.length);
+    let neutral: Vec<_> = parts.neutral.iter().map(|&atom| writer.out.atom(atom)).collect();
+    writer.out.line(&format!("DEVICE Tuple neutral() const {{ return {{{}}}; }}", neutral.join(", ")));
+
+    let fields_of = |tuple: &str, regs: &[_]| {
+        (0..).zip(regs).map(|(i, &reg)| (reg, format!("{tuple}.v{i}"))).collect::<Vec<_>>()
+    };
+    let place = [(parts.segment, "segment"), (parts.position, "position"), (parts.flat, "point")]
+        .map(|(r, n)| (r, n.to_owned()));
+    let (left, right) = (fields_of("left", &parts.left), fields_of("right", &parts.right));
+    let Combining { element, operator, store, .. } = parts;
+    writer.element(&place, element, facts.overlaps);
+    let signature = "bool combine(Tuple left, Tuple right, Tuple& out, i64 point = LAST_POINT)";
+    writer.function(signature, &[&left[..], &right].concat(), &operator.body, &operator.results);
+    let inputs = [&[place[0].clone(), place[2].clone()], &left[..]].concat();
+    writer.function("bool store(i64 segment, i64 point, Tuple left)", &inputs, store, &[]);
+}

@@ -1,0 +1,152 @@
+//! Does at once, in runs whose results are dropped, what many calls with the same arguments would do bit by bit. On request it
+//! also measures the versions that the model has passed over, which no call does by itself.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::calls::Locked;
+use super::state::State;
+use crate::config::{Compiling, Config, RegionChoice, Versions};
+use crate::error::{RunError, RunResult};
+use crate::exec::{Args, Runner, Settings};
+use crate::meter::Tracer;
+use crate::tune::{Class, Search, Tuner};
+use crate::{Array, Value};
+
+/// How long it may go on, with its waits for the compiler: over versions, and then over all else.
+const VERSIONS: Duration = Duration::from_secs(4);
+const SETTLING: Duration = Duration::from_secs(6);
+/// A kernel cannot be stopped, so no version is tried that is expected to take this many times as long as the model's.
+const HOPELESS: f64 = 16.0;
+
+impl State {
+    pub fn settle(
+        this: &mut Locked<'_>,
+        entry: &str,
+        args: &[Array],
+        keeps_bits: bool,
+        trace: Tracer<'_>,
+    ) -> RunResult<()> {
+        let position = Self::prepare(this, entry, false, trace)?;
+        // What earlier calls have to report is the caller's, and must not be dropped with a trial's own.
+        this.with_device(|runner| runner.finish(trace).and_then(|()| runner.compute_constants(trace)))?;
+        let (args, _) = this.bring(position, Args::Kept(args))?;
+        if !this.tuner.measures || this.runner.is_timing() {
+            return Ok(());
+        }
+        let class = Class::of(position, &args, Class::COARSE);
+        if !keeps_bits && let Some(versions) = Self::find_versions(this, position, &args)? {
+            this.tuner.propose(class.clone(), versions);
+        }
+        let (start, plan) = (Instant::now(), this.plan.clone());
+        let call = |runner: &mut dyn Runner, tuner: &mut Tuner, trace: Tracer<'_>| {
+            tuner.call(runner, position, Args::Kept(&args), true, trace)
+        };
+        // Another thread may have changed the plan meanwhile.
+        while start.elapsed() < SETTLING && Arc::ptr_eq(&plan, &this.plan) && this.trial(call)?.is_some() {
+            if this.tuner.awaits_compiler(&class) {
+                Self::await_compiler(this, SETTLING.saturating_sub(start.elapsed()));
+            }
+            let State { backend, tuner, .. } = &mut **this;
+            if backend.enter(|| Ok(tuner.is_settled(&class)))? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a call to its end, unseen by the counts. `None` if it fails; only a fault of the device is an error.
+    fn trial(
+        &mut self,
+        call: impl FnOnce(&mut dyn Runner, &mut Tuner, Tracer<'_>) -> RunResult<Vec<Array>>,
+    ) -> RunResult<Option<Vec<Array>>> {
+        let counts = *self.runner.counts();
+        let outcome =
+            self.with_sources(Default::default(), &mut |_| {}, |runner, tuner, trace| {
+                match call(runner, tuner, trace).and_then(|results| runner.finish(trace).map(|()| results)) {
+                    Err(fault @ RunError::Fault(_)) => Err(fault),
+                    outcome => Ok(outcome.ok()),
+                }
+            });
+        (*self.runner.counts(), self.tuner.may_linger) = (counts, false);
+        outcome.map(|(results, _)| results)
+    }
+
+    /// Other versions than the model's, if they are quicker and give the same results but for rounding. They are compared
+    /// with all loops on the host, since a region would have to be compiled for each.
+    fn find_versions(this: &mut Locked<'_>, entry: usize, args: &[Array]) -> RunResult<Option<Versions>> {
+        let (sizes, start) = (Class::of(entry, args, Class::FINE).sizes, Instant::now());
+        let usual = this.runner.estimate(entry, &sizes, &Versions::new());
+        let (mut search, mut expected, mut checked) = (Search::new(usual.versions.clone()), None, Vec::new());
+        let (mut explore, mut compared) = (vec![usual.versions.clone()], Vec::new());
+        while start.elapsed() < VERSIONS {
+            if search.next().is_none() {
+                // From the best first, and then from the others, since a quick version may lie behind a slow one.
+                let from = explore.iter().position(|from| from == search.best()).unwrap_or(0);
+                let Some(from) = (from < explore.len()).then(|| explore.remove(from)) else { break };
+                let own = this.runner.estimate(entry, &sizes, &from);
+                for &(at, value) in &own.forks {
+                    let is_known = from != *search.best() && checked.contains(&at);
+                    let versions = Versions::from_iter(
+                        own.versions.clone().into_iter().chain(from.clone()).chain([(at, value)]),
+                    );
+                    let time = this.runner.estimate(entry, &sizes, &versions).time;
+                    if !is_known && time < HOPELESS * usual.time && search.propose(versions.clone()) {
+                        explore.push(versions);
+                        checked.push(at);
+                    }
+                }
+                continue;
+            }
+            let versions = search.next().cloned().unwrap_or_default();
+            let (estimate, best) =
+                (Arc::new(this.runner.estimate(entry, &sizes, &versions)), search.time(search.best()));
+            let config = Arc::new(Config {
+                versions: versions.clone(),
+                regions: RegionChoice::Host,
+                ..Config::default()
+            });
+            let settings = Settings { config, estimate: estimate.clone(), compiling: Compiling::Wait };
+            let (results, time, _) =
+                Self::timed(this, best.map(|best| 3 * best + Duration::from_millis(20)), |this| {
+                    this.trial(|runner, _, trace| runner.call(entry, Args::Kept(args), settings, None, trace))
+                });
+            let mut time = results.as_ref().is_ok_and(Option::is_some).then_some(time);
+            // Results are only worth reading once, and only if they came quickly.
+            if let Some(results) = results?
+                .filter(|_| best.is_none_or(|best| time < Some(best)) && !compared.contains(&versions))
+            {
+                compared.push(versions.clone());
+                let values = this.read_unseen(&results)?;
+                let agrees = |(old, new): (&Value, &Value)| old.agrees_with(new, old.rounding_tolerance());
+                time = time.filter(|_| {
+                    expected.as_ref().is_none_or(|old: &Vec<Value>| old.iter().zip(&values).all(agrees))
+                });
+                expected.get_or_insert(values);
+            }
+            log::debug!("{versions:?} was expected to take {:.0} ns, and took {time:?}", estimate.time);
+            if expected.is_none() {
+                break;
+            }
+            search.record(&versions, time);
+        }
+        let best = search.best();
+        Ok((*best != usual.versions).then(|| {
+            this.runner.estimate(entry, &sizes, best).versions.into_iter().chain(best.clone()).collect()
+        }))
+    }
+
+    fn read_unseen(&mut self, arrays: &[Array]) -> RunResult<Vec<Value>> {
+        let counts = *self.runner.counts();
+        let read = |array: &Array| {
+            let mut value = Value::zeroed(array.ty(), array.shape().into()).map_err(RunError::OutOfMemory)?;
+            array
+                .host_value()
+                .cloned()
+                .map_or_else(|| self.read_into(array, value.bytes_mut(), &mut |_| {}).map(|()| value), Ok)
+        };
+        let values = arrays.iter().map(read).collect();
+        *self.runner.counts() = counts;
+        values
+    }
+}

@@ -1,0 +1,216 @@
+//! Decides whether the device runs a region, and in which shape.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use syncut_codegen::Control;
+use syncut_codegen::plan::{Form, HostReason, Plan, Reg, RegionId, Shape, Team, slot};
+use syncut_ir::SideTable;
+
+use super::Executor;
+use crate::config::{Compiling, RegionChoice, Unit};
+use crate::device::{Device, RegionCall};
+use crate::eligibility::{Declined, LoopOptions, is_worth_compiling};
+use crate::jit::Need;
+use crate::model::Forecast;
+use crate::{MachineProfile, RunOptions};
+
+/// The time on the host after which a region is worth compiling, whatever follows.
+pub(super) const WORTH_COMPILING: Duration = Duration::from_millis(50);
+/// A region with more takes so long to compile that only its two likeliest shapes are measured.
+const MANY_PHASES: usize = 24;
+
+#[derive(Default)]
+pub(super) struct Regions {
+    /// Those of the entry point that is running.
+    pub options: LoopOptions,
+    by_default: (Control, Option<Form>),
+    by_entry: BTreeMap<String, (Control, Option<Form>)>,
+    team: Option<Team>,
+    pub machine: MachineProfile,
+    limit: Option<Duration>,
+    /// For each region and number of blocks: the last forecast, and the values that it was made from.
+    forecasts: FxHashMap<(RegionId, u64), (Vec<u64>, Arc<Forecast>)>,
+    /// What earlier visits have needed beyond the forecast.
+    pub shortfall: SideTable<RegionId, u64>,
+    /// The regions that the host has run itself.
+    pub declined: Declined,
+    /// In place of how many it is running code now, and for how many of those because their own is not ready.
+    pub fallbacks: usize,
+    pub unready: usize,
+    /// How long it has run each for that reason.
+    pub time_on_host: SideTable<RegionId, Duration>,
+}
+
+impl Regions {
+    pub fn new(options: &RunOptions) -> Self {
+        Self {
+            options: LoopOptions::new(options),
+            by_default: (options.control, options.form),
+            by_entry: options.entry_controls.clone(),
+            team: options.team,
+            machine: options.machine.clone().unwrap_or_default(),
+            limit: options.launch_limit,
+            ..Self::default()
+        }
+    }
+
+    pub fn select(&mut self, entry: &str) {
+        (self.options.control, self.options.form) =
+            self.by_entry.get(entry).copied().unwrap_or(self.by_default);
+    }
+}
+
+/// What is to become of a region that the device may run.
+pub(super) enum Verdict {
+    Ready(RegionCall),
+    Compiling(RegionCall),
+}
+
+impl<D: Device> Executor<D> {
+    /// The best shape whose code is ready. That of the very best is asked for.
+    pub(super) fn choose_shape(&mut self, plan: &Plan, id: RegionId) -> Result<Verdict, HostReason> {
+        let (region, team) = (&plan.regions[id], self.regions.team);
+        let (control, form) = self.regions.options.setting(plan, region).ok_or(HostReason::Asked)?;
+        let is_auto = control == Control::Auto;
+        let is_open = is_auto && form.is_none() && team.is_none();
+        let choice = if is_open { self.settings.config.regions } else { RegionChoice::Forecast };
+        if choice == RegionChoice::Host {
+            return Err(HostReason::Measured);
+        }
+        let forecast = self.forecast(plan, id, self.meter.device.grid_blocks(Shape::Narrow).unwrap_or(1));
+        if is_auto && !is_worth_compiling(region, forecast.reached.len()) {
+            return Err(HostReason::TooLarge);
+        }
+        let mut shapes = Shape::ALL;
+        shapes.sort_by(|&a, &b| forecast.time(a).total_cmp(&forecast.time(b)));
+        if let Some(observed) = self.observed.as_mut().filter(|_| is_auto) {
+            // The number of blocks depends on the shape.
+            let inputs = region.inputs.iter().copied().filter(|&reg| reg != region.blocks);
+            observed.note(Unit::Region(id), &self.registers, || self.registers.integers(plan, inputs));
+            let (most, is_on_host) = (
+                if forecast.reached.len() > MANY_PHASES { 2 } else { shapes.len() },
+                forecast.objection(shapes[0]).is_some(),
+            );
+            let others =
+                shapes[usize::from(!is_on_host)..most].iter().map(|&shape| RegionChoice::Device(shape));
+            for other in others.chain((!is_on_host).then_some(RegionChoice::Host)) {
+                observed.is_new |= is_open && forecast.is_plausible(other) && observed.choices.insert(other);
+            }
+        }
+        let is_allowed = |shape: &Shape| {
+            form.is_none_or(|form| form == shape.form())
+                && (*shape == Shape::Graph || team.is_none_or(|team| team == shape.team()))
+        };
+        let measured = shapes
+            .into_iter()
+            .find(|&shape| choice == RegionChoice::Device(shape) && forecast.is_plausible(choice));
+        let (mut wanted, mut first_reason) = (None, None);
+        for shape in measured.into_iter().chain(shapes).filter(is_allowed) {
+            let objection = forecast.objection(shape).filter(|_| is_auto && measured != Some(shape));
+            let call = objection.map_or_else(|| self.region_call(shape, plan, id, &forecast), Err);
+            match call.and_then(|call| self.request(call, is_auto, wanted.is_none())) {
+                Ok(Verdict::Compiling(call)) => _ = wanted.get_or_insert(call),
+                Ok(ready) => return Ok(ready),
+                Err(reason) => _ = first_reason.get_or_insert(reason),
+            }
+        }
+        wanted.map(Verdict::Compiling).ok_or(first_reason.unwrap_or(HostReason::NoGain))
+    }
+
+    /// Looks for a call's code, and has it compiled if it `is_wanted` enough.
+    fn request(
+        &mut self,
+        mut call: RegionCall,
+        is_auto: bool,
+        is_wanted: bool,
+    ) -> Result<Verdict, HostReason> {
+        let is_overdue =
+            self.regions.time_on_host.get(call.region).is_some_and(|&time| time >= WORTH_COMPILING);
+        let mut need = match self.settings.compiling {
+            _ if !is_wanted => Need::IfThere,
+            _ if !is_auto => Need::Now,
+            Compiling::Wait => Need::Now,
+            Compiling::First { .. } if self.meter.device.is_cached(&call) => Need::Now,
+            // The regions inside one will not be needed once that is there.
+            compiling
+                if !is_overdue
+                    && (compiling == Compiling::First { last: true } || self.regions.unready > 0) =>
+            {
+                Need::IfThere
+            }
+            _ => Need::Soon,
+        };
+        if call.constants.is_some() {
+            match self.meter.device.has_region(&call, need) {
+                Ok(true) => return Ok(Verdict::Ready(call)),
+                Ok(false) => need = Need::IfThere,
+                Err(error) => log::debug!("{:?} cannot be specialised: {error}", call.region),
+            }
+        }
+        let lacks_specialised = call.constants.take().is_some() && need == Need::IfThere;
+        let is_ready = self.meter.device.has_region(&call, need);
+        let is_ready = is_ready
+            .map_err(|error| HostReason::Device(format!("its kernels could not be loaded: {error}")))?;
+        if is_wanted && (lacks_specialised || !is_ready) {
+            self.note_lack_of_code();
+        }
+        Ok(if is_ready { Verdict::Ready(call) } else { Verdict::Compiling(call) })
+    }
+
+    /// The elements in the longest buffer that some registers hold.
+    pub(super) fn longest_among(&self, plan: &Plan, regs: &[Reg]) -> u64 {
+        let length = |&reg: &Reg| {
+            Some(D::length(self.registers.buffers[slot(reg)].as_ref()?, plan.registers[reg].element()))
+        };
+        regs.iter().filter_map(length).max().unwrap_or(0)
+    }
+
+    /// Most regions are entered with the same sizes again and again, so the last forecast is kept.
+    fn forecast(&mut self, plan: &Plan, id: RegionId, blocks: u64) -> Arc<Forecast> {
+        let region = &plan.regions[id];
+        self.registers.scalars[slot(region.blocks)] = blocks;
+        let longest = self.longest_among(plan, &region.inputs);
+        let scalars = region.inputs.iter().filter(|&&input| !plan.is_buffer(input));
+        let scalars = scalars.map(|&input| (input, self.registers.bits(input.into())));
+        let given = || scalars.clone().map(|(_, bits)| bits).chain([longest]);
+        match self.regions.forecasts.get(&(id, blocks)) {
+            Some((known, forecast)) if known.iter().copied().eq(given()) => forecast.clone(),
+            _ => {
+                let forecast =
+                    Arc::new(Forecast::of(plan, region, &self.regions.machine, scalars.clone(), longest));
+                self.regions.forecasts.insert((id, blocks), (given().collect(), forecast.clone()));
+                forecast
+            }
+        }
+    }
+
+    fn region_call(
+        &mut self,
+        shape: Shape,
+        plan: &Plan,
+        id: RegionId,
+        forecast: &Forecast,
+    ) -> Result<RegionCall, HostReason> {
+        let region = &plan.regions[id];
+        let blocks =
+            self.meter.device.grid_blocks(shape).map_err(|reason| HostReason::Device(reason.into()))?;
+        // Scratch memory depends on the size of the grid.
+        let own = region.inputs.contains(&region.blocks).then(|| self.forecast(plan, id, blocks));
+        let Forecast { arena_bytes, supply, may_outgrow, .. } = own.as_deref().unwrap_or(forecast);
+        Ok(RegionCall {
+            region: id,
+            start: None,
+            reached: forecast.reached.clone(),
+            shape,
+            arena_bytes: arena_bytes.saturating_add(self.regions.shortfall.get(id).copied().unwrap_or(0)),
+            supply: supply.clone(),
+            may_outgrow: *may_outgrow,
+            constants: self.constants(Unit::Region(id)),
+            longest: self.longest_among(plan, &region.inputs),
+            limit: self.regions.limit,
+        })
+    }
+}

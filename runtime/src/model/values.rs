@@ -1,0 +1,90 @@
+//! Follows scalar code ahead of a run, as far as its values do not depend on data.
+
+use rustc_hash::FxHashMap;
+use syncut_codegen::plan::{Atom, Instr, Reg};
+use syncut_ir::{Operator, descend};
+
+#[derive(Clone, Copy)]
+pub(super) struct Guess {
+    pub bits: u64,
+    /// Otherwise it is only one value that it may have, such as that of the first iteration.
+    pub is_exact: bool,
+}
+
+/// What is known of each register.
+pub(super) struct Values(FxHashMap<Reg, Guess>);
+
+impl Values {
+    pub fn exactly(known: impl Iterator<Item = (Reg, u64)>) -> Self {
+        Self(known.map(|(reg, bits)| (reg, Guess { bits, is_exact: true })).collect())
+    }
+
+    pub fn get(&self, atom: Atom) -> Option<Guess> {
+        match atom {
+            Atom::Reg(reg) => self.0.get(&reg).copied(),
+            Atom::Const(value) => Some(Guess { bits: value.bits(), is_exact: true }),
+        }
+    }
+
+    pub fn set(&mut self, reg: Reg, guess: Option<Guess>) {
+        match guess {
+            Some(guess) => self.0.insert(reg, guess),
+            None => self.0.remove(&reg),
+        };
+    }
+
+    pub fn size(&self, atom: Atom) -> Option<f64> {
+        self.get(atom).map(|guess| (guess.bits as i64).max(0) as f64)
+    }
+
+    /// Notes that some registers may have other values too.
+    pub fn widen(&mut self, regs: impl IntoIterator<Item = Reg>) {
+        for reg in regs {
+            self.0.entry(reg).and_modify(|guess| guess.is_exact = false);
+        }
+    }
+
+    /// Goes through an instruction. Whatever it cannot follow, it forgets the registers of, which `written` gives.
+    pub fn follow<Op>(&mut self, instr: &Instr<Op>, written: &dyn Fn(&Instr<Op>) -> Vec<Reg>) {
+        match instr {
+            Instr::Compute { dst, op, args } => {
+                let guess = match args.map(|arg| self.get(arg)) {
+                    [Some(a), Some(b), Some(c)] => Some(Guess {
+                        bits: op.apply_bits(a.bits, b.bits, c.bits),
+                        // The device's library may round otherwise.
+                        is_exact: a.is_exact && b.is_exact && c.is_exact && !op.result_type().is_float(),
+                    }),
+                    _ => None,
+                };
+                // One operand that is certain to be false settles a conjunction.
+                let settled = args[..2]
+                    .iter()
+                    .filter(|_| op.operator() == Operator::LogAnd)
+                    .filter_map(|&arg| self.get(arg))
+                    .find(|known| known.is_exact && known.bits == 0);
+                self.set(*dst, settled.or(guess));
+            }
+            Instr::Set { dst, src } => self.set(*dst, self.get(*src)),
+            Instr::If { arms, otherwise } if self.choice(arms, otherwise).is_some() => {
+                for inner in self.choice(arms, otherwise).into_iter().flatten() {
+                    descend(|| self.follow(inner, written));
+                }
+            }
+            _ => {
+                for reg in written(instr) {
+                    self.set(reg, None);
+                }
+            }
+        }
+    }
+
+    /// The arm that is always taken, if there is one.
+    pub fn choice<'c, C>(&self, arms: &'c [(Atom, C)], otherwise: &'c C) -> Option<&'c C> {
+        for (condition, arm) in arms {
+            if self.get(*condition).filter(|guess| guess.is_exact)?.bits != 0 {
+                return Some(arm);
+            }
+        }
+        Some(otherwise)
+    }
+}

@@ -1,0 +1,131 @@
+//! The one way in which candidates are compared by their times.
+//!
+//! Each challenges the best so far. One that is no quicker in two samples is out. But the best of many noisy times flatters
+//! its candidate, so one that looks quicker must then win a duel of fresh samples. Each side goes first in turn, so that a
+//! card that warms up or slows down favours neither.
+
+use std::time::Duration;
+
+/// A challenger must take at most this share of the best's time, and this much less.
+const MARGIN: (f64, Duration) = (0.97, Duration::from_micros(2));
+/// The samples of a candidate after which the first, which finds caches cold, no longer counts.
+const SAMPLES: u32 = 2;
+/// One that takes this many times as long needs no second.
+const HOPELESS: u32 = 3;
+/// The pairs of a duel, of which the challenger may lose one. Two do, if it wins each by this factor.
+const PAIRS: usize = 6;
+const CLEAR: f64 = 1.2;
+
+/// Says which candidate to measure next, and is told its time. It runs nothing itself.
+#[derive(Clone, Debug)]
+pub struct Search<C> {
+    entrants: Vec<Entrant<C>>,
+    best: usize,
+    challenger: usize,
+    /// The times of the best and of the challenger, once that has looked quicker.
+    duel: Option<[Vec<Duration>; 2]>,
+}
+
+#[derive(Clone, Debug)]
+struct Entrant<C> {
+    candidate: C,
+    /// `None` before its first sample, and after it has failed.
+    time: Option<Duration>,
+    samples: u32,
+}
+
+fn beats(time: Duration, other: Duration) -> bool {
+    time + MARGIN.1 <= other.mul_f64(MARGIN.0)
+}
+
+impl<C: PartialEq> Search<C> {
+    /// The first candidate is the best until another beats it.
+    pub fn new(first: C) -> Self {
+        Self {
+            entrants: vec![Entrant { candidate: first, time: None, samples: 0 }],
+            best: 0,
+            challenger: 1,
+            duel: None,
+        }
+    }
+
+    /// Adds a challenger, and says whether it is new.
+    pub fn propose(&mut self, candidate: C) -> bool {
+        let is_new = self.position(&candidate).is_none();
+        self.entrants.extend(is_new.then_some(Entrant { candidate, time: None, samples: 0 }));
+        is_new
+    }
+
+    fn position(&self, candidate: &C) -> Option<usize> {
+        self.entrants.iter().position(|entrant| entrant.candidate == *candidate)
+    }
+
+    /// The winner so far.
+    pub fn best(&self) -> &C {
+        &self.entrants[self.best].candidate
+    }
+
+    /// How long a candidate is expected to take, unless it has failed or has no sample.
+    pub fn time(&self, candidate: &C) -> Option<Duration> {
+        self.entrants[self.position(candidate)?].time
+    }
+
+    /// What to measure, unless no challenger is left.
+    pub fn next(&self) -> Option<&C> {
+        let (best, challenger) = (&self.entrants[self.best], self.entrants.get(self.challenger)?);
+        let is_turn_of_best = match &self.duel {
+            Some([old, new]) => matches!((old.len() + new.len()) % 4, 0 | 3),
+            None => best.samples < SAMPLES,
+        };
+        Some(&if is_turn_of_best { best } else { challenger }.candidate)
+    }
+
+    /// Takes a candidate's time, or `None` if it has failed. Out of turn, that only changes [`Self::time`].
+    pub fn record(&mut self, candidate: &C, time: Option<Duration>) {
+        let (Some(at), is_in_turn) = (self.position(candidate), self.next() == Some(candidate)) else {
+            return;
+        };
+        let own = &mut self.entrants[at];
+        // Noise only ever adds time, so the estimate falls at once and rises slowly.
+        own.time =
+            time.map(|time| own.time.filter(|&old| old < time).map_or(time, |old| old + (time - old) / 8));
+        own.samples = if time.is_some() { own.samples.saturating_add(1) } else { SAMPLES };
+        let (samples, is_challenger) = (own.samples, at == self.challenger);
+        let wins = match (time, self.entrants[self.best].time, &mut self.duel) {
+            (None, ..) if is_challenger => false,
+            (_, None, Some(_)) => true,
+            (Some(_), None, _) if is_challenger => true,
+            (Some(time), _, Some(duel)) if is_in_turn => {
+                duel[usize::from(is_challenger)].push(time);
+                let Some(wins) = verdict(duel) else { return };
+                wins
+            }
+            (Some(time), Some(best), None) if is_in_turn && is_challenger => {
+                self.duel = beats(time, best).then(Default::default);
+                if self.duel.is_some() || (samples < SAMPLES && time < HOPELESS * best) {
+                    return;
+                }
+                false
+            }
+            _ => return,
+        };
+        (self.best, self.challenger, self.duel) =
+            (if wins { self.challenger } else { self.best }, self.challenger + 1, None);
+    }
+}
+
+/// Whether the challenger has won a duel, once that is over.
+fn verdict([old, new]: &mut [Vec<Duration>; 2]) -> Option<bool> {
+    let pairs = || old.iter().zip(&*new);
+    if pairs().filter(|(old, new)| new >= old).count() > 1 {
+        return Some(false);
+    }
+    let is_clear = pairs().count() >= 2 && pairs().all(|(&old, new)| beats(new.mul_f64(CLEAR), old));
+    (is_clear || pairs().count() == PAIRS).then(|| {
+        let [old, new] = [old, new].map(|times| {
+            times.sort_unstable();
+            times[times.len() / 2]
+        });
+        beats(new, old)
+    })
+}
