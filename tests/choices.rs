@@ -1,9 +1,8 @@
-//! What a context chooses on a card: versions by measuring them, and the build of a kernel by the sizes at hand.
+//! What a context chooses on a card: versions on request, who runs a loop, and the build of a kernel by the sizes at hand.
 //!
-//! Which version wins depends on times, so these tests check only what holds whichever does.
+//! Which configuration wins depends on times, so these tests check only what holds whichever does.
 
 use crate::common;
-use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -36,56 +35,45 @@ fn run(options: &RunOptions, input: &str, runs: usize) -> Result<Outcome, RunErr
     Executable::load(&program, options)?.run_with(&arguments(&program, input), runs, &mut |_| {})
 }
 
-/// The result of two runs, and whether there were trials.
-fn run_twice(options: &RunOptions, input: &str) -> (String, bool) {
-    let outcome = run(options, input, 2).unwrap();
-    (outcome.values[0].to_string(), outcome.trial_time > Duration::ZERO)
-}
-
 #[test]
 #[ignore = "needs a GPU or the emulator"]
-fn on_the_emulator_each_class_of_sizes_is_measured_once() {
+fn on_the_emulator_repeated_runs_give_what_one_gives_and_store_only_code() {
     let cache = tempfile::tempdir().unwrap();
-    let (options, choices) = (options(cache.path()), || entries(cache.path(), "choice"));
-    assert_eq!(run(&options, SMALL, 1).unwrap().trial_time, Duration::ZERO);
-    for (input, result, count) in [(SMALL, "[104i64, 220i64]", 1), (LARGER, "[110i64, 248i64]", 2)] {
-        assert_eq!(run_twice(&options, input), (result.into(), true));
-        assert_eq!(run_twice(&options, input), (result.into(), false));
-        assert_eq!(choices().len(), count);
-    }
-
-    for damaged in choices() {
-        fs::write(damaged, "syncut kernels 1\n").unwrap();
-    }
-    assert_eq!(run_twice(&options, SMALL), ("[104i64, 220i64]".into(), true));
-}
-
-#[test]
-#[ignore = "needs a GPU or the emulator"]
-fn on_the_emulator_a_repeatable_or_failing_run_measures_nothing() {
-    let cache = tempfile::tempdir().unwrap();
-    let mut options = options(cache.path());
+    let options = options(cache.path());
     assert!(matches!(run(&options, FAILING, 2), Err(RunError::Failed(_))));
-    options.repeatable = true;
-    assert_eq!(run_twice(&options, SMALL), ("[104i64, 220i64]".into(), false));
+    for (input, result) in [(SMALL, "[104i64, 220i64]"), (LARGER, "[110i64, 248i64]")] {
+        let (once, thrice) = (run(&options, input, 1).unwrap(), run(&options, input, 3).unwrap());
+        assert_eq!((once.values[0].to_string(), once.trial_time), (result.into(), Duration::ZERO));
+        assert_eq!(once.values, thrice.values);
+    }
     assert_eq!(entries(cache.path(), "choice").len(), 0);
 }
 
 #[test]
 #[ignore = "needs a GPU or the emulator"]
-fn on_the_emulator_trials_between_calls_leave_the_state_alone() {
+fn on_the_emulator_a_call_that_is_measured_runs_only_once() {
     let (program, cache) = (program("row_sums"), tempfile::tempdir().unwrap());
-    let context = Context::new(&program, &options(cache.path())).unwrap();
+    let mut options = options(cache.path());
+    // So that even small kernels are worth specialising.
+    options.machine.insert(syncut::MachineProfile::default()).on_device = 0.001;
+    options.control = syncut::Control::Host;
+    let context = Context::new(&program, &options).unwrap();
     let mut args: Vec<Array> = arguments(&program, SMALL).into_iter().map(Array::from).collect();
-    let mut calls = 0;
-    while calls == 0 || entries(cache.path(), "choice").is_empty() {
-        calls += 1;
-        assert!(calls < 1_000_000, "no choice was ever made");
+    let (mut first, mut since_specialised) = (None, 0);
+    for calls in 1.. {
+        assert!(calls < 1_000_000, "nothing was ever specialised");
         let totals = args.remove(0);
         let totals = context.call("main", [totals, args[0].clone(), args[1].clone()]).unwrap().remove(0);
         let expected = format!("[{}i64, {}i64]", 100 + 4 * calls, 200 + 20 * calls);
         assert_eq!(context.read(&totals).unwrap().to_string(), expected);
         args.insert(0, totals);
+        let now = (context.counts().launches, entries(cache.path(), "cubin").len());
+        let (launches, builds) = *first.get_or_insert(now);
+        assert_eq!(now.0, calls * launches);
+        since_specialised += usize::from(now.1 > builds);
+        if since_specialised > 50 {
+            break;
+        }
     }
 }
 
@@ -98,7 +86,7 @@ fn on_the_emulator_a_context_settles_at_once_and_leaves_its_arguments_alone() {
     let context = Context::new(&program, &options).unwrap();
     let args: Vec<Array> = arguments(&program, SMALL).into_iter().map(Array::from).collect();
     context.settle("main", &args).unwrap();
-    assert_eq!((entries(cache.path(), "choice").len(), context.counts().launches), (1, 0));
+    assert_eq!(context.counts().launches, 0);
     let totals = context.call("main", args).unwrap().remove(0);
     assert_eq!(context.read(&totals).unwrap().to_string(), "[104i64, 220i64]");
 }
@@ -107,7 +95,9 @@ fn on_the_emulator_a_context_settles_at_once_and_leaves_its_arguments_alone() {
 #[ignore = "needs a GPU or the emulator"]
 fn on_the_emulator_positions_past_32_bits_get_the_general_build() {
     let (program, cache) = (program("far_apart"), tempfile::tempdir().unwrap());
-    let mut executable = Executable::load(&program, &options(cache.path())).unwrap();
+    let mut options = options(cache.path());
+    options.called_once = true;
+    let mut executable = Executable::load(&program, &options).unwrap();
     let mut builds = Vec::new();
     for length in ["100", "3000000000", "100"] {
         let outcome = executable.run(&arguments(&program, length)).unwrap();
@@ -142,7 +132,7 @@ fn on_the_emulator_the_device_takes_over_a_loop_once_its_code_is_there() {
     ] {
         let (program, cache) = (workload(name), tempfile::tempdir().unwrap());
         let mut options = options(cache.path());
-        options.team = Some(syncut::Team::Grid);
+        (options.team, options.called_once) = (Some(syncut::Team::Grid), true);
         // Each process leaves its compilation to the next, so in the end a loop only has to last until it looks.
         let outcome = (4..16).find_map(|doublings| {
             let args = arguments(&program, &arguments_for(1 << (doublings / 2 + 3)));
@@ -195,7 +185,7 @@ fn on_the_emulator_specialised_code_serves_only_its_own_sizes() {
             (options.control, options.machine) = (syncut::Control::Host, Some(slow_card.clone()));
         }
         let mut executable = Executable::load(&program, &options).unwrap();
-        let builds = [(inputs[0], 2), (inputs[0], 4), (inputs[1], 1)].map(|(input, runs)| {
+        let builds = [(inputs[0], 1), (inputs[0], 4), (inputs[1], 1)].map(|(input, runs)| {
             let args = arguments(&program, input);
             let values =
                 executable.run_with(&args, NonZeroUsize::new(runs).unwrap(), &mut |_| {}).unwrap().values;
@@ -212,7 +202,7 @@ fn on_the_emulator_specialised_code_serves_only_its_own_sizes() {
 fn on_the_emulator_a_run_compiles_only_the_kernels_that_it_needs_and_lacks() {
     let cache = tempfile::tempdir().unwrap();
     let mut options = options(cache.path());
-    options.control = syncut::Control::Host;
+    (options.control, options.called_once) = (syncut::Control::Host, true);
     let compiled_after = |program: &Program| {
         Executable::load(program, &options).unwrap().run(&arguments(program, "8 1 0.5")).unwrap();
         entries(cache.path(), "cubin").len()

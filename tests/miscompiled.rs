@@ -41,7 +41,8 @@ fn idle_threads_bring_their_part_of_a_tile() {
     let text = fs::read_to_string(&fixtures("miscompiled", "fut_gpu")[1]).unwrap();
     let program = syncut::parse(&text).unwrap();
     check_fixture(1, &program);
-    assert_eq!(syncut::parse(&program.to_string()).unwrap(), program, "it is mended only once");
+    let mended = program.to_string();
+    assert_eq!(syncut::parse(&mended).unwrap().to_string(), mended, "it is mended only once");
 }
 
 #[test]

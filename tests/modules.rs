@@ -169,7 +169,7 @@ fn no_crate_has_a_cycle_among_its_modules() {
 
 #[test]
 fn the_executor_knows_no_device_by_name() {
-    let executor = &dependencies(&workspace().join("runtime/src/lib.rs"))["executor"];
+    let executor = &dependencies(&workspace().join("runtime/src/lib.rs"))["exec"];
     assert!(executor.contains_key("device"));
     assert!(["sim", "cuda", "driver"].iter().all(|device| !executor.contains_key(*device)), "{executor:?}");
 }

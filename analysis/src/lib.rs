@@ -9,6 +9,7 @@ mod forward;
 mod model;
 mod options;
 mod problem;
+mod rows;
 mod survey;
 mod table;
 
@@ -22,6 +23,7 @@ use model::Model;
 pub use model::{Summary, Surroundings};
 pub use options::{BackEnd, CostModel, Options, Prices};
 pub use problem::{Cost, HostUse, Mobility, Node, Problem, Region, State};
+pub use rows::Division;
 pub use survey::{Survey, is_read};
 pub use table::{
     Decision, FunctionTable, MigrationStatus, MigrationTable, Obstacle, Reason, join_tables, survey,

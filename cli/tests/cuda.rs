@@ -78,6 +78,7 @@ fn on_the_emulator_the_whole_c_api_works() {
     let run = output(app.env("LD_LIBRARY_PATH", &emulator).env("SYNCUT_CACHE", project.path("cache")));
     assert!(messages(&run).ends_with(".so\nUsing device: an emulated card\n"), "{run:?}");
     assert_eq!(printed(run), "all is right\n");
+    assert!(project.path("chosen cache").read_dir().unwrap().next().is_some());
 }
 
 /// Runs one part of `neighbours.c`.

@@ -63,6 +63,7 @@ static void arrays(Context *ctx) {
   struct futhark_i32_1d *ys;
   CHECK(futhark_shape_i32_2d(ctx, xss)[1] == 3 && futhark_shape_i32_2d(ctx, empty)[1] == 3);
   OK(futhark_index_i32_2d(ctx, &cell, xss, 1, 0));
+  OK(futhark_settle_row_sums(ctx, xss));
   OK(futhark_entry_row_sums(ctx, &ys, xss));
   OK(futhark_values_i32_1d(ctx, ys, sums));
   OK(futhark_values_i32_2d(ctx, empty, NULL));
@@ -302,6 +303,8 @@ static void configuration(void) {
   futhark_context_config_set_device(cfg, "#7");
   futhark_context_config_set_device(cfg, NULL);
   futhark_context_config_set_cache_file(cfg, NULL);
+  futhark_context_config_set_cache_folder(cfg, "chosen cache");
+  futhark_context_config_set_repeatable(cfg, 1);
   futhark_context_config_set_debugging(cfg, 0);
   futhark_context_config_set_profiling(cfg, 1);
   futhark_context_config_set_logging(cfg, 1);

@@ -12,6 +12,7 @@ mod lower;
 mod options;
 mod passes;
 pub mod plan;
+pub mod sites;
 mod target;
 
 pub use options::{Control, Options, Tuning};

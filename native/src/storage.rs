@@ -125,8 +125,8 @@ impl Storage {
                 let (before, after) = bytemuck::cast_slice_mut(words).split_at_mut(start);
                 (&mut before[start - flags..], &mut after[..bytes])
             }
-            // SAFETY: whoever made the storage vouched for this memory.
             Block::Foreign(address) => {
+                // SAFETY: whoever made the storage vouched for this memory.
                 (&mut [], unsafe { std::slice::from_raw_parts_mut(*address as *mut u8, bytes) })
             }
         }

@@ -1,5 +1,6 @@
 //! A value that knows where its current copies are.
 
+use std::any::Any;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
@@ -10,7 +11,6 @@ use parking_lot::Mutex;
 use syncut_ir::ValueType;
 
 use crate::Value;
-use crate::exec::Slice;
 use crate::failures::{Loss, Sources};
 
 /// An array or a scalar, with a copy on the host, on the device of a [`crate::Context`] or a [`crate::Pipeline`],
@@ -175,5 +175,26 @@ impl<'a> DeviceView<'a> {
         let stride =
             |axis: usize| shape[axis + 1..].iter().fold(1usize, |stride, &size| stride.saturating_mul(size));
         Self { pointer, shape, strides: (0..shape.len()).map(stride).collect(), borrow: PhantomData }
+    }
+}
+
+/// The elements of a buffer from some position on. The buffer is of the device's own kind.
+#[derive(Clone)]
+pub(crate) struct Slice {
+    pub buffer: Arc<dyn Any + Send + Sync>,
+    pub position: u64,
+}
+
+impl Slice {
+    pub fn new(buffer: impl Any + Send + Sync, position: u64) -> Self {
+        Self { buffer: Arc::new(buffer), position }
+    }
+
+    pub fn skip(&self, elements: u64) -> Self {
+        Self { buffer: self.buffer.clone(), position: self.position + elements }
+    }
+
+    pub fn buffer<B: Any>(&self) -> &B {
+        self.buffer.downcast_ref().expect("a context passes only its own device's buffers")
     }
 }

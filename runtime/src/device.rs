@@ -6,13 +6,12 @@ use std::time::Duration;
 use syncut_codegen::cuda::Build;
 use syncut_codegen::cuda::abi::{CallSlot, Guard};
 use syncut_codegen::plan::{
-    Atom, CheckpointId, KernelId, MessageId, Plan, Reached, Reg, RegType, RegionId, Shape, slot,
+    Atom, CheckpointId, KernelId, MessageId, Plan, Reached, Reg, RegType, RegionId, Shape, Supply, slot,
 };
 use syncut_ir::{PrimType, Scalar, ScalarOp};
 
 use crate::error::{RunError, RunResult};
 use crate::jit::{Need, Pending};
-use crate::model::Supply;
 use crate::timing::{Deadline, Timestamp};
 
 /// A device that runs the kernels of one plan, in the order in which they are launched.
@@ -196,9 +195,6 @@ pub(crate) enum Ending {
     /// The report says why.
     Failed,
 }
-
-/// The most elements that are on their way to the host at one time.
-pub(crate) const MOST_IN_FLIGHT: usize = 1024;
 
 /// An element in device memory.
 pub(crate) struct Location<'a, Buffer> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use syncut_codegen::Control;
 use syncut_codegen::plan::{Form, HostLoop, HostReason, Instr, LoopId, Plan, Region, RegionId, RegionOp};
+use syncut_codegen::sites::Declined;
 use syncut_ir::{Origin, descend};
 
 use crate::options::{LoopControl, RunOptions};
@@ -11,9 +12,6 @@ use crate::options::{LoopControl, RunOptions};
 /// Code with no loop saves a few waits in each run, so it is only worth what is compiled at once. Flattened programs
 /// have many such stretches.
 const PHASES_WITHOUT_A_LOOP: usize = 8;
-
-/// Regions that the host runs itself, and why.
-pub(crate) type Declined = BTreeMap<RegionId, HostReason>;
 
 /// What the options say of where loops run.
 #[derive(Clone, Default)]

@@ -5,7 +5,6 @@
 //! by its compatibility promise.
 
 mod array;
-mod backlog;
 #[cfg(feature = "cuda")]
 mod bundle;
 #[cfg(feature = "cuda")]
@@ -45,7 +44,6 @@ mod precompile;
 #[expect(unsafe_code, reason = "it asks the C library to tell it of forks")]
 mod process;
 mod profile;
-mod sites;
 mod timing;
 mod tune;
 mod value;
@@ -73,9 +71,9 @@ pub use pipeline::Pipeline;
 pub use placement::{Placement, loop_placements};
 pub use planning::{cuda_source, plan_stages, plan_text, sync_sites};
 pub use profile::{MeasuredSite, Profile, ScheduledCall};
-pub use sites::{Occurrence, Site, SyncKind};
 pub use syncut_codegen::Control;
 pub use syncut_codegen::plan::{Form, HostLoop, HostReason, Team};
+pub use syncut_codegen::sites::{Occurrence, Site, SyncKind};
 pub use timing::Timing;
 pub use tune::Search;
 pub use value::{Value, read_values};

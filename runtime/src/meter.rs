@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use syncut_codegen::plan::{KernelId, Plan, Read, Reg, RegionId, SiteId, slot};
+use syncut_codegen::sites::{Backlog, MOST_IN_FLIGHT, SyncKind};
 use syncut_ir::{PrimType, Scalar};
 
-use crate::backlog::Backlog;
-use crate::device::{Constants, Device, Ending, Location, MOST_IN_FLIGHT, Registers, Report};
+use crate::device::{Constants, Device, Ending, Location, Registers, Report};
 use crate::error::{RunError, RunResult};
 use crate::failures::{Ledger, Sources};
 use crate::profile::{Activity, Recorder};
-use crate::sites::SyncKind;
 use crate::timing::{Stopwatch, Timed};
 
 /// What one run asked of the device, from its arguments being there until its work was done and its
@@ -120,9 +119,9 @@ impl<D: Device> Meter<D> {
 
     /// Has the device do something, and times it if the stopwatch is running.
     fn timed<T>(&mut self, what: Timed, work: impl FnOnce(&mut D) -> RunResult<T>) -> RunResult<T> {
-        let start = self.stopwatch.start(&mut self.device)?;
+        let start = self.stopwatch.start(|| self.device.timestamp())?;
         let outcome = work(&mut self.device)?;
-        self.stopwatch.stop(&mut self.device, what, start)?;
+        self.stopwatch.stop(what, start, || self.device.timestamp())?;
         Ok(outcome)
     }
 
@@ -160,14 +159,14 @@ impl<D: Device> Meter<D> {
         constants: Option<&Constants>,
         registers: &Registers<D::Buffer>,
     ) -> RunResult<()> {
-        let (start, on_device) = (self.now(), self.stopwatch.start(&mut self.device)?);
+        let (start, on_device) = (self.now(), self.stopwatch.start(|| self.device.timestamp())?);
         let may_fail = self.plan.kernels[id].effects.may_fail;
         if self.device.launch(id, constants, registers, self.ledger.guard(may_fail))? {
             self.ledger.note_launch(may_fail);
             self.counts.launches += 1;
             self.backlog.launch(&self.plan.kernels[id]);
             self.record(Activity::Launch(id), start);
-            self.stopwatch.stop(&mut self.device, Timed::Kernel(id), on_device)?;
+            self.stopwatch.stop(Timed::Kernel(id), on_device, || self.device.timestamp())?;
         }
         Ok(())
     }

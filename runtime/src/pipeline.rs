@@ -157,7 +157,7 @@ impl Pipeline {
             return refused(format!("{} elements do not make an array of shape {shape:?}", buffer.len()));
         }
         let address = buffer.device_ptr_mut(stream).0;
-        let slice = crate::exec::Slice::new(crate::cuda::Buffer::foreign(address, bytes as u64, buffer), 0);
+        let slice = crate::array::Slice::new(crate::cuda::Buffer::foreign(address, bytes as u64, buffer), 0);
         Ok(self.context.fresh_array(syncut_ir::ValueType::new(element, shape.len()), shape, slice))
     }
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use syncut_codegen::cuda::{Build, Style, generate_all};
 use syncut_codegen::plan::{Form, HostLoop, Plan, Shape, Team};
+use syncut_codegen::sites::{self, Site};
 use syncut_codegen::{CompileError, Control, Options, PASSES, Target, Tuning, compile, compile_with};
 use syncut_ir::{Error, FunctionId, Op, Program, SizeClass, ValueType};
 
 use crate::RunOptions;
 use crate::eligibility::{LoopOptions, certain_host_loops};
 use crate::error::{RunError, RunResult};
-use crate::sites::{self, Site};
 use crate::value::counted;
 
 /// Which entry points a plan is for.

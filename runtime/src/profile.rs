@@ -8,10 +8,8 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use serde_json::json;
 use syncut_codegen::plan::{KernelId, Plan, slot};
+use syncut_codegen::sites::{self, Declined, SiteKey, SyncKind};
 use syncut_ir::{Origin, location};
-
-use crate::eligibility::Declined;
-use crate::sites::{self, SiteKey, SyncKind};
 
 /// The version of the timeline's names and arguments.
 const TRACE_VERSION: u32 = 1;
@@ -112,9 +110,9 @@ impl Recorder {
     pub fn finish(self, plan: &Plan, refusals: &Declined) -> Profile {
         let duration = self.start.elapsed();
         let measured = sites::of(plan, refusals).into_iter().filter_map(|site| {
-            let &(syncs, waited) = self.totals.get(&site.key)?;
+            let &(syncs, waited) = self.totals.get(&sites::key(&site))?;
             Some((
-                site.key,
+                sites::key(&site),
                 MeasuredSite { id: site.id, kind: site.kind, origin: site.origin, syncs, waited },
             ))
         });

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use syncut_codegen::plan::{KernelId, Plan, RegionId, slot};
 use syncut_ir::Origin;
 
-use crate::device::Device;
 use crate::error::{RunError, RunResult};
 use crate::jit::Jit;
 
@@ -81,13 +80,18 @@ pub(crate) struct Stopwatch {
 }
 
 impl Stopwatch {
-    pub fn start(&self, device: &mut impl Device) -> RunResult<Option<Timestamp>> {
-        self.is_running.then(|| device.timestamp()).transpose()
+    pub fn start(&self, now: impl FnOnce() -> RunResult<Timestamp>) -> RunResult<Option<Timestamp>> {
+        self.is_running.then(now).transpose()
     }
 
-    pub fn stop(&mut self, device: &mut impl Device, what: Timed, start: Option<Timestamp>) -> RunResult<()> {
+    pub fn stop(
+        &mut self,
+        what: Timed,
+        start: Option<Timestamp>,
+        now: impl FnOnce() -> RunResult<Timestamp>,
+    ) -> RunResult<()> {
         if let Some(start) = start {
-            self.spans.push((what, start, device.timestamp()?));
+            self.spans.push((what, start, now()?));
         }
         Ok(())
     }

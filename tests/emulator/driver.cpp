@@ -393,7 +393,7 @@ int cuLaunchKernel(Kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned
 }
 
 int cuLaunchCooperativeKernel(Kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned shared, void*, void** parameters) {
-  if (blocks > (getenv("EMULATOR_IS_SHARED") ? PROCESSORS - 1 : RESIDENT * PROCESSORS)) return TOO_LARGE;
+  if (blocks > (getenv("EMULATOR_IS_SHARED") ? 1 : RESIDENT * PROCESSORS)) return TOO_LARGE;
   if (threads > MOST_THREADS || shared > SHARED_BYTES || kernel->parameter_bytes > 4096) return INVALID_VALUE;
   std::vector<std::thread> running;
   for (unsigned block = 0; block < blocks; block++)

@@ -76,7 +76,7 @@ fn is_upheld(executable: &Path, entry: &str, arguments: &[Value], values: &[Valu
         (Command::new("futhark"), Vec::from_iter(arguments.iter().map(Value::to_string)));
     command.args(["run", "-w", "-e", entry]).arg(executable.with_extension("fut"));
     let output =
-        finish(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()), &input.join(" "));
+        finish(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()), input.join(" "));
     syncut::read_values(&output.stdout, &Vec::from_iter(values.iter().map(Value::ty)))
         .is_ok_and(|own| own == values)
 }

@@ -7,7 +7,7 @@
 use rustc_hash::FxHashMap;
 use syncut_ir::{Operator, PrimType, ScalarOp, descend};
 
-use super::{Sizes, TRIPS};
+use super::{LIBRARY_FUNCTION, Sizes, TRIPS};
 use crate::plan::{Atom, DeviceOp, Instr, Kernel, Plan, Reg, Schedule, Space, walk};
 
 /// For each multiprocessor and nanosecond: the instructions of single threads, and the bytes.
@@ -102,7 +102,7 @@ fn instructions(op: ScalarOp) -> f64 {
     let width = if op.ty() == PrimType::F64 { 2.0 } else { 1.0 };
     match op.operator() {
         Operator::FPow | Operator::Pow => 40.0 * width,
-        _ if op.is_library_function() => 20.0 * width,
+        _ if op.is_library_function() => LIBRARY_FUNCTION * width,
         Operator::FDiv => 10.0 * width,
         operator if operator.needs_nonzero_divisor() => 10.0,
         _ => width,

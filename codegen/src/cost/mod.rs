@@ -10,6 +10,8 @@ use crate::plan::Atom;
 
 /// The iterations of a loop whose count is not known.
 pub const TRIPS: f64 = 32.0;
+/// The instructions of a function such as `exp`.
+const LIBRARY_FUNCTION: f64 = 20.0;
 
 /// Gives the sizes that are known.
 pub type Sizes<'a> = &'a dyn Fn(Atom) -> Option<f64>;

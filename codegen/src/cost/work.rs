@@ -2,7 +2,7 @@
 
 use syncut_ir::descend;
 
-use super::{Sizes, TRIPS};
+use super::{LIBRARY_FUNCTION, Sizes, TRIPS};
 use crate::plan::{Atom, DeviceOp, Instr, Kernel, Plan, Region, Schedule, walk};
 
 /// The instructions that a card runs in the time in which it moves a byte.
@@ -88,6 +88,10 @@ impl Work {
                     | DeviceOp::Atomic { buffer, .. },
                 ) => {
                     self.bytes += weight.bytes * plan.registers[buffer].element().bytes() as f64;
+                    continue;
+                }
+                Instr::Compute { op, .. } if op.is_library_function() => {
+                    self.instructions += weight.instructions * LIBRARY_FUNCTION;
                     continue;
                 }
                 Instr::For { count, .. } => {

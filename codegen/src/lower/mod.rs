@@ -12,6 +12,7 @@ mod carried;
 mod combine;
 mod concatenation;
 mod entry;
+mod exact_versions;
 mod histogram;
 mod homes;
 mod inlining;
@@ -46,7 +47,9 @@ pub(crate) fn lower(program: &Program, entries: &[FunctionId], options: &Options
     while let Some((id, func)) = lowering.next_host_func() {
         b.plan.host_funcs[func] = call::host_func(&mut b, &Scope::new(&lowering, id, &constants));
     }
-    b.finish()
+    let mut plan = b.finish()?;
+    exact_versions::mark(&mut plan);
+    Ok(plan)
 }
 
 impl Scope<'_> {

@@ -61,11 +61,11 @@ pub(super) fn lower(b: &mut Builder, s: &Scope<'_>, op: &SizeOp) -> Atom {
 }
 
 /// The register of a threshold that the runtime may change.
-pub(super) fn threshold(b: &mut Builder, name: String, default: i64, keeps_bits: bool) -> Atom {
+pub(super) fn threshold(b: &mut Builder, name: String, default: i64, depends_on_data: bool) -> Atom {
     if let Some(known) = b.plan.thresholds.iter().find(|known| known.name == name) {
         return known.reg.into();
     }
     let reg = b.index_reg();
-    b.plan.thresholds.push(Threshold { name, reg, default, keeps_bits });
+    b.plan.thresholds.push(Threshold { name, reg, default, keeps_bits: depends_on_data, depends_on_data });
     reg.into()
 }

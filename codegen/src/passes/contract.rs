@@ -1,12 +1,13 @@
 //! Fuses each product of floats into the sums that follow it, as a `mad`, which a card rounds only once.
 //!
 //! A CUDA compiler would do that by itself, but to other products in each build of a kernel, and so give other bits. Code
-//! that has moved from the host is left as it is.
+//! that has moved from the host is left as it is. So is a product that has other uses than sums, as under NVRTC: with
+//! `y = a * b`, a fused `y - floor y` could be negative.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use syncut_ir::{Operator, PrimType, ScalarOp, descend};
 
-use crate::plan::{Atom, Block, DeviceOp, Instr, Plan, Reg, RegType};
+use crate::plan::{Atom, Block, DeviceOp, Instr, Plan, Reg, RegType, walk};
 
 pub(super) fn run(plan: &mut Plan) {
     let Plan { kernels, device_funcs, registers, .. } = plan;
@@ -14,9 +15,25 @@ pub(super) fn run(plan: &mut Plan) {
         kernels.values_mut().filter(|kernel| !kernel.exact).flat_map(|kernel| kernel.schedule.blocks_mut());
     let of_funcs = device_funcs.values_mut().filter(|func| !func.is_exact).map(|func| &mut func.body);
     for code in of_kernels.chain(of_funcs) {
-        contract(code, &mut |ty| registers.alloc(RegType::Scalar(ty)));
+        let rounded = rounded(code);
+        contract(code, &rounded, &mut |ty| registers.alloc(RegType::Scalar(ty)));
     }
     super::dead_code::run(plan);
+}
+
+/// The registers whose values are needed for anything but sums.
+fn rounded(code: &Block<DeviceOp>) -> FxHashSet<Reg> {
+    let mut needed = FxHashSet::default();
+    for instr in Vec::from_iter(walk(code)).into_iter().rev() {
+        let is_needed = match instr {
+            Instr::Compute { op, .. } if matches!(op.operator(), Operator::FAdd | Operator::FSub) => false,
+            Instr::Compute { op, dst, .. } if op.operator() == Operator::Neg => needed.contains(dst),
+            Instr::Set { dst, .. } => needed.contains(dst),
+            _ => true,
+        };
+        needed.extend(instr.reads().filter(|_| is_needed));
+    }
+    needed
 }
 
 /// The registers that hold a product.
@@ -68,7 +85,11 @@ impl Products {
 }
 
 /// A product from outside a loop or a branch would only hold two registers in place of one, so each block starts afresh.
-fn contract(block: &mut Block<DeviceOp>, new_reg: &mut impl FnMut(PrimType) -> Reg) {
+fn contract(
+    block: &mut Block<DeviceOp>,
+    rounded: &FxHashSet<Reg>,
+    new_reg: &mut impl FnMut(PrimType) -> Reg,
+) {
     let mut products = Products::default();
     for mut instr in std::mem::take(block) {
         if let Instr::Compute { op, args, .. } = &mut instr
@@ -88,11 +109,11 @@ fn contract(block: &mut Block<DeviceOp>, new_reg: &mut impl FnMut(PrimType) -> R
             }
         }
         for nested in instr.blocks_mut() {
-            descend(|| contract(nested, new_reg));
+            descend(|| contract(nested, rounded, new_reg));
         }
         let product = products.made_by(&instr);
         for dst in instr.tree().flat_map(Instr::writes) {
-            products.set(dst, product);
+            products.set(dst, product.filter(|_| !rounded.contains(&dst)));
         }
         block.push(instr);
     }

@@ -37,8 +37,8 @@ pub const PASSES: &[Pass] = &[
     Pass::on_plan("barriers", barriers::run),
     Pass::on_plan("fuse", fuse::run).only_under(&[Control::Host, Control::Device, Control::Auto]),
     Pass::on_plan("producers", producers::run).only_under(&[Control::Host, Control::Device, Control::Auto]),
-    Pass::on_plan("contract", contract::run).only_for_gpus(),
     Pass::on_plan("loads", loads::run).only_for_gpus(),
+    Pass::on_plan("contract", contract::run).only_for_gpus(),
     Pass::on_plan("libraries", regions::libraries::run).only_for_gpus().only_under(&[
         Control::Host,
         Control::Device,

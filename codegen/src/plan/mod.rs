@@ -19,6 +19,7 @@ pub(crate) mod liveness;
 mod print;
 mod region;
 mod shape;
+mod supply;
 mod verify;
 
 use std::collections::BTreeSet;
@@ -39,6 +40,7 @@ pub use region::{
 };
 use rustc_hash::FxHashSet;
 pub use shape::{Form, Shape, Team};
+pub use supply::Supply;
 use syncut_ir::{Origin, PrimType, Scalar, ValueType};
 pub use verify::{InvalidPlan, verify};
 
@@ -209,6 +211,8 @@ pub struct Threshold {
     pub default: i64,
     /// Whether both versions give the same bits, or may both vary anyway.
     pub keeps_bits: bool,
+    /// Whether it is the data, and not the sizes, that make one of them quicker.
+    pub depends_on_data: bool,
 }
 
 /// The text of a failure or a trace.

@@ -94,11 +94,14 @@ pub unsafe extern "C" fn open(
     let argument = argument.expose_provenance();
     let log = move |line: &str| {
         let line = line.replace('\0', " ") + "\0";
+        // SAFETY: the line is a C string, and the argument is as `log` expects it.
         unsafe { log(ptr::with_exposed_provenance_mut(argument), line.as_ptr().cast()) }
     };
     let instance = guarded(|| {
+        // SAFETY: generated C passes so many options.
         let choices = Choices::try_parse_from(unsafe { arguments(count, options) }?);
         let choices = choices.map_err(|usage| Refusal::Option(usage.to_string()))?;
+        // SAFETY: generated C passes its own program.
         let (program, options) = unsafe { program.embedded() }?.load(&choices)?;
         let instance = Instance::new(program, options, &choices.settings, Arc::new(log))?;
         announce(&instance.context);
@@ -115,6 +118,7 @@ pub unsafe extern "C" fn open(
 
 pub unsafe extern "C" fn close(context: Context) {
     _ = guarded(|| {
+        // SAFETY: `open` made it, and C frees each context once.
         drop(unsafe { Box::from_raw(context.cast_mut()) });
         Ok(())
     });
@@ -148,5 +152,6 @@ pub extern "C" fn report(context: &OpenContext, out: &mut *mut c_char) -> c_int 
 }
 
 pub unsafe extern "C" fn set_size(context: &OpenContext, size: Name, value: i64) -> c_int {
+    // SAFETY: the name is a C string.
     context.request(|instance| instance.set_size(unsafe { name(size) }?, value))
 }

@@ -120,35 +120,43 @@ unsafe fn items<'a, T>(start: *const T, count: usize) -> Answer<&'a [T]> {
     match count {
         0 => Ok(&[]),
         _ if start.is_null() => Err(Refusal::Null),
+        // SAFETY: it is not NULL, and the caller vouches for the count.
         _ => Ok(unsafe { slice::from_raw_parts(start, count) }),
     }
 }
 
 unsafe fn name<'a>(text: Name) -> Answer<&'a str> {
+    // SAFETY: a name is a C string that outlives the call.
     unsafe { CStr::from_ptr(text) }.to_str().map_err(|_| Refusal::NotText)
 }
 
 unsafe fn arguments(count: c_int, start: *const Name) -> Answer<Vec<OsString>> {
     let argument = |&text: &Name| {
+        // SAFETY: each argument is a C string.
         let bytes = unsafe { CStr::from_ptr(text) }.to_bytes();
         #[cfg(unix)]
         return <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).to_owned();
         #[cfg(not(unix))]
         return String::from_utf8_lossy(bytes).into_owned().into();
     };
+    // SAFETY: there are `count` arguments, as for `main`.
     Ok(unsafe { items(start, count.try_into().unwrap_or(0)) }?.iter().map(argument).collect())
 }
 
 /// A C string that its receiver frees with `free`, or NULL if there is no room.
 fn malloced(text: &str) -> *mut c_char {
     let text = text.replace('\0', " ") + "\0";
+    // SAFETY: the text ends in its only NUL.
     unsafe { libc::strdup(text.as_ptr().cast()) }
 }
 
 impl CProgram {
     unsafe fn embedded(&self) -> Answer<Embedded<'_>> {
+        // SAFETY: the pieces end in NULL, and nothing is read past that.
         let pieces = (0..).map(|number| unsafe { *self.ir.add(number) }).take_while(|piece| !piece.is_null());
+        // SAFETY: each piece is a string literal.
         let ir = pieces.flat_map(|piece| unsafe { CStr::from_ptr(piece) }.to_bytes()).copied().collect();
+        // SAFETY: generated C gives the size of its own array.
         let kernels = unsafe { items(self.kernels, self.kernels_size) }?;
         Ok(Embedded { ir: String::from_utf8(ir).map_err(|_| Refusal::NotText)?, kernels })
     }
@@ -156,6 +164,7 @@ impl CProgram {
 
 unsafe extern "C" fn main(program: &CProgram, is_server: c_int, count: c_int, start: *const Name) -> c_int {
     // A panic has printed its own message.
+    // SAFETY: generated C passes its own program, and the arguments of its `main`.
     guarded(|| unsafe {
         Ok(executable::main(&program.embedded()?, is_server != 0, &arguments(count, start)?))
     })
@@ -164,6 +173,7 @@ unsafe extern "C" fn main(program: &CProgram, is_server: c_int, count: c_int, st
 
 unsafe extern "C" fn cuda_source(program: &CProgram) -> *mut c_char {
     let source = guarded(|| {
+        // SAFETY: generated C passes its own program.
         let (program, options) = unsafe { program.embedded() }?.load(&Choices::parse_from([""; 0]))?;
         Ok(syncut::cuda_source(&program, &options)?)
     });

@@ -34,8 +34,10 @@ fn datum(handle: Option<&Handle>) -> Answer<&Datum> {
 
 unsafe fn input<'a>(instance: &Instance, ty: &Arc<Type>, given: In) -> Answer<Cow<'a, Datum>> {
     let Some(scalar) = ty.as_scalar() else {
+        // SAFETY: a value that is no scalar is passed as a live handle, or as NULL.
         return datum(unsafe { given.cast::<Handle>().as_ref() }).map(Cow::Borrowed);
     };
+    // SAFETY: a scalar is passed as the address of one of its type.
     let part = instance.part(scalar, &[], unsafe { items(given.cast(), scalar.element.bytes()) }?)?;
     Ok(Cow::Owned(Datum { ty: ty.clone(), parts: vec![part] }))
 }
@@ -47,7 +49,9 @@ unsafe fn with_inputs<T>(
     given: *const In,
     work: impl FnOnce(&[&Datum]) -> Answer<T>,
 ) -> Answer<T> {
+    // SAFETY: there is one argument for each type.
     let given = unsafe { items(given, types.len()) }?;
+    // SAFETY: each argument is of its type.
     let values = types.zip(given).map(|(ty, &given)| unsafe { input(instance, &ty?, given) });
     work(&values.collect::<Answer<Vec<_>>>()?.iter().map(AsRef::as_ref).collect::<Vec<_>>())
 }
@@ -57,11 +61,13 @@ fn types_of(instance: &Instance, members: &[Member]) -> impl ExactSizeIterator<I
 }
 
 unsafe fn output(datum: Datum, out: Out) -> Answer<()> {
+    // SAFETY: the caller has room for one value.
     unsafe { outputs(vec![datum], &out) }
 }
 
 /// Writes all the values, or none.
 unsafe fn outputs(values: Vec<Datum>, outs: *const Out) -> Answer<()> {
+    // SAFETY: there is one place for each value.
     let outs = unsafe { items(outs, values.len()) }?;
     if outs.iter().any(|out| out.is_null()) {
         return Err(Refusal::Null);
@@ -69,9 +75,11 @@ unsafe fn outputs(values: Vec<Datum>, outs: *const Out) -> Answer<()> {
     for (datum, &out) in values.into_iter().zip(outs) {
         if datum.ty.as_scalar().is_some() {
             let bytes = datum.parts[0].host_value().expect("scalars are on the host").bytes();
+            // SAFETY: the place is not NULL, and is for a scalar of this type.
             unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), out.cast(), bytes.len()) };
         } else {
             let shape = OnceLock::new();
+            // SAFETY: the place is not NULL, and is for a handle.
             unsafe { out.cast::<*mut Handle>().write(Box::into_raw(Box::new(Handle { datum, shape }))) };
         }
     }
@@ -83,6 +91,7 @@ unsafe fn room<'a>(start: *mut u8, size: usize) -> Answer<&'a mut [u8]> {
     match size {
         0 => Ok(&mut []),
         _ if start.is_null() => Err(Refusal::Null),
+        // SAFETY: it is not NULL, and the caller has set so many bytes aside.
         _ => Ok(unsafe { slice::from_raw_parts_mut(start, size) }),
     }
 }
@@ -93,17 +102,21 @@ unsafe fn primitive_array(
     (ty, out, sizes): (Name, Out, *const i64),
     make: impl FnOnce(ValueType, &[usize], usize) -> Answer<syncut::Array>,
 ) -> Answer<()> {
+    // SAFETY: generated C passes the name of a type as a literal.
     let ty = instance.type_named(unsafe { name(ty) }?)?;
     let Kind::Primitive(array) = ty.kind else {
         return Err(Refusal::Kind(ty.name.clone(), "an array of scalars"));
     };
+    // SAFETY: there is a size for each dimension.
     let (shape, count) = checked_shape(unsafe { items(sizes, array.rank) }?)?;
+    // SAFETY: `out` is the place for the new handle.
     unsafe { output(Datum { ty, parts: vec![make(array, &shape, count * array.element.bytes())?] }, out) }
 }
 
 pub unsafe extern "C" fn free(handle: *mut Handle) {
     _ = guarded(|| {
         if !handle.is_null() {
+            // SAFETY: `outputs` made it, and C frees each handle once.
             drop(unsafe { Box::from_raw(handle) });
         }
         Ok(())
@@ -120,6 +133,7 @@ pub unsafe extern "C" fn call(
     outs: *const Out,
     given: *const In,
 ) -> c_int {
+    // SAFETY: there is an argument for each of the entry point's parameters, and a place for each result.
     context.request(|instance| unsafe {
         let entry = instance.entry(name(entry)?)?;
         let types = entry.params.iter().map(|param| Ok(param.ty.clone()));
@@ -128,6 +142,7 @@ pub unsafe extern "C" fn call(
 }
 
 pub unsafe extern "C" fn settle(context: &OpenContext, entry: Name, given: *const In) -> c_int {
+    // SAFETY: there is an argument for each of the entry point's parameters.
     context.request(|instance| unsafe {
         let entry = instance.entry(name(entry)?)?;
         let types = entry.params.iter().map(|param| Ok(param.ty.clone()));
@@ -142,6 +157,7 @@ pub unsafe extern "C" fn upload(
     elements: *const u8,
     sizes: *const i64,
 ) -> c_int {
+    // SAFETY: there is a size for each dimension, and as many elements as they imply.
     context.transfer(|instance| unsafe {
         primitive_array(instance, (ty, out, sizes), |ty, shape, bytes| {
             instance.part(ty, shape, items(elements, bytes)?)
@@ -152,6 +168,7 @@ pub unsafe extern "C" fn upload(
 pub unsafe extern "C" fn download(context: &OpenContext, array: Option<&Handle>, elements: *mut u8) -> c_int {
     context.transfer(|instance| {
         let array = &datum(array)?.parts[0];
+        // SAFETY: the caller has room for the whole array.
         Ok(instance.context.read_into(array, unsafe { room(elements, byte_count(array)) }?)?)
     })
 }
@@ -163,6 +180,7 @@ pub unsafe extern "C" fn borrow(
     address: u64,
     sizes: *const i64,
 ) -> c_int {
+    // SAFETY: the application vouches for device memory of that shape, until it frees the array.
     context.request(|instance| unsafe {
         primitive_array(instance, (ty, out, sizes), |ty, shape, _| {
             Ok(instance.context.borrow_memory(address, ty, shape)?)
@@ -184,6 +202,7 @@ pub unsafe extern "C" fn array(
     elements: *const In,
     sizes: *const i64,
 ) -> c_int {
+    // SAFETY: there is a size for each dimension, and a handle for each element.
     context.transfer(|instance| unsafe {
         let ty = instance.type_named(name(ty)?)?;
         let (rank, element) = ty.as_array()?;
@@ -199,6 +218,7 @@ pub unsafe extern "C" fn index(
     array: Option<&Handle>,
     indices: *const i64,
 ) -> c_int {
+    // SAFETY: there is an index for each dimension, and `out` is a place of the element's type.
     context.transfer(|instance| unsafe {
         let array = datum(array)?;
         output(instance.index(array, items(indices, array.shape()?.len())?)?, out)
@@ -213,12 +233,14 @@ pub unsafe extern "C" fn set(
 ) -> c_int {
     context.transfer(|instance| {
         let array = array.ok_or(Refusal::Null)?;
+        // SAFETY: there is an index for each dimension.
         let indices = unsafe { items(indices, array.shape().len()) }?;
         instance.set(&mut array.datum, indices, datum(element)?)
     })
 }
 
 pub unsafe extern "C" fn record(context: &OpenContext, ty: Name, out: Out, fields: *const In) -> c_int {
+    // SAFETY: there is a value for each field.
     context.request(|instance| unsafe {
         let ty = instance.type_named(name(ty)?)?;
         let types = types_of(instance, ty.fields()?);
@@ -234,6 +256,7 @@ pub unsafe extern "C" fn project(
 ) -> c_int {
     context.request(|instance| {
         let record = datum(record)?;
+        // SAFETY: `out` is a place of the field's type.
         unsafe { output(instance.member(record, &record.ty.fields()?[field])?, out) }
     })
 }
@@ -245,6 +268,7 @@ pub unsafe extern "C" fn sum(
     variant: usize,
     payload: *const In,
 ) -> c_int {
+    // SAFETY: there is a value for each part of this variant's payload.
     context.request(|instance| unsafe {
         let ty = instance.type_named(name(ty)?)?;
         let types = types_of(instance, &ty.variants()?[variant].payload);
@@ -265,6 +289,7 @@ pub unsafe extern "C" fn destruct(
             return Err(Refusal::Variant(wanted.name.clone()));
         }
         let payload = wanted.payload.iter().map(|member| instance.member(sum, member));
+        // SAFETY: there is a place for each value of this variant's payload.
         unsafe { outputs(payload.collect::<Answer<_>>()?, outs) }
     })
 }
@@ -280,6 +305,7 @@ pub unsafe extern "C" fn store(
     bytes: *mut *mut u8,
     size_out: *mut usize,
 ) -> c_int {
+    // SAFETY: memory that the caller gives has the size that an earlier call has told it.
     context.transfer(|instance| unsafe {
         let value = datum(value)?;
         let size = value.stored_size();
@@ -295,6 +321,7 @@ pub unsafe extern "C" fn store(
 }
 
 pub unsafe extern "C" fn restore(context: &OpenContext, ty: Name, out: Out, mut bytes: *const u8) -> c_int {
+    // SAFETY: the bytes are what `store` wrote, and their header says how many there are.
     context.transfer(|instance| unsafe {
         let mut take = |count| items(bytes, count).ok().inspect(|_| bytes = bytes.wrapping_add(count));
         output(instance.restore(&instance.type_named(name(ty)?)?, &mut take)?, out)

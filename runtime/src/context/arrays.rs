@@ -44,7 +44,7 @@ fn locate<'a>(shape: &'a [usize], indices: &[usize]) -> RunResult<(u64, &'a [usi
 /// array stays on the host until a call needs it.
 impl Context {
     #[cfg(feature = "cuda")]
-    pub(crate) fn fresh_array(&self, ty: ValueType, shape: &[usize], slice: crate::exec::Slice) -> Array {
+    pub(crate) fn fresh_array(&self, ty: ValueType, shape: &[usize], slice: crate::array::Slice) -> Array {
         self.state().fresh_array(ty, shape, slice)
     }
 

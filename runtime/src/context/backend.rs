@@ -6,13 +6,13 @@ use syncut_codegen::Target;
 use syncut_codegen::plan::Plan;
 use syncut_ir::PrimType;
 
-use crate::array::Owner;
+use crate::array::{Owner, Slice};
 use crate::cpu::{self, Cpu, Pool};
 #[cfg(feature = "cuda")]
 use crate::cuda::{self, Cuda, Resources};
 use crate::device::MemoryUse;
 use crate::error::{RunError, RunResult};
-use crate::exec::{Executor, Runner, Slice};
+use crate::exec::{Executor, Runner};
 use crate::jit::Jit;
 use crate::{CardChoice, DeviceChoice, RunOptions};
 

@@ -9,9 +9,9 @@ use syncut_ir::{PrimType, ValueType};
 
 use super::backend::Backend;
 use super::state::State;
-use crate::array::{Array, Resident};
+use crate::array::{Array, Resident, Slice};
 use crate::error::RunResult;
-use crate::exec::{Args, Slice};
+use crate::exec::Args;
 use crate::failures::Sources;
 use crate::meter::Tracer;
 use crate::planning::check_types;

@@ -15,7 +15,7 @@ use crate::{Array, Value};
 
 /// How long it may go on, with its waits for the compiler: over versions, and then over all else.
 const VERSIONS: Duration = Duration::from_secs(4);
-const SETTLING: Duration = Duration::from_secs(6);
+const SETTLING: Duration = Duration::from_secs(12);
 /// A kernel cannot be stopped, so no version is tried that is expected to take this many times as long as the model's.
 const HOPELESS: f64 = 16.0;
 
@@ -78,7 +78,7 @@ impl State {
         let (sizes, start) = (Class::of(entry, args, Class::FINE).sizes, Instant::now());
         let usual = this.runner.estimate(entry, &sizes, &Versions::new());
         let (mut search, mut expected, mut checked) = (Search::new(usual.versions.clone()), None, Vec::new());
-        let (mut explore, mut compared) = (vec![usual.versions.clone()], Vec::new());
+        let (mut explore, mut compared, mut has_waited) = (vec![usual.versions.clone()], Vec::new(), false);
         while start.elapsed() < VERSIONS {
             if search.next().is_none() {
                 // From the best first, and then from the others, since a quick version may lie behind a slow one.
@@ -107,10 +107,16 @@ impl State {
                 ..Config::default()
             });
             let settings = Settings { config, estimate: estimate.clone(), compiling: Compiling::Wait };
+            let waited = this.jit.waited();
             let (results, time, _) =
                 Self::timed(this, best.map(|best| 3 * best + Duration::from_millis(20)), |this| {
                     this.trial(|runner, _, trace| runner.call(entry, Args::Kept(args), settings, None, trace))
                 });
+            // The card went on working meanwhile, so the time says too little.
+            if this.jit.waited() > waited && !std::mem::replace(&mut has_waited, true) {
+                continue;
+            }
+            has_waited = false;
             let mut time = results.as_ref().is_ok_and(Option::is_some).then_some(time);
             // Results are only worth reading once, and only if they came quickly.
             if let Some(results) = results?
@@ -148,5 +154,33 @@ impl State {
         let values = arrays.iter().map(read).collect();
         *self.runner.counts() = counts;
         values
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Context, DeviceChoice, RunOptions};
+
+    #[test]
+    fn a_histogram_in_passes_makes_each_update_once() {
+        let program = syncut_ir::parse(include_str!("../../../fixtures/choices/many_bins.fut_gpu")).unwrap();
+        let options = RunOptions { device: DeviceChoice::Simulated, ..RunOptions::default() };
+        let context = Context::new(&program, &options).unwrap();
+        let (mut state, args) =
+            (context.state(), [2_400_000i64, 600_000].map(|size| Value::from(size).into()));
+        let [plain, in_passes] = [Versions::new(), [(0, 1), (1, 1)].into()].map(|versions| {
+            let config = Arc::new(Config { versions, ..Config::default() });
+            let settings = Settings { config, estimate: Arc::default(), compiling: Compiling::Wait };
+            let (results, _, predicted) = State::timed(&mut state, None, |state| {
+                state.trial(|runner, _, trace| {
+                    runner.compute_constants(trace)?;
+                    runner.call(0, Args::Kept(&args), settings, None, trace)
+                })
+            });
+            (state.read_unseen(&results.unwrap().unwrap()).unwrap(), predicted.unwrap())
+        });
+        assert!(plain.0 == in_passes.0);
+        assert!(plain.1.abs_diff(in_passes.1) > plain.1 / 20, "other kernels must have run");
     }
 }

@@ -8,9 +8,9 @@ use syncut_codegen::plan::Plan;
 use syncut_ir::Program;
 
 use super::backend::Backend;
-use crate::array::{Array, ELSEWHERE, Owner, Resident};
+use crate::array::{Array, ELSEWHERE, Owner, Resident, Slice};
 use crate::error::{RunError, RunResult};
-use crate::exec::{Runner, Slice};
+use crate::exec::Runner;
 use crate::failures::Sources;
 use crate::jit::Jit;
 use crate::meter::Tracer;

@@ -42,6 +42,7 @@ pub(crate) fn bundled_styles(shape: Shape) -> [Style; 2] {
     [Style::new(shape, Build::Compact, false), Style::new(shape, Build::General, true)]
 }
 
+type SharedModule = Arc<OnceLock<RunResult<Arc<Module>>>>;
 type KernelKey = (KernelId, Build, Option<Constants>);
 
 pub(super) struct Builds {
@@ -62,7 +63,7 @@ struct Maker {
     resources: Weak<Resources>,
     graph_entry: u64,
     /// Kernels with the same source share a module.
-    modules: Mutex<FxHashMap<String, Arc<OnceLock<RunResult<Arc<Module>>>>>>,
+    modules: Mutex<FxHashMap<String, SharedModule>>,
 }
 
 impl Builds {
@@ -183,6 +184,7 @@ impl Maker {
     }
 
     fn module(&self, source: &str, names: &[&str]) -> RunResult<Module> {
+        log::trace!("{source}");
         let image = self.compiler.image(source)?;
         self.on_card(|resources| Module::load(&resources.gpu, &image, names))
     }

@@ -56,11 +56,12 @@ impl Graph {
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        // SAFETY: each handle is the driver's, and the host waits for every launch of a graph.
         if !self.executable.is_null() {
+            // SAFETY: the handle is the driver's, and the host waits for every launch of a graph.
             self.gpu.release(|| unsafe { sys::cuGraphExecDestroy(self.executable) });
         }
         if !self.graph.is_null() {
+            // SAFETY: the handle is the driver's, and nothing uses it any more.
             self.gpu.release(|| unsafe { sys::cuGraphDestroy(self.graph) });
         }
     }

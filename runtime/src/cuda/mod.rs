@@ -16,9 +16,10 @@ use std::sync::Arc;
 use syncut_codegen::cuda::abi::{self, CallSlot, Guard, context, mailbox, report};
 use syncut_codegen::cuda::{Build, Compiled, Geometry};
 use syncut_codegen::plan::{HostOp, Kernel, KernelId, MessageId, Plan, Read, Reg, RegType, Shape, ops};
+use syncut_codegen::sites::MOST_IN_FLIGHT;
 use syncut_ir::{PrimType, Scalar};
 
-use crate::device::{Constants, Device, Ending, Location, MOST_IN_FLIGHT, RegionCall, Registers, Report};
+use crate::device::{Constants, Device, Ending, Location, RegionCall, Registers, Report};
 use crate::driver::{Event, Gpu, Grid, HostWords};
 use crate::error::{RunError, RunResult, failure};
 use crate::jit::{Jit, Need, Pending};

@@ -1,6 +1,5 @@
 //! The executor as a context sees it: entry points, and arrays that stay on the device.
 
-use std::any::Any;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +9,7 @@ use syncut_codegen::plan::{Entry, HostLoop, Instr, Plan, slot, walk};
 use syncut_ir::{PrimType, Scalar, ValueType};
 
 use super::{Contents, Executor, Settings};
-use crate::array::Resident;
+use crate::array::{Resident, Slice};
 use crate::config::{Observation, Versions};
 use crate::device::Device;
 use crate::error::RunResult;
@@ -21,27 +20,6 @@ use crate::model::Estimate;
 use crate::profile::Recorder;
 use crate::timing::{Deadline, Timestamp, Timing};
 use crate::{Array, Profile, Value};
-
-/// The elements of a buffer from some position on. The buffer is of the device's own kind.
-#[derive(Clone)]
-pub(crate) struct Slice {
-    buffer: Arc<dyn Any + Send + Sync>,
-    pub position: u64,
-}
-
-impl Slice {
-    pub fn new(buffer: impl Any + Send + Sync, position: u64) -> Self {
-        Self { buffer: Arc::new(buffer), position }
-    }
-
-    pub fn skip(&self, elements: u64) -> Self {
-        Self { buffer: self.buffer.clone(), position: self.position + elements }
-    }
-
-    fn buffer<D: Device>(&self) -> &D::Buffer {
-        self.buffer.downcast_ref().expect("a context passes only its own device's buffers")
-    }
-}
 
 /// A call's arguments, and what it may do to those that it consumes. It never updates memory that another array shares.
 pub(crate) enum Args<'a> {
@@ -138,8 +116,11 @@ impl<D: Device> Executor<D> {
                         _ => matches!(args, Args::Kept(_)),
                     };
                     self.registers.buffers[first] = Some(match is_consumed || slice.position != 0 {
-                        true => self.unique(slice, is_shared, ty.element, arg.count())?.buffer::<D>().clone(),
-                        false => slice.buffer::<D>().clone(),
+                        true => self
+                            .unique(slice, is_shared, ty.element, arg.count())?
+                            .buffer::<D::Buffer>()
+                            .clone(),
+                        false => slice.buffer::<D::Buffer>().clone(),
                     });
                 }
             }
@@ -297,7 +278,7 @@ impl<D: Device> Runner for Executor<D> {
     }
 
     fn write(&mut self, to: &Slice, element: PrimType, bytes: &[u8]) -> RunResult<()> {
-        self.meter.write(to.buffer::<D>(), element, to.position, bytes)
+        self.meter.write(to.buffer::<D::Buffer>(), element, to.position, bytes)
     }
 
     fn read(&mut self, from: &Slice, element: PrimType, into: &mut [u8], trace: Tracer<'_>) -> RunResult<()> {
@@ -305,7 +286,7 @@ impl<D: Device> Runner for Executor<D> {
             into.fill(0);
             return self.meter.catch_up(trace);
         }
-        self.meter.download(from.buffer::<D>(), element, from.position as i64, into, trace)
+        self.meter.download(from.buffer::<D::Buffer>(), element, from.position as i64, into, trace)
     }
 
     fn copy(&mut self, to: &Slice, from: &Slice, element: PrimType, count: u64) -> RunResult<()> {
@@ -313,14 +294,19 @@ impl<D: Device> Runner for Executor<D> {
         if element == PrimType::Unit || count == 0 {
             return Ok(());
         }
-        self.meter.copy((to.buffer::<D>(), to.position), (from.buffer::<D>(), from.position), element, count)
+        self.meter.copy(
+            (to.buffer::<D::Buffer>(), to.position),
+            (from.buffer::<D::Buffer>(), from.position),
+            element,
+            count,
+        )
     }
 
     fn unique(&mut self, slice: &Slice, is_shared: bool, element: PrimType, count: u64) -> RunResult<Slice> {
         if is_shared
             || slice.position != 0
             || Arc::strong_count(&slice.buffer) > 1
-            || D::is_shared(slice.buffer::<D>())
+            || D::is_shared(slice.buffer::<D::Buffer>())
         {
             let copy = self.allocate(element, count)?;
             return self.copy(&copy, slice, element, count).map(|()| copy);
@@ -329,6 +315,7 @@ impl<D: Device> Runner for Executor<D> {
     }
 
     fn address(&self, slice: &Slice, element: PrimType) -> u64 {
-        D::address(slice.buffer::<D>()).wrapping_add(slice.position.wrapping_mul(element.bytes() as u64))
+        D::address(slice.buffer::<D::Buffer>())
+            .wrapping_add(slice.position.wrapping_mul(element.bytes() as u64))
     }
 }

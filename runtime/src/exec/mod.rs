@@ -10,7 +10,7 @@ mod visits;
 
 use std::sync::Arc;
 
-pub(crate) use entry::{Args, Runner, Slice};
+pub(crate) use entry::{Args, Runner};
 use syncut_codegen::cost::Work;
 use syncut_codegen::cuda::Build;
 use syncut_codegen::plan::{Atom, Call, HostFuncId, HostOp, Instr, KernelId, Plan, Reg, slot, walk};
@@ -257,7 +257,9 @@ impl<D: Device> Executor<D> {
                 // Nothing is gained on a kernel that takes less time than launching it does.
                 let is_long = machine.kernel(Work::of_launch(kernel, plan, |size| registers.size(size)))
                     > machine.launch;
-                registers.integers(plan, kernel.inputs().filter(|_| is_long))
+                // A thread's arrays can be registers once their size is known.
+                let scratch = kernel.thread_bytes.reg().filter(|reg| !kernel.params.contains(reg));
+                registers.integers(plan, kernel.inputs().chain(scratch).filter(|_| is_long))
             });
         }
         let constants = self.constants(Unit::Kernel(id));

@@ -7,12 +7,13 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use syncut_codegen::Control;
 use syncut_codegen::plan::{Form, HostReason, Plan, Reg, RegionId, Shape, Team, slot};
+use syncut_codegen::sites::Declined;
 use syncut_ir::SideTable;
 
 use super::Executor;
 use crate::config::{Compiling, RegionChoice, Unit};
 use crate::device::{Device, RegionCall};
-use crate::eligibility::{Declined, LoopOptions, is_worth_compiling};
+use crate::eligibility::{LoopOptions, is_worth_compiling};
 use crate::jit::Need;
 use crate::model::Forecast;
 use crate::{MachineProfile, RunOptions};

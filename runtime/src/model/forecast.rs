@@ -6,11 +6,10 @@ use std::sync::Arc;
 use syncut_codegen::cost::{TRIPS, Work};
 use syncut_codegen::cuda::{abi, loss_in_region};
 use syncut_codegen::plan::{
-    AllocationId, HostReason, Instr, Kernel, Plan, Reached, Reg, Region, RegionOp, Schedule, Shape,
+    AllocationId, HostReason, Instr, Kernel, Plan, Reached, Reg, Region, RegionOp, Schedule, Shape, Supply,
 };
 use syncut_ir::descend;
 
-use super::Supply;
 use super::values::{Guess, Values};
 use crate::MachineProfile;
 use crate::config::RegionChoice;

@@ -15,6 +15,8 @@ use crate::config::Versions;
 
 /// How many times as fast another version must be expected to be, since the defaults are seldom far off.
 const LEAST_GAIN: f64 = 1.5;
+/// The same if it has fewer kernels, since what that saves is certain.
+const LEAST_GAIN_WITH_FEWER: f64 = 1.15;
 /// How far a threshold is lowered, for a trial, if the size that it will meet is not known.
 const LOWERED: i64 = 8;
 /// The instructions after which it follows no more calls.
@@ -185,8 +187,10 @@ impl Walk<'_> {
             true => (met, unmet, size.saturating_mul(2).saturating_add(1)),
             false => (unmet, met, (size + 1) / 2),
         };
-        let is_open = !self.given.contains_key(&threshold) && !self.plan.thresholds[threshold].keeps_bits;
-        if is_open && !usual.is_vague && !other.is_vague && LEAST_GAIN * other.time < usual.time {
+        let is_open =
+            !self.given.contains_key(&threshold) && !self.plan.thresholds[threshold].depends_on_data;
+        let gain = if other.kernels.len() < usual.kernels.len() { LEAST_GAIN_WITH_FEWER } else { LEAST_GAIN };
+        if is_open && !usual.is_vague && !other.is_vague && gain * other.time < usual.time {
             total.versions.insert(threshold, value);
             total.forks.push((threshold, least(threshold)));
             total.add(other, 1.0);

@@ -25,6 +25,9 @@ const LASTING: (Duration, u32) = (Duration::from_millis(250), 2);
 /// How often a class gets new candidates, and how often it may find their code missing.
 const MOST_ROUNDS: u32 = 4;
 const MOST_MISSES: u32 = 16;
+/// How many other versions a round tries, and how many times as long as the usual ones they may be expected to take.
+const MOST_FORKS: usize = 4;
+const LARGEST_LOSS: f64 = 1.25;
 /// Calls in further classes get the model's configuration. Further estimates push out the others.
 const MOST_CLASSES: usize = 256;
 const MOST_ESTIMATES: usize = 4096;
@@ -34,6 +37,7 @@ pub(crate) struct Tuner {
     /// Whether it measures at all, and whether there is a compiler for specialised code.
     pub measures: bool,
     specialises: bool,
+    expects_other_sizes: bool,
     /// For each entry point: how its next call gets its code.
     compiling: Vec<Compiling>,
     is_prepared: Vec<bool>,
@@ -85,7 +89,7 @@ impl Progress {
     }
 
     /// Proposes all that what has been observed suggests, beside the best so far.
-    fn start_round(&mut self, runner: &dyn Runner, estimate: &Estimate, specialises: bool) {
+    fn start_round(&mut self, runner: &dyn Runner, class: &Class, estimate: &Estimate, specialises: bool) {
         (self.news, self.rounds) = (None, self.rounds + 1);
         let known =
             self.observed.constants.iter().filter(|(_, constants)| specialises && !constants.is_empty());
@@ -95,13 +99,23 @@ impl Progress {
         for regions in self.observed.choices.clone() {
             self.propose(Config { regions, ..best.clone() });
         }
-        let forks =
-            estimate.forks.iter().filter(|&&(threshold, _)| runner.plan().thresholds[threshold].keeps_bits);
-        let versions =
-            Versions::from_iter(forks.filter(|fork| fork.1 < i64::MAX).copied().chain(best.versions.clone()));
-        if versions != best.versions {
+        let thresholds = &runner.plan().thresholds;
+        let (by_data, by_size): (Vec<_>, Vec<_>) = (estimate.forks.iter())
+            .filter(|fork| thresholds[fork.0].keeps_bits && !best.versions.contains_key(&fork.0))
+            .partition(|fork| thresholds[fork.0].depends_on_data);
+        let with = |forks: &[(usize, i64)]| forks.iter().copied().chain(best.versions.clone()).collect();
+        // A real call must not be given a version that is far slower.
+        let is_close = |versions: &Versions| {
+            let time = runner.estimate(class.entry, &class.sizes, versions).time;
+            time != estimate.time && time < LARGEST_LOSS * estimate.time
+        };
+        for versions in by_size.iter().map(|&fork| with(&[fork])).filter(is_close).take(MOST_FORKS) {
+            self.propose(Config { versions, ..best.clone() });
+        }
+        let lowered = Vec::from_iter(by_data.into_iter().filter(|fork: &(usize, i64)| fork.1 < i64::MAX));
+        if !lowered.is_empty() {
             // Such a version is for large arrays.
-            self.propose(Config { versions, regions: RegionChoice::Host, ..best });
+            self.propose(Config { versions: with(&lowered), regions: RegionChoice::Host, ..best.clone() });
         }
     }
 }
@@ -121,6 +135,7 @@ impl Tuner {
             jit,
             measures,
             specialises,
+            expects_other_sizes: !options.called_once,
             compiling,
             is_prepared: vec![false; entries],
             estimates,
@@ -208,9 +223,15 @@ impl Tuner {
                 is_trial && calls > 0 || calls >= LASTING.1 && since.elapsed() >= LASTING.0
             };
             if progress.news.is_some_and(has_lasted) {
-                progress.start_round(runner, &estimate, self.specialises);
+                progress.start_round(
+                    runner,
+                    &Class::of(entry, &args, Class::FINE),
+                    &estimate,
+                    self.specialises,
+                );
             } else if progress.news.is_none()
                 && !is_trial
+                && self.expects_other_sizes
                 && !std::mem::replace(&mut progress.has_general_builds, true)
             {
                 // Only huge arrays need these, but they must not have to wait either.

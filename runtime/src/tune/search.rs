@@ -129,3 +129,45 @@ fn verdict([old, new]: &mut [Vec<Duration>; 2]) -> Option<bool> {
         beats(new, old)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The winner among two candidates, from the microseconds that each takes in the search's nth sample and its own.
+    fn winner(time: impl Fn(usize, u64, u64) -> Option<u64>) -> usize {
+        let (mut search, mut own) = (Search::new(0), [0; 2]);
+        search.propose(1);
+        for sample in 0..20 {
+            let Some(&candidate) = search.next() else { return *search.best() };
+            search.record(&candidate, time(candidate, sample, own[candidate]).map(Duration::from_micros));
+            own[candidate] += 1;
+        }
+        panic!("it does not end");
+    }
+
+    #[test]
+    fn a_steady_gain_wins_unless_it_is_tiny() {
+        for (times, expected) in
+            [([1000, 500], 1), ([1000, 950], 1), ([1000, 990], 0), ([10, 9], 0), ([500, 1000], 0)]
+        {
+            assert_eq!(winner(|candidate, _, _| Some(times[candidate])), expected, "{times:?}");
+        }
+    }
+
+    #[test]
+    fn neither_luck_nor_a_cold_start_nor_drift_decides() {
+        assert_eq!(winner(|candidate, _, own| Some(if candidate == 1 && own == 0 { 100 } else { 1000 })), 0);
+        assert_eq!(winner(|candidate, _, own| Some([1000, if own == 0 { 2000 } else { 500 }][candidate])), 1);
+        assert_eq!(winner(|_, sample, _| Some(2000 - 80 * sample)), 0);
+    }
+
+    #[test]
+    fn a_candidate_that_fails_loses() {
+        assert_eq!(
+            winner(|candidate, _, own| (candidate == 0 || own < 2).then_some([1000, 500][candidate])),
+            0
+        );
+        assert_eq!(winner(|candidate, _, _| (candidate == 1).then_some(1000)), 1);
+    }
+}

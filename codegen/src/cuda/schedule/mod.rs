@@ -22,6 +22,8 @@ pub(super) const TEMPLATES: [&str; 6] = [
     include_str!("ordered_scan.cuh"),
 ];
 
+/// With more instructions, a phase no longer fits the registers that a persistent kernel leaves each thread.
+const HUGE: usize = 512;
 /// A small team's arrays stay in the cache, so each of its multiprocessors needs this share of the usual time.
 const SMALL_TEAM_TIME: f64 = 0.3;
 
@@ -116,6 +118,8 @@ pub(super) struct Losses {
 /// are limited by bandwidth or arithmetic. A graph mostly loses less.
 pub fn loss_in_region(plan: &Plan, kernel: &Kernel, points: f64, shape: Shape) -> f64 {
     let Losses { shares: [narrow, wide, graph], threads } = with(plan, kernel, |mapping| mapping.losses());
+    let is_huge = kernel.schedule.instrs().nth(HUGE).is_some();
+    let [narrow, wide] = if is_huge { [narrow.max(0.6), wide.max(1.3)] } else { [narrow, wide] };
     let processors = plan.target.multiprocessors;
     let small = |blocks: u32| (1.0 + narrow) * SMALL_TEAM_TIME * processors as f64 / f64::from(blocks);
     match shape {

@@ -17,10 +17,11 @@ template <class K> DEVICE Order order_of(const K& k) {
   const u32 length = sc_smin(sc_smax(k.length(), 0ll), 32ll * LEAVES), segments = sc_smin(sc_smax(k.segments(), 1ll), i64(LEAVES));
   // With an element for each leaf, a region's thread keeps the points that it has in a map.
   if (K::COMMUTATIVE && segments == 1) return {WARP, power_above(min(length, (K::IS_FREE ? 4 : 1) * LEAVES) + WARP - 1 >> 5)};
-  const u32 spare = LEAVES >> exponent_of(power_above(segments)), leaves = min(spare, power_above((length + K::GRAIN - 1) / K::GRAIN));
+  // Segments keep the card busy side by side, so a leaf of light elements has more of them, to amortise the shuffles.
+  const u32 shift = segments > 1, grain = K::GRAIN > 1 ? K::GRAIN << shift : 1;
+  const u32 spare = LEAVES << shift >> exponent_of(power_above(segments)), leaves = min(spare, power_above((length + grain - 1) / grain));
   if (segments == 1 || leaves >= WARP) return {WARP, (leaves + WARP - 1) / WARP};
-  // With threads to spare, a lane has few elements; otherwise more, to amortise the shuffles.
-  return {min(WARP, max(power_above(length / 8), min(min(spare, 2 * leaves), power_above(length)))), 1};
+  return {min(WARP, max(power_above(length / 8), leaves)), 1};
 }
 
 // The number whose bits are those of one below a power of two, backwards.
@@ -101,6 +102,7 @@ template <int INDEX = 0, class K, class T, class Point> DEVICE void start_batch(
 
 // Deals a batch of elements out to some totals, in turn.
 template <u32 TOTALS, class K, class T, class Point> DEVICE void fold_batch(const K& k, T* totals, i64 segment, Point position, Point step, Point end) {
+  __builtin_assume(position >= 0);
   T values[K::BATCH];
 #pragma unroll
   for (int i = 0; i < K::BATCH; i++) values[i] = k.neutral();

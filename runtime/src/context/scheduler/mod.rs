@@ -6,7 +6,6 @@
 mod coherence;
 pub(super) mod lanes;
 mod placement;
-mod rows;
 mod task;
 
 use std::collections::BTreeSet;
@@ -28,7 +27,7 @@ use crate::planning::check_types;
 use crate::{MachineProfile, RunOptions, ScheduledCall, Value};
 use lanes::Lane;
 use placement::Planner;
-use rows::Division;
+use syncut_analysis::Division;
 use task::Task;
 
 /// A shorter call is done before a thread for it would have started.

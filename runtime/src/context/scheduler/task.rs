@@ -7,9 +7,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use syncut_analysis::Division;
+
 use super::Scheduler;
 use super::placement::{Decision, Reason, Request, Share};
-use super::rows::Division;
 use crate::array::Array;
 use crate::context::state::State;
 use crate::error::{RunError, RunResult};

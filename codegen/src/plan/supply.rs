@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use crate::plan::{AllocationId, Plan, Region};
 use rustc_hash::FxHashMap;
-use syncut_codegen::plan::{AllocationId, Plan, Region};
 
 /// The buffers that a visit is given at its start.
 #[derive(Default)]
-pub(crate) struct Supply {
+pub struct Supply {
     /// The bytes of each buffer.
     pub sizes: Vec<u64>,
     /// The buffers of each allocation, as positions among those.
@@ -47,7 +47,6 @@ impl Supply {
     }
 
     /// What the arena needs for all but the `supplied` allocations, since it shares nothing.
-    #[cfg(feature = "cuda")]
     pub fn bytes_without(&self, supplied: &[AllocationId]) -> u64 {
         let others = self.buffers.iter().filter(|(id, _)| supplied.binary_search(id).is_err());
         others.flat_map(|(_, own)| own).map(|&buffer| self.sizes[buffer]).fold(0, u64::saturating_add)

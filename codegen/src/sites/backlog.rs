@@ -1,10 +1,11 @@
 //! What the host has asked of the device and not waited for. This alone decides whether a step must wait,
 //! both in a run and when sync sites are found ahead of one.
 
-use syncut_codegen::plan::Kernel;
+use crate::plan::Kernel;
 
+/// The kinds of work that are outstanding.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Backlog {
+pub struct Backlog {
     outstanding: Work,
     /// The part of that which came after the last transfer.
     after_transfers: Work,
@@ -18,6 +19,7 @@ struct Work {
 }
 
 impl Backlog {
+    /// Notes a launch.
     pub fn launch(&mut self, kernel: &Kernel) {
         for work in [&mut self.outstanding, &mut self.after_transfers] {
             *work = Work {
@@ -34,10 +36,12 @@ impl Backlog {
         (self.outstanding, self.after_transfers) = (work, work);
     }
 
+    /// Notes a copy on the device.
     pub fn copy(&mut self) {
         (self.outstanding.any, self.after_transfers.any) = (true, true);
     }
 
+    /// Notes a transfer to the host.
     pub fn transfer(&mut self) {
         (self.outstanding.any, self.after_transfers) = (true, Work::default());
     }
@@ -53,14 +57,17 @@ impl Backlog {
         self.outstanding.may_trace || !self.after_transfers.any
     }
 
+    /// Whether anything is outstanding.
     pub fn is_busy(self) -> bool {
         self.outstanding.any
     }
 
+    /// Whether some of that may fail.
     pub fn may_fail(self) -> bool {
         self.outstanding.may_fail
     }
 
+    /// Whether some of it may fail or print.
     pub fn may_report(self) -> bool {
         self.outstanding.may_fail || self.outstanding.may_trace
     }

@@ -10,7 +10,8 @@ use syncut_ir::{
 };
 
 /// How a call is divided, and how its results are joined again.
-pub(super) struct Division {
+#[derive(Debug)]
+pub struct Division {
     /// Whether each argument is divided. The others go whole to every share.
     pub params: Vec<bool>,
     /// For each result: the operation that combines the shares' scalars, or none if it has rows.
@@ -34,6 +35,7 @@ struct Survey<'a> {
 }
 
 impl Division {
+    /// `None` if the entry point cannot be divided.
     pub fn of(program: &Program, id: FunctionId) -> Option<Self> {
         let traces = |function: &Function| {
             function.statements().any(|stm| matches!(function[stm].op, Op::Trace { .. }))

@@ -4,14 +4,11 @@
 
 use std::collections::BTreeSet;
 
+use crate::plan::{HostFuncId, HostOp, Instr, LoopId, Plan, SiteId};
 use rustc_hash::{FxHashMap, FxHashSet};
-use syncut_codegen::plan::{HostFuncId, HostOp, Instr, LoopId, Plan, SiteId};
 use syncut_ir::descend;
 
-use super::{Occurrence, SiteKey, SyncKind};
-use crate::backlog::Backlog;
-use crate::device::MOST_IN_FLIGHT;
-use crate::eligibility::Declined;
+use super::{Backlog, Declined, MOST_IN_FLIGHT, Occurrence, SiteKey, SyncKind};
 
 pub(super) struct Finding {
     pub occurrence: Occurrence,

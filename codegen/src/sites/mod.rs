@@ -1,12 +1,21 @@
 //! The places in a plan at which a run can wait for the device.
 
+mod backlog;
 mod flow;
 
+use std::collections::BTreeMap;
+
+use crate::plan::{Calls, HostFuncId, HostOp, HostReason, Instr, Plan, RegionId, SiteId, ops};
 use rustc_hash::{FxHashMap, FxHashSet};
-use syncut_codegen::plan::{Calls, HostFuncId, HostOp, Instr, Plan, SiteId, ops};
 use syncut_ir::{Origin, descend};
 
-use crate::eligibility::Declined;
+pub use backlog::Backlog;
+
+/// Regions that the host runs itself, and why.
+pub type Declined = BTreeMap<RegionId, HostReason>;
+
+/// The most elements that are on their way to the host at one time.
+pub const MOST_IN_FLIGHT: usize = 1024;
 
 /// What a loop of unknown length is taken to run for, to rank sites by.
 const ASSUMED_TRIPS: f64 = 100.0;
@@ -37,7 +46,7 @@ impl std::fmt::Display for SyncKind {
 }
 
 /// A site of the plan, or `None` for the end of a run; and what is waited for there.
-pub(crate) type SiteKey = (Option<SiteId>, SyncKind);
+pub type SiteKey = (Option<SiteId>, SyncKind);
 
 /// Which runs wait at a site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,12 +77,17 @@ pub struct Site {
     pub occurrence: Occurrence,
     /// Whether it stands in a branch, or can be passed with nothing to wait for.
     pub is_conditional: bool,
-    pub(crate) key: SiteKey,
+    key: SiteKey,
     frequency: f64,
 }
 
+/// Which of the plan's sites this is.
+pub fn key(site: &Site) -> SiteKey {
+    site.key
+}
+
 /// Every site of the plan's first entry point, in the order of their ids.
-pub(crate) fn of(plan: &Plan, refusals: &Declined) -> Vec<Site> {
+pub fn of(plan: &Plan, refusals: &Declined) -> Vec<Site> {
     let entry = plan.entries[0].func;
     let whole_run = Context { loops: Vec::new(), frequency: 1.0, is_conditional: false };
     let mut walk = Walk { plan, sites: Vec::new(), callers: FxHashMap::default() };
@@ -183,7 +197,7 @@ impl Walk<'_> {
             Instr::Op(HostOp::Fetch { reads, .. }) => {
                 let started: Vec<_> = reads.iter().map(|read| read.origin.clone()).collect();
                 // It waits if too much is on its way already.
-                let is_full = pending.len() + reads.len() > crate::device::MOST_IN_FLIGHT;
+                let is_full = pending.len() + reads.len() > MOST_IN_FLIGHT;
                 let earlier = if is_full { std::mem::take(pending) } else { Vec::new() };
                 self.add_reads(id, earlier, &started[0], context);
                 pending.extend(started);
