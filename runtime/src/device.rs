@@ -124,6 +124,11 @@ pub(crate) trait Device: Send {
 
     /// Whether a kernel is known to have failed. This neither waits nor asks the device.
     fn has_failed(&self) -> bool;
+
+    /// How many more bytes it is sure to have.
+    fn room(&self) -> u64 {
+        0
+    }
 }
 
 /// How much of a device's memory is taken, in bytes.

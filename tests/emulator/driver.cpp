@@ -347,6 +347,11 @@ int cuMemAlloc_v2(void** address, size_t bytes) {
   if (status == SUCCESS) bytes_in_use += malloc_usable_size(*address);
   return status;
 }
+int cuMemGetInfo_v2(size_t* left, size_t* total) {
+  const char* room = getenv("EMULATOR_FREE_BYTES");
+  *total = room ? atoll(room) : MEMORY_BYTES;
+  return *left = *total - std::min(*total, bytes_in_use.load()), SUCCESS;
+}
 int cuMemHostGetDevicePointer_v2(void** device, void* host) { return *device = host, SUCCESS; }
 int cuMemFree_v2(void* address) { return bytes_in_use -= malloc_usable_size(address), free(address), SUCCESS; }
 int cuMemFreeHost(void* address) { return free(address), SUCCESS; }

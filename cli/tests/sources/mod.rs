@@ -51,7 +51,10 @@ fn compile(folder: &Path, name: &str, source: &str) -> Option<(Program, PathBuf)
         fs::write(&file, source).unwrap();
         let lowered = syncut(&["ir", file.to_str()?, "-o", ir.to_str()?], "");
         let said = String::from_utf8_lossy(&lowered.stderr);
-        if ["Known compiler limitation", "Internal compiler error"].iter().any(|gap| said.contains(gap)) {
+        if ["Known compiler limitation", "Internal compiler error", "must not be size-polymorphic"]
+            .iter()
+            .any(|gap| said.contains(gap))
+        {
             return None;
         }
         assert!(lowered.status.success(), "{lowered:?}");

@@ -61,7 +61,7 @@ fn cost_of_operator(operator: Operator) -> i64 {
     match operator {
         AddNoWrap | SubNoWrap | MulNoWrap => 0,
         Add | Sub | Mul | FAdd | FSub | FMul | And | Or | Xor | Shl | LShr | AShr | LogAnd | LogOr
-        | Select => 1,
+        | Select | Mad => 1,
         Eq | SLt | SLe | ULt | ULe | FLt | FLe | SMin | SMax | UMin | UMax | FMin | FMax | SExt | ZExt
         | Neg | Complement => 1,
         _ => LONG,

@@ -73,6 +73,10 @@ pub(super) fn with_barriers(text: &str) -> Option<String> {
                 open.last_mut().into_iter().for_each(|around| around.has_scan = true);
             }
         }
+        // Names start afresh in each function.
+        if line.starts_with("fun") || line.starts_with("entry(") {
+            scanned.clear();
+        }
         // A statement's place and attributes stand on the lines before it.
         let first_line = annotated.take().unwrap_or(line_start);
         if code.starts_with('"') || code.starts_with("#[") {
@@ -153,5 +157,8 @@ fn only_what_a_scan_leads_to_is_hidden_from_a_reduction_or_a_scan() {
     };
     assert_eq!(barriers(&guarded), [1; 5]);
     assert_eq!(without_barriers(&guarded).matches("opaque(").count(), text.matches("opaque(").count());
+    // The copies have the same names as the first, but no scans.
+    let again = text.to_owned() + &text[text.find("\nfun").unwrap()..].replace("scanomap(", "map(");
+    assert_eq!(barriers(&with_barriers(&again).unwrap()), [1, 1, 1, 1, 1, 0, 0, 0, 0, 0]);
     assert!(has_derivatives(text) && with_barriers(&text.replace("scanomap(", "map(")).is_none());
 }

@@ -165,10 +165,14 @@ mod tests {
     #[test]
     fn a_histogram_in_passes_makes_each_update_once() {
         let program = syncut_ir::parse(include_str!("../../../fixtures/choices/many_bins.fut_gpu")).unwrap();
-        let options = RunOptions { device: DeviceChoice::Simulated, ..RunOptions::default() };
+        let options = RunOptions {
+            device: DeviceChoice::Simulated,
+            machine: Some(Default::default()),
+            ..RunOptions::default()
+        };
         let context = Context::new(&program, &options).unwrap();
         let (mut state, args) =
-            (context.state(), [2_400_000i64, 600_000].map(|size| Value::from(size).into()));
+            (context.state(), [2_400_000i64, 600_001].map(|size| Value::from(size).into()));
         let [plain, in_passes] = [Versions::new(), [(0, 1), (1, 1)].into()].map(|versions| {
             let config = Arc::new(Config { versions, ..Config::default() });
             let settings = Settings { config, estimate: Arc::default(), compiling: Compiling::Wait };

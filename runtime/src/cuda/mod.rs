@@ -303,6 +303,10 @@ impl Device for Cuda {
         self.take_report()
     }
 
+    fn room(&self) -> u64 {
+        self.resources.pool.room()
+    }
+
     fn grid_blocks(&self, shape: Shape) -> Result<u64, &str> {
         self.resources.obstacle(shape).map_or(Ok(self.resources.most_blocks(shape)), Err)
     }

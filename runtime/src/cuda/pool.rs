@@ -106,6 +106,11 @@ impl Pool {
         self.stock.lock().clear();
     }
 
+    /// How many more bytes could be had.
+    pub fn room(&self) -> u64 {
+        DeviceMemory::available().unwrap_or(0).min(self.limit.saturating_sub(self.memory_use().live))
+    }
+
     pub fn memory_use(&self) -> MemoryUse {
         self.stock.lock().bytes
     }

@@ -28,6 +28,13 @@ impl DeviceMemory {
         }
     }
 
+    /// How many bytes the current card has left.
+    pub(crate) fn available() -> RunResult<u64> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the driver only writes these two.
+        checked(unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) }).map(|()| free as u64)
+    }
+
     /// Where it starts.
     pub fn address(&self) -> u64 {
         self.address

@@ -98,16 +98,20 @@ impl<D: Device> Executor<D> {
             let others =
                 shapes[usize::from(!is_on_host)..most].iter().map(|&shape| RegionChoice::Device(shape));
             for other in others.chain((!is_on_host).then_some(RegionChoice::Host)) {
-                observed.is_new |= is_open && forecast.is_plausible(other) && observed.choices.insert(other);
+                let is_new = is_open && !observed.choices.contains(&other);
+                observed.is_new |= is_new
+                    && forecast.is_plausible(other, || self.meter.device.room())
+                    && observed.choices.insert(other);
             }
         }
         let is_allowed = |shape: &Shape| {
             form.is_none_or(|form| form == shape.form())
                 && (*shape == Shape::Graph || team.is_none_or(|team| team == shape.team()))
         };
-        let measured = shapes
-            .into_iter()
-            .find(|&shape| choice == RegionChoice::Device(shape) && forecast.is_plausible(choice));
+        let measured = shapes.into_iter().find(|&shape| {
+            choice == RegionChoice::Device(shape)
+                && forecast.is_plausible(choice, || self.meter.device.room())
+        });
         let (mut wanted, mut first_reason) = (None, None);
         for shape in measured.into_iter().chain(shapes).filter(is_allowed) {
             let objection = forecast.objection(shape).filter(|_| is_auto && measured != Some(shape));

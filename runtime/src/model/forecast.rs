@@ -30,6 +30,8 @@ pub(crate) struct Forecast {
     host_time: f64,
     /// Whether arrays of changing sizes may take far more memory than on the host, or make it wait more.
     may_overflow: bool,
+    /// The most that they are expected to take.
+    spare_bytes: u64,
     pub arena_bytes: u64,
     /// As in [`crate::device::RegionCall`].
     pub supply: Arc<Supply>,
@@ -75,6 +77,7 @@ impl Forecast {
             times: walk.times,
             host_time: walk.host_time,
             may_overflow: walk.spare_bytes > MOST_SPARE_BYTES || growth > *SPARE_BYTES.end(),
+            spare_bytes: walk.spare_bytes,
             reached: walk.reached,
             arena_bytes: supply.bytes().saturating_add(spare).min(abi::LARGEST_ARRAY),
             supply: supply.into(),
@@ -94,16 +97,16 @@ impl Forecast {
         self.may_overflow.then_some(HostReason::Memory)
     }
 
-    /// Whether a choice is near enough to the best to be measured.
-    pub fn is_plausible(&self, choice: RegionChoice) -> bool {
+    /// Whether a choice is near enough to the best to be measured. The call is a real one, so it must not run out of `room`.
+    pub fn is_plausible(&self, choice: RegionChoice, room: impl FnOnce() -> u64) -> bool {
         // What the host or a small team does is mostly waiting, which the forecast knows least about.
         let (time, error) = match choice {
-            RegionChoice::Device(_) if self.may_overflow => return false,
             RegionChoice::Device(shape) if shape < Shape::Narrow => (self.time(shape), 2.0 * LARGEST_ERROR),
             RegionChoice::Device(shape) => (self.time(shape), LARGEST_ERROR),
             _ => (self.host_time, 2.0 * LARGEST_ERROR),
         };
-        time <= error * self.times.into_iter().fold(self.host_time, f64::min)
+        let is_safe = || !self.may_overflow || choice == RegionChoice::Host || self.spare_bytes < room() / 8;
+        time <= error * self.times.into_iter().fold(self.host_time, f64::min) && is_safe()
     }
 }
 
