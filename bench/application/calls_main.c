@@ -103,7 +103,8 @@ int main(int argc, char **argv) {
   check(futhark_context_sync(context));
 
   // This comes first, while the peak is low enough to show any growth.
-  churn(1000);
+  // Code is compiled in the background during the first seconds, which takes memory once.
+  churn(1000 + 3 * atoi(argv[3]));
   long long device = peak_device_bytes(), host = resident_kib();
   churn(atoi(argv[3]));
   printf("growth of host memory in %s calls, KiB\t%lld\n", argv[3], resident_kib() - host);

@@ -1,14 +1,15 @@
 //! The one place where code is compiled: a pool of threads, and tables of what has been asked of it.
 //!
-//! NVRTC crashes or hangs if `exit` destroys its statics during a compilation. So `exit` first waits for all jobs.
+//! NVRTC crashes or hangs if `exit` destroys its statics during a compilation. So `exit` first waits for all jobs, and
+//! `fork` for those that have begun, since a child would inherit their locks.
 
 use std::hash::Hash;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, RwLock};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use rustc_hash::FxHashMap;
 
@@ -73,8 +74,26 @@ impl<T> Job<T> {
     pub fn finish(&self) -> RunResult<Arc<T>> {
         let work =
             || self.work.lock().take().ok_or_else(|| RunError::Fault("the compiler has panicked".into()));
-        self.outcome.get_or_init(|| work()?().map(Arc::new)).clone()
+        self.outcome.get_or_init(|| without_forks(work()?).map(Arc::new)).clone()
     }
+}
+
+/// Does some work, during which no thread forks.
+fn without_forks<T>(work: impl FnOnce() -> T) -> T {
+    static GATE: PerProcess<RwLock<()>> = PerProcess::new();
+    extern "C" fn close() {
+        std::mem::forget(GATE.get_or_init(RwLock::default).write());
+    }
+    extern "C" fn reopen() {
+        // SAFETY: `close` has locked it on this thread, and has forgotten the guard.
+        unsafe { GATE.get_or_init(RwLock::default).force_unlock_write() };
+    }
+    static HANDLERS: Once = Once::new();
+    let gate = GATE.get_or_init(RwLock::default);
+    // SAFETY: the handlers only lock and unlock, and a child makes a gate of its own.
+    HANDLERS.call_once(|| _ = unsafe { libc::pthread_atfork(Some(close), Some(reopen), None) });
+    let _inside = gate.read();
+    work()
 }
 
 /// Waits for some builds. It borrows nothing, so that no lock need be held meanwhile.

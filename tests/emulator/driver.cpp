@@ -258,7 +258,7 @@ int nvrtcCompileProgram(Program* program) {
     kernels += "EMULATE_KERNEL(" + line.substr(start, end - start) + ")\n";
   }
   std::ofstream(folder.path + "/kernels.cpp") << kept << kernels;
-  const pid_t child = fork();
+  const pid_t child = vfork();
   if (child == 0) {
     if (chdir(folder.path.c_str()) == 0 && freopen("log", "w", stderr))
       execlp("g++", "g++", "-std=c++17", "-w", "-O0", "-ffp-contract=off", "-fno-gnu-unique", "-fPIC", "-include", header.c_str(), "-shared", "kernels.cpp", "-o", "kernels.so", nullptr);

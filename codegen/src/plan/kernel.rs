@@ -176,6 +176,13 @@ impl Kernel {
         kernel
     }
 
+    /// The buffer, the position and the value, if all that it does is to store a value of the host's once.
+    pub fn sole_store(&self) -> Option<(Reg, Atom, Atom)> {
+        let Schedule::Threads { index, count: Atom::ONE, ref body } = self.schedule else { return None };
+        let [Instr::Op(DeviceOp::Store { buffer, position, value })] = body[..] else { return None };
+        (![position, value].contains(&index.into())).then_some((buffer, position, value))
+    }
+
     /// Whether it is a scan whose order is fixed, since its operator rounds.
     pub fn is_ordered_scan(&self) -> bool {
         matches!(&self.schedule, Schedule::Scan(parts) if parts.rounds())

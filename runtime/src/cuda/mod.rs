@@ -51,6 +51,8 @@ pub(crate) struct Cuda {
     marker: Event,
     /// Whether the marker stands after the last transfer.
     is_marked: bool,
+    /// Whether no kernel has been launched since the last wait for everything.
+    is_idle: bool,
     /// A scan's tile states.
     states: Option<Buffer>,
     heap: Option<Buffer>,
@@ -74,6 +76,7 @@ impl Cuda {
             in_flight: 0,
             marker: Event::new(&gpu)?,
             is_marked: false,
+            is_idle: true,
             states: None,
             heap: None,
             launches: 0,
@@ -214,6 +217,18 @@ impl Device for Cuda {
         registers: &Registers<Buffer>,
         guard: Guard,
     ) -> RunResult<bool> {
+        // A copy arrives sooner than a kernel, but would hold up the kernels around it. A transfer under way needs its marker.
+        if std::mem::take(&mut self.is_idle)
+            && !guard.may_be_cancelled
+            && self.in_flight == 0
+            && let Some((reg, position, value)) = self.plan.kernels[id].sole_store()
+            && let element @ (PrimType::I32 | PrimType::I64 | PrimType::F32 | PrimType::F64) =
+                self.plan.registers[reg].element()
+        {
+            let place =
+                Location { buffer: registers.buffer(reg), element, position: registers.bits(position) };
+            return self.gpu.store(address(&place), registers.bits(value), element.bytes()).map(|()| true);
+        }
         let (plan, builds) = (self.plan.clone(), &mut self.builds);
         let specialised = constants
             .and_then(|own| builds.kernel(&(id, Build::Compact, Some(own.clone())), Need::IfThere).ok()?);
@@ -292,6 +307,7 @@ impl Device for Cuda {
         let takes_report = !is_partial || self.has_failed();
         if takes_report {
             self.gpu.synchronise()?;
+            self.is_idle = true;
         }
         fetched.extend((0..in_flight).map(|index| self.inbox.get(index)));
         if takes_report { self.take_report() } else { Ok(Report::default()) }

@@ -135,6 +135,14 @@ impl Gpu {
         self.synchronise()
     }
 
+    /// Writes the low bytes of a word, with no wait.
+    pub(crate) fn store(&self, address: u64, bits: u64, bytes: usize) -> RunResult<()> {
+        // SAFETY: the stack is not pinned, so the driver has read the word by the time that it returns.
+        checked(unsafe {
+            sys::cuMemcpyHtoDAsync_v2(address, (&raw const bits).cast(), bytes.min(8), self.stream)
+        })
+    }
+
     /// Copies from the card as the driver sees fit, and waits.
     pub fn download(&self, address: u64, into: &mut [u8]) -> RunResult<()> {
         // SAFETY: the driver writes `into`, which outlives the wait below.
