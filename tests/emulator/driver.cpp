@@ -4,6 +4,7 @@
 
 #undef _FORTIFY_SOURCE
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <malloc.h>
 #include <setjmp.h>
 #include <sys/mman.h>
@@ -258,9 +259,10 @@ int nvrtcCompileProgram(Program* program) {
     kernels += "EMULATE_KERNEL(" + line.substr(start, end - start) + ")\n";
   }
   std::ofstream(folder.path + "/kernels.cpp") << kept << kernels;
+  // The runtime holds a `fork` up until its compilations are done.
   const pid_t child = vfork();
   if (child == 0) {
-    if (chdir(folder.path.c_str()) == 0 && freopen("log", "w", stderr))
+    if (chdir(folder.path.c_str()) == 0 && dup2(creat("log", 0600), STDERR_FILENO) >= 0)
       execlp("g++", "g++", "-std=c++17", "-w", "-O0", "-ffp-contract=off", "-fno-gnu-unique", "-fPIC", "-include", header.c_str(), "-shared", "kernels.cpp", "-o", "kernels.so", nullptr);
     _exit(127);
   }
