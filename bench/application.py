@@ -146,8 +146,8 @@ def compare(folder: Path, sides: list[str], sizes: Sizes) -> None:
         row = [each[name] for each in figures]
         gain = f"{row[0] / row[-1]:.2f}" if name.endswith("µs") else ""
         print(f"| {name} | {' | '.join(f'{figure:,.1f}' for figure in row)} | {gain} |")
-    # Sums in another order can change a solver's count of iterations a little.
-    if any(abs(a - b) > 0.02 * max(a, b) for a, b in zip(results[0], results[-1], strict=True)):
+    # Sums in another order can change a solver's count of iterations: one ulp in each moves plate's by 5%.
+    if any(abs(a - b) > 0.06 * max(a, b) for a, b in zip(results[0], results[-1], strict=True)):
         sys.exit(f"the results differ: {results}")
 
 

@@ -156,6 +156,7 @@ impl<Key: Clone + Eq + Hash, T: Send + Sync + 'static> Builds<Key, T> {
         Self { jit: jit.clone(), jobs: FxHashMap::default() }
     }
 
+    #[cfg(feature = "cuda")]
     pub fn job(&self, key: &Key) -> Option<&Arc<Job<T>>> {
         self.jobs.get(key)
     }
