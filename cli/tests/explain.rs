@@ -75,7 +75,10 @@ fn explained_exactly(workload: &str, ir_file: &str) -> Value {
         assert_eq!(sync.map(|sync| &sync["in_loop"]), Some(&json!(site["syncs"] != 1)), "{workload}: {site}");
     }
     for comparison in fs::read_to_string(ir_file).unwrap().split("cmp_size(").skip(1) {
-        measured.extend(measure(&["--param", &format!("{}=0", comparison.split(',').next().unwrap())]));
+        for value in [0, i64::MAX] {
+            measured
+                .extend(measure(&["--param", &format!("{}={value}", comparison.split(',').next().unwrap())]));
+        }
     }
     assert_eq!(places(listed), places(&measured), "{workload}");
     explanation
