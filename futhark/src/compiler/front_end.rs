@@ -64,7 +64,11 @@ impl Futhark {
         };
         let mut guarded = None;
         if self.release().misfuses_scans() {
-            let unfused = from_source(BEFORE_FUSION)?;
+            let mut unfused = from_source(BEFORE_FUSION)?;
+            if scan_fusion::has_custom_derivatives(&String::from_utf8_lossy(&unfused.stdout)) {
+                // Futhark cannot read those back, so they are resolved before the first fusion and not after it.
+                unfused = from_source(&format!("{BEFORE_FUSION} {DERIVATIVES} -e"))?;
+            }
             let ir = self.lower_guarded(source, String::from_utf8_lossy(&unfused.stdout).into())?;
             guarded = ir.map(|ir| Output { stdout: ir.into(), ..unfused });
         }

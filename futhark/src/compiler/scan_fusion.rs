@@ -144,8 +144,16 @@ pub(super) fn without_barriers(text: &str) -> String {
 
 /// Whether Futhark differentiates any of the program, after which it fuses again.
 pub(super) fn has_derivatives(text: &str) -> bool {
-    text.lines()
-        .any(|line| ["vjp(", "jvp(", "with_vjp("].iter().any(|start| line.trim_start().starts_with(start)))
+    has_operation(text, "vjp(") || has_operation(text, "jvp(")
+}
+
+/// Whether the program says for itself what some derivative is.
+pub(super) fn has_custom_derivatives(text: &str) -> bool {
+    has_operation(text, "with_vjp(")
+}
+
+fn has_operation(text: &str, start: &str) -> bool {
+    text.lines().any(|line| line.trim_start().starts_with(start))
 }
 
 #[test]
@@ -160,5 +168,6 @@ fn only_what_a_scan_leads_to_is_hidden_from_a_reduction_or_a_scan() {
     // The copies have the same names as the first, but no scans.
     let again = text.to_owned() + &text[text.find("\nfun").unwrap()..].replace("scanomap(", "map(");
     assert_eq!(barriers(&with_barriers(&again).unwrap()), [1, 1, 1, 1, 1, 0, 0, 0, 0, 0]);
+    assert!(!has_custom_derivatives(text) && has_custom_derivatives(&text.replace("vjp(", "with_vjp(")));
     assert!(has_derivatives(text) && with_barriers(&text.replace("scanomap(", "map(")).is_none());
 }
