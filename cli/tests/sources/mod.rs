@@ -228,3 +228,32 @@ fn on_the_emulator_fixtures_agree_with_futhark_c() {
 fn on_the_emulator_seeded_programs_agree_with_futhark_c() {
     check(seeded(4), &CUDA);
 }
+
+/// `futhark c` loses most of these too, so it cannot be the judge.
+#[test]
+#[ignore = "needs Futhark"]
+fn bounds_checks_that_futhark_loses_are_put_back() {
+    let bodies = [
+        "loop p = 0 for i < 5 do xs[k] * i + p",
+        "loop p = 0 for i < 5 do i64.i32 (i32.i64 xs[k]) * i + p",
+        "loop p = 0 while p < 100 do xs[k] + p + 1",
+        "i64.sum (map (\\j -> loop p = 0 for i < 5 do xs[j] * i + p) (opaque [0, k]))",
+        "i64.sum (flatten (map (\\row -> scan (|) 0 (map (+ row[k]) row)) (opaque (replicate 2 xs))))",
+    ];
+    let entry = |(at, body)| format!("entry e{at} (k: i64) = let xs = opaque (iota 4) in {body}\n");
+    let source = String::from_iter(bodies.into_iter().enumerate().map(entry));
+    let (program, executable) = compile(&folder(), "lost_checks", &source).unwrap();
+    for (name, id) in program.functions().filter_map(|(id, function)| Some((&*function.entry()?.name, id))) {
+        for params in settings(&program, id) {
+            let mut options = RunOptions::default();
+            (options.device, options.entry, options.params) = (DeviceChoice::Simulated, name.into(), params);
+            let mut loaded = syncut::Executable::load(&syncut::optimise(&program), &options).unwrap();
+            let wanted = reference(&executable, name, "3", &program.signature(id).1);
+            assert_eq!(Some(loaded.run(&[3i64.into()]).unwrap().values), wanted, "{name}");
+            for outside in [-1i64, 4] {
+                let outcome = loaded.run(&[outside.into()]);
+                assert!(matches!(outcome, Err(RunError::Failed(_))), "{name} at {outside}: {outcome:?}");
+            }
+        }
+    }
+}

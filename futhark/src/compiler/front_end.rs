@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Output};
 
 use super::release::{AFTER_FUSION, BEFORE_FUSION, DERIVATIVES, FUSION};
-use super::{CompileError, Futhark, scan_fusion};
+use super::{CompileError, Futhark, lost_checks, scan_fusion};
 
 /// The options of `futhark cuda` that concern the source.
 #[derive(Default, clap::Args)]
@@ -81,7 +81,11 @@ impl Futhark {
                 source.display()
             );
         }
-        Ok(Lowered { ir: output.stdout, warnings: warnings.trim_end().into() })
+        // Whoever reads the IR reports what is wrong with it.
+        let program = syncut_ir::parse(&String::from_utf8_lossy(&output.stdout)).ok();
+        let checked =
+            program.as_ref().and_then(lost_checks::restored).map(|program| program.to_string().into());
+        Ok(Lowered { ir: checked.unwrap_or(output.stdout), warnings: warnings.trim_end().into() })
     }
 
     /// Goes on from SOACS that are about to be fused, unless no scan in them is at risk.

@@ -3,6 +3,7 @@
 mod back_end;
 mod c_compiler;
 mod front_end;
+mod lost_checks;
 mod product;
 mod release;
 mod scan_fusion;
