@@ -53,12 +53,18 @@ def prepare(folder: Path, syncut: Path) -> None:
             shutil.copy(SOURCES / f"{name}_main.c", folder / side)
             for flag, output in [("--library", name), ("--server", f"{name}_server")]:
                 run([syncut, *command, "-w", flag, f"{name}.fut", "-o", folder / side / output], cwd=SOURCES)
+    for name in PROGRAMS:
+        run([syncut, "ir", f"{name}.fut", "-o", folder / f"{name}.fut_gpu"], cwd=SOURCES)
     shutil.copy(run([syncut, "runtime"]).stdout.strip(), folder / "syncut")
 
 
-def build(folder: Path) -> None:
+def cuda_home() -> Path:
     nvcc = shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
-    cuda = Path(os.environ.get("CUDA_HOME") or Path(nvcc).resolve().parent.parent)
+    return Path(os.environ.get("CUDA_HOME") or Path(nvcc).resolve().parent.parent)
+
+
+def build(folder: Path) -> None:
+    cuda = cuda_home()
     toolkit = [f"-I{cuda}/include", f"-L{cuda}/lib64", f"-L{cuda}/lib64/stubs", f"-Wl,-rpath,{cuda}/lib64"]
     flags = [*toolkit, "-lcuda", "-lcudart", "-lnvrtc"] if folder.name == "futhark" else ["-lpthread", "-ldl"]
     jobs = [[f"{name}_main.c", f"{name}.c"] for name in PROGRAMS] + [[f"{name}_server.c"] for name in PROGRAMS]

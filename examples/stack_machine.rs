@@ -2,8 +2,8 @@
 //!
 //! The compiler states its code as a `Problem`, solves it, and places each instruction as the solution says.
 
-use syncut::HostUse;
 use syncut::problem::{Mobility, Node, Problem, Region, Side};
+use syncut::{HostUse, Prices};
 
 #[derive(Clone, Copy, Debug)]
 enum Op {
@@ -51,6 +51,7 @@ fn state(code: &[Code], region: Region, problem: &mut Problem, nodes: &mut Vec<N
             // A kernel can take its argument from either side.
             Code::Op(Op::AddToAll) => {
                 pop();
+                problem.launch(region);
                 None
             }
             Code::Op(Op::Print) => {
@@ -61,12 +62,15 @@ fn state(code: &[Code], region: Region, problem: &mut Problem, nodes: &mut Vec<N
                 // This machine's device cannot loop.
                 let inner = problem.looping(region, Some(*trips));
                 problem.restrict(inner, Mobility::Pinned);
+                problem.label(problem.gate(inner), "repeat");
                 state(body, inner, problem, nodes);
                 None
             }
         };
-        stack.extend(pushed);
-        nodes.extend(pushed);
+        if let (Some(node), Code::Op(op)) = (pushed, item) {
+            stack.push(problem.label(node, format!("{op:?}")));
+            nodes.push(node);
+        }
     }
 }
 
@@ -93,12 +97,13 @@ fn as_written(code: &[Code]) -> Vec<Placed> {
     place(code, &mut |op| if matches!(op, Op::Load(_)) { Side::Cut(HostUse::Operand) } else { Side::Host })
 }
 
-fn optimised(code: &[Code]) -> Vec<Placed> {
-    let (mut problem, mut nodes) = (Problem::new(), Vec::new());
+/// The code, and a listing of the decisions.
+fn optimised(code: &[Code]) -> (Vec<Placed>, String) {
+    let (mut problem, mut nodes) = (Problem::with_prices(Prices::default()), Vec::new());
     state(code, Region::ROOT, &mut problem, &mut nodes);
     let solution = problem.solve();
     let mut sides = nodes.into_iter().map(|node| solution.side(node));
-    place(code, &mut |_| sides.next().expect("`state` made a node for each"))
+    (place(code, &mut |_| sides.next().expect("`state` made a node for each")), problem.listing(&solution))
 }
 
 #[derive(Default)]
@@ -160,7 +165,9 @@ fn example() -> Vec<Code> {
 }
 
 fn main() {
-    for (name, code) in [("as written", as_written(&example())), ("optimised", optimised(&example()))] {
+    let (optimised, listing) = optimised(&example());
+    println!("{listing}");
+    for (name, code) in [("as written", as_written(&example())), ("optimised", optimised)] {
         let Machine { printed, syncs, .. } = Machine::after(&code);
         println!("{name}: {code:?}\nprints {printed:?} with {syncs} syncs\n");
     }
@@ -168,7 +175,12 @@ fn main() {
 
 #[test]
 fn one_read_is_left_for_each_print() {
-    let (before, after) = (Machine::after(&as_written(&example())), Machine::after(&optimised(&example())));
+    let (before, after) = (Machine::after(&as_written(&example())), Machine::after(&optimised(&example()).0));
     assert_eq!((&before.printed[..2], before.syncs), (&[117, 135][..], 50));
     assert_eq!((after.printed, after.syncs), (before.printed, 10));
+}
+
+#[test]
+fn the_decisions_are_pinned() {
+    insta::assert_snapshot!(optimised(&example()).1);
 }

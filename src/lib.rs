@@ -58,7 +58,7 @@ pub use syncut_explain::{Explanation, SyncSite, explain, explain_portable};
 #[doc(hidden)]
 pub use syncut_ir::location;
 pub use syncut_ir::{
-    CALL_DEPTH_LIMIT, Dialect, Error, Function, FunctionBuilder, FunctionId, NESTING_LIMIT, Operand,
+    CALL_DEPTH_LIMIT, Dialect, Error, Function, FunctionBuilder, FunctionId, Monoid, NESTING_LIMIT, Operand,
     Operator, Origin, Position, PrimType, Program, ProgramBuilder, Scalar, StmId, Type, ValueType, VarId,
     parse,
 };
@@ -72,9 +72,9 @@ pub use syncut_runtime::exit_if_compiling;
 #[cfg(feature = "run")]
 pub use syncut_runtime::{
     Array, CardChoice, Context, Control, Counts, DeviceChoice, DeviceView, Executable, Failure, Form,
-    HostLoop, HostReason, LoopControl, MachineProfile, MeasuredSite, MemoryUse, Outcome, Pipeline, Placement,
-    Processor, Profile, RunError, RunOptions, ScheduledCall, SyncKind, Team, Timing, Value, cuda_source,
-    interpret, loop_placements, read_values,
+    HostLoop, HostReason, Interrupt, LoopControl, MachineProfile, MeasuredSite, MeasuredWork, MemoryUse,
+    Outcome, Pipeline, Placement, Processor, Profile, RunError, RunOptions, ScheduledCall, SyncKind, Team,
+    Timing, Value, cuda_source, interpret, loop_placements, read_values,
 };
 #[cfg(feature = "run")]
 #[doc(hidden)]

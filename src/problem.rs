@@ -12,6 +12,7 @@
 //! let mut problem = Problem::new();
 //! let (first, second) = (problem.read(Region::ROOT), problem.read(Region::ROOT));
 //! let sum = problem.computation(Region::ROOT);
+//! problem.label(sum, "sum");
 //! problem.depends(sum, first);
 //! problem.depends(sum, second);
 //! problem.host_use(sum, HostUse::Trace);
@@ -19,12 +20,14 @@
 //! let solution = problem.solve();
 //! assert_eq!(solution.side(first), Side::Device);
 //! assert_eq!(solution.side(sum), Side::Cut(HostUse::Trace));
+//! assert!(problem.listing(&solution).ends_with("read   sum: the host needs it for a trace\n"));
 //! ```
 //!
 //! | In the IR | In the problem |
 //! |---|---|
 //! | A branch or loop | A [`Region`], from [`Problem::branch`] or [`Problem::looping`], that holds its nodes |
-//! | One with a launch, or anything else that one GPU thread cannot do | [`Problem::restrict`] it to [`Mobility::Pinned`] |
+//! | A launch | [`Problem::launch`], between the nodes before it and those after |
+//! | A branch or loop with anything else that one GPU thread cannot do | [`Problem::restrict`] it to [`Mobility::Pinned`] |
 //! | Its condition | [`Problem::host_use_unless_moved`] |
 //! | Its results | Computations outside it, which depend on what is returned and on its [gate](Problem::gate). It moves whole if the gate is on the device |
 //! | What a loop carries | A [junction](Problem::junction) inside it, which depends on the first value and on the next. The loop's parameter and its result depend on that |

@@ -42,6 +42,15 @@ impl Snapshot {
     /// # Errors
     /// An unknown entry point or size, or a construct that the back end does not support.
     pub fn new(program: &Program, options: &Options, run: &RunOptions) -> Result<Self, RunError> {
+        Self::of_entries(program, options, std::slice::from_ref(run))
+    }
+
+    /// [`Self::new`] for several entry points, each of which has options that name it. A function that they share is
+    /// listed once, after the first that calls it.
+    ///
+    /// # Errors
+    /// As for [`Self::new`].
+    pub fn of_entries(program: &Program, options: &Options, runs: &[RunOptions]) -> Result<Self, RunError> {
         // The plan's loops are matched with the program's by their positions.
         let reparsed =
             (!location::has_distinct_positions(program)).then(|| syncut_ir::parse(&program.to_string()));
@@ -53,8 +62,10 @@ impl Snapshot {
         let table = analyse_with(program, &options);
         let optimised = rewrite(program, &table, options.back_end, Stage::Safeguard);
         let mut placements = HashMap::<_, Vec<_>>::new();
-        for (origin, placement) in loop_placements(&optimised, run)? {
-            placements.entry(origin.position).or_default().push(placement.to_string());
+        for run in runs {
+            for (origin, placement) in loop_placements(&optimised, run)? {
+                placements.entry(origin.position).or_default().push(placement.to_string());
+            }
         }
         // A function that is called from several places can have a loop that runs in several ways.
         for ways in placements.values_mut() {
@@ -62,10 +73,11 @@ impl Snapshot {
             ways.dedup();
         }
 
-        let entry = program.entry_named(&run.entry).expect("the entry point has been lowered");
+        let entry =
+            |run: &RunOptions| program.entry_named(&run.entry).expect("the entry point has been lowered");
         let mut walk =
             Walk { program, table: &table, placements, functions: Vec::new(), seen: HashSet::new() };
-        Ok(Self(walk.text(entry)))
+        Ok(Self(walk.text(&Vec::from_iter(runs.iter().map(entry)))))
     }
 }
 
@@ -95,24 +107,29 @@ struct Row {
 }
 
 impl Walk<'_> {
-    fn text(&mut self, entry: FunctionId) -> String {
+    fn text(&mut self, entries: &[FunctionId]) -> String {
         let (mut text, mut function_names) = (format!("{HEADER}\n"), Occurrences::default());
-        self.reach(self.program.constants());
-        self.reach(entry);
-        let mut next = 0;
-        while let Some(&id) = self.functions.get(next) {
+        for &id in [self.program.constants()].iter().chain(entries.first()) {
+            self.reach(id);
+        }
+        let (mut next, mut unlisted) = (0, entries.iter());
+        loop {
+            let Some(&id) = self.functions.get(next) else {
+                let Some(&entry) = unlisted.next() else { return text };
+                self.reach(entry);
+                continue;
+            };
             next += 1;
             let (function, mut rows) = (&self.program[id], Vec::new());
             self.body(id, function.body(), 0, &mut rows);
             _ = match function.entry() {
-                Some(point) if id == entry => writeln!(text, "entry {}", point.name.escape_debug()),
+                Some(point) if entries.contains(&id) => writeln!(text, "entry {}", point.name.escape_debug()),
                 _ if rows.is_empty() => continue,
                 _ if id == self.program.constants() => writeln!(text, "constants"),
                 _ => writeln!(text, "function {}", function_names.next(unnumbered(function.name()))),
             };
             write_rows(&mut text, function, &rows);
         }
-        text
     }
 
     fn reach(&mut self, function: FunctionId) {

@@ -3,6 +3,7 @@
 mod architecture;
 mod bad_input;
 mod bits;
+mod builder;
 mod calls;
 mod cards;
 mod choices;

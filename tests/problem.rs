@@ -70,3 +70,46 @@ fn the_host_waits_for_a_check_only_before_a_hazard() {
         assert_eq!(solved(&problem).side(check) == Side::Device, !is_hazard);
     }
 }
+
+/// `if a + b > c { y = xs[0] }; print(y)`, in which the host uses `y` without going through the gate.
+#[test]
+fn a_branch_does_not_move_if_the_host_reads_from_inside_it() {
+    let mut problem = Problem::new();
+    let (condition, branch) = (problem.read(Region::ROOT), problem.branch(Region::ROOT));
+    let inside = problem.read(branch);
+    problem.host_use_unless_moved(branch, condition, HostUse::BranchCondition);
+    problem.host_use_unless_moved(Region::ROOT, inside, HostUse::Trace);
+    let solution = solved(&problem);
+    let sides = [problem.gate(branch), condition, inside].map(|node| solution.side(node));
+    assert_eq!(sides, [Side::Host, Side::Cut(HostUse::BranchCondition), Side::Cut(HostUse::Trace)]);
+}
+
+/// A kernel adds 1 to an element for the next launch. That is worth one launch, but not one for each of many terms.
+#[test]
+fn what_moves_between_two_launches_shares_a_kernel() {
+    for (is_split, expected) in [(false, "0 syncs, 1 added launch"), (true, "1 sync, 0 added launches")] {
+        let mut problem = Problem::with_prices(Prices::default());
+        let mut value = problem.read(Region::ROOT);
+        for _ in 0..20 {
+            let next = problem.computation(Region::ROOT);
+            problem.depends(next, std::mem::replace(&mut value, next));
+            if is_split {
+                problem.launch(Region::ROOT);
+            }
+        }
+        assert_eq!(
+            problem.listing(&solved(&problem)).lines().next(),
+            Some(&*format!("function: {expected}"))
+        );
+    }
+}
+
+#[test]
+fn a_label_stays_text_in_a_graph() {
+    let mut problem = Problem::new();
+    let read = problem.read(Region::ROOT);
+    problem.label(read, "\"]; evil\n&");
+    problem.host_use(read, HostUse::Size);
+    let dot = problem.to_dot(&solved(&problem));
+    assert!(dot.contains(r#"[label="\"]; evil &amp;\nread for the size of an array","#), "{dot}");
+}

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use syncut_ir::{Function, Program};
 
-pub use cut::{CutError, Side, Solution};
+pub use cut::{CutError, Side, Solution, dot_escaped};
 pub use forward::forward_known_elements;
 use model::Model;
 pub use model::{Summary, Surroundings};

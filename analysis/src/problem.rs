@@ -1,5 +1,6 @@
 //! What the solver sees of a program: scalars, how they depend on each other, and who needs them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -227,6 +228,16 @@ pub struct Problem {
     pub(crate) charges: Vec<Charge>,
     /// With none, only reads count.
     pub(crate) prices: Option<Prices>,
+    /// Unless it states all its rules and charges itself, as the pass's own do.
+    pub(crate) annotations: Option<Annotations>,
+}
+
+/// What another compiler says beside the graph.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Annotations {
+    pub labels: BTreeMap<Node, String>,
+    /// Each launch, by the first node that was made after it, and its region.
+    pub launches: BTreeSet<(usize, Region)>,
 }
 
 impl Default for Problem {
@@ -238,6 +249,10 @@ impl Default for Problem {
 impl Region {
     /// The function itself, which runs on the host.
     pub const ROOT: Self = Self(0);
+
+    pub(crate) fn at(index: usize) -> Self {
+        Self(index as u32)
+    }
 
     pub(crate) fn index(self) -> usize {
         self.0 as usize
@@ -253,6 +268,7 @@ impl Problem {
             needs: Vec::new(),
             charges: Vec::new(),
             prices: None,
+            annotations: Some(Annotations::default()),
         };
         let gate = problem.junction(Region::ROOT);
         problem.regions.push(RegionData {
@@ -264,10 +280,38 @@ impl Problem {
         problem
     }
 
-    /// A function with nothing in it, whose time is to be minimised. Each read costs a sync; launches and
-    /// steps cost only what is [charged](Self::charge) for them.
+    /// A function with nothing in it, whose time is to be minimised. Each read costs a sync. What moves in a region
+    /// between two [launches](Self::launch) shares one kernel, which costs a launch, and each node of a region that moves
+    /// whole costs a step. A problem that is [charged](Self::charge) for any launch pays only what it is charged.
     pub fn with_prices(prices: Prices) -> Self {
         Self { prices: Some(prices), ..Self::new() }
+    }
+
+    /// One that states every rule and charge itself, and has no labels.
+    pub(crate) fn bare(prices: Option<Prices>) -> Self {
+        Self { prices, annotations: None, ..Self::new() }
+    }
+
+    /// Names a node in [listings](Self::listing) and errors. A branch or a loop goes by the label of its [gate](Self::gate).
+    pub fn label(&mut self, node: Node, label: impl Into<String>) -> Node {
+        self.annotations.get_or_insert_default().labels.insert(node, label.into());
+        node
+    }
+
+    /// The host launches a kernel here, after the nodes that have been made so far. That pins the region.
+    pub fn launch(&mut self, region: Region) {
+        self.restrict(region, Mobility::Pinned);
+        self.annotations.get_or_insert_default().launches.insert((self.graph.node_count(), region));
+    }
+
+    /// Makes a region pay for the kernel of one thread at `site` whenever `state` holds. An empty site gets a new kernel.
+    pub(crate) fn needs_kernel(&mut self, state: State, region: Region, site: &mut Option<Node>) {
+        let site = *site.get_or_insert_with(|| {
+            let site = self.junction(region);
+            self.charge(State::Computed(site), State::Moved(region), Cost::LAUNCH, region);
+            site
+        });
+        self.implies(state, site);
     }
 
     fn node(&mut self, kind: Kind, region: Region) -> Node {

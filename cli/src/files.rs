@@ -88,7 +88,7 @@ pub fn read_named_source(name: &str, program: &Path) -> Option<String> {
     fs::read_to_string(path).ok()
 }
 
-fn parse(bytes: &[u8], path: &Path) -> Result<Program> {
+pub fn parse(bytes: &[u8], path: &Path) -> Result<Program> {
     if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
         bail!("{}: the file is UTF-16; save it as UTF-8", shown(path));
     }

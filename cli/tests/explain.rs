@@ -222,7 +222,12 @@ fn the_timeline_has_each_launch_and_wait_of_the_last_run_in_order() {
     let run = ["run", &file, "--no-opt", "--runs", "2", "--profile", "--trace", trace.to_str().unwrap()];
     let output = syncut(&[&run[..], &["--stats", stats.to_str().unwrap()]].concat(), "200 1 0.5");
     let table = String::from_utf8_lossy(&output.stderr);
-    assert!(table.contains("total        57") && table.contains("cg.fut_gpu:223:7"), "{table}");
+    assert!(table.contains("syncs: 57.") && table.contains("cg.fut_gpu:223:7"), "{table}");
+    let kernel = table.lines().find(|line| line.contains("segmap_4")).unwrap();
+    assert!(
+        kernel.split_whitespace().nth(1) == Some("27") && kernel.ends_with("cg.fut_gpu:229:7"),
+        "{table}"
+    );
 
     let (trace, stats) = (read_json(&trace), read_json(&stats));
     let events = || list(&trace["traceEvents"]).iter();
@@ -236,6 +241,18 @@ fn the_timeline_has_each_launch_and_wait_of_the_last_run_in_order() {
         assert!(nanoseconds(&event["ts"]) >= free, "{event}");
         nanoseconds(&event["ts"]) + nanoseconds(&event["dur"])
     });
+}
+
+#[test]
+fn with_no_entry_point_named_all_are_covered() {
+    let file = rooted("fixtures/interface/python.fut_gpu");
+    let file = file.to_str().unwrap();
+    let snapshot = succeeds(&["snapshot", file], "");
+    let count = |start: &str| snapshot.lines().filter(|line| line.starts_with(start)).count();
+    assert_eq!((count("syncut snapshot 1"), count("entry ")), (1, 17), "{snapshot}");
+    succeeds(&["explain", file, "--deny", "in-loop"], "");
+    fails(1, &["explain", file, "--deny", "in-loop", "--control", "host"], "", "in `halve_until`, sync ");
+    fails(1, &["explain", file, "--format", "html"], "", "choose among `count_up`, ");
 }
 
 #[test]

@@ -7,15 +7,10 @@ use crate::graph::Role;
 use crate::texts::printable;
 use crate::{Explanation, wording};
 
-/// Graphviz refuses strings of more than 16 KiB, and long before that they cannot be read.
-const LONGEST_LINE: usize = 200;
-
 pub(crate) struct Dot<'a>(pub &'a Explanation);
 
-/// One line of a quoted label. Graphviz gives a meaning to escapes and to entities there.
 fn escaped(text: &str) -> String {
-    let text: String = printable(text).chars().take(LONGEST_LINE).collect();
-    text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
+    syncut_analysis::dot_escaped(&printable(text))
 }
 
 impl fmt::Display for Dot<'_> {

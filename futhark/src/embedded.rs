@@ -21,7 +21,7 @@ pub struct Embedded<'a> {
 #[derive(clap::Parser)]
 #[command(no_binary_name = true, args_override_self = true)]
 pub struct Choices {
-    /// Use the first card whose name contains NAME, or with `#k` the card of that number; or `cuda`, `cpu` or `all`
+    /// Use the first card whose name contains NAME, or with `#k` the card of that number; or `cuda`, `cpu`, `sim` or `all`
     #[arg(long, short, value_name = "NAME")]
     device: Option<String>,
     /// Set a tunable size
@@ -44,7 +44,7 @@ pub struct Choices {
 pub fn optimised(program: &Program) -> Program {
     let mut options = syncut::Options::default();
     options.back_end = BackEnd::Syncut;
-    syncut::optimise_with(program, &options)
+    syncut::optimise_with(&syncut::location::with_inferred_sources(program), &options)
 }
 
 impl Embedded<'_> {
@@ -67,6 +67,7 @@ impl Embedded<'_> {
         (options.device, options.card) = match named.trim() {
             "cpu" => (DeviceChoice::Cpu, options.card),
             "all" => (DeviceChoice::All, options.card),
+            "sim" => (DeviceChoice::Simulated, options.card),
             "cuda" => (DeviceChoice::Cuda, options.card),
             "" => (DeviceChoice::CudaOrCpu, options.card),
             // Whoever asks for a particular card is not served by the CPU.

@@ -6,20 +6,26 @@
 
 pub mod c;
 pub mod compiler;
-mod embedded;
-mod entries;
+#[doc(hidden)]
+pub mod embedded;
+#[doc(hidden)]
+pub mod entries;
 mod executable;
 #[expect(unsafe_code, reason = "these functions are called from C")]
 mod exports;
 pub mod files;
-mod instance;
+#[doc(hidden)]
+pub mod instance;
+mod invocation;
 mod refusal;
 pub mod server;
 pub mod tuning;
-mod types;
+#[doc(hidden)]
+pub mod types;
 
 pub use entries::parameters;
 pub use instance::Settings;
+pub use invocation::Invocation;
 pub use refusal::Refusal;
 
 /// Sends the log to standard error if `SYNCUT_LOG` asks for that, with a level such as `debug`.

@@ -18,7 +18,7 @@ mod text;
 mod verify;
 
 pub use alias::{Aliases, Storage};
-pub use builder::{FunctionBuilder, ProgramBuilder};
+pub use builder::{FunctionBuilder, Monoid, ProgramBuilder};
 pub use calls::CALL_DEPTH_LIMIT;
 pub use error::{Error, Position};
 pub use scalar::{Operator, PrimType, Scalar, ScalarOp};

@@ -20,16 +20,16 @@ pub struct NativeLoop {
 }
 
 impl NativeLoop {
-    /// It asks the host every few thousand iterations whether it may go on, if a kernel `may_fail` or it could launch one.
+    /// It asks the host every few thousand iterations whether it may go on, if something `may_stop` it or it could launch a kernel.
     ///
     /// # Errors
     /// If this machine can run no new code.
-    pub fn compile(plan: &Plan, looping: &Instr<HostOp>, may_fail: bool) -> Result<Self, CompileError> {
+    pub fn compile(plan: &Plan, looping: &Instr<HostOp>, may_stop: bool) -> Result<Self, CompileError> {
         let (mut source, mut inliner) =
             (Box::new(looping.clone()), Inliner { plan, room: MOST_INLINED, inlined: FxHashSet::default() });
         inliner.inside(&mut source);
         let (outside, polls) =
-            (mentioned_outside(plan, looping, &inliner.inlined), may_fail || !source.is_scalar());
+            (mentioned_outside(plan, looping, &inliner.inlined), may_stop || !source.is_scalar());
         let code = Code::new(Vec::new(), |b| emit::host_loop(b, plan, &source, &outside, polls))?;
         Ok(Self { code, _source: source, registers: plan.registers.len() })
     }

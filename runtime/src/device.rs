@@ -11,8 +11,9 @@ use syncut_codegen::plan::{
 use syncut_ir::{PrimType, Scalar, ScalarOp};
 
 use crate::error::{RunError, RunResult};
+use crate::interrupt::Interrupt;
 use crate::jit::{Need, Pending};
-use crate::timing::{Deadline, Timestamp};
+use crate::timing::Timestamp;
 
 /// A device that runs the kernels of one plan, in the order in which they are launched.
 pub(crate) trait Device: Send {
@@ -89,8 +90,8 @@ pub(crate) trait Device: Send {
     /// Gets a region and its memory ready. The registers matter if it takes over from the host.
     fn visit(&mut self, call: RegionCall, registers: &Registers<Self::Buffer>) -> RunResult<Self::Visit>;
 
-    /// A device that can stop a kernel does so once this has passed.
-    fn set_deadline(&mut self, _deadline: Option<Deadline>) {}
+    /// A device that can stop a kernel or a region does so once this is due.
+    fn set_interrupt(&mut self, _interrupt: Option<Interrupt>) {}
 
     /// Gives the arena this many free bytes, in place of those that it has left.
     fn extend(&mut self, visit: &mut Self::Visit, bytes: u64) -> RunResult<()>;
@@ -197,6 +198,8 @@ pub(crate) enum Ending {
     /// The arena lacks this many bytes.
     NeedsRoom(u64),
     Paused,
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only a card has to be told"))]
+    Interrupted,
     /// The report says why.
     Failed,
 }

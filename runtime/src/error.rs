@@ -28,6 +28,9 @@ pub enum RunError {
     /// The device reported a fault, such as an unchecked access out of bounds.
     #[error("device fault: {0}")]
     Fault(String),
+    /// The call was stopped by its [`crate::Interrupt`].
+    #[error("the call was interrupted")]
+    Interrupted,
 }
 
 /// A check that failed.

@@ -98,6 +98,10 @@ impl Sources {
         }
     }
 
+    pub fn may_fail(&self) -> bool {
+        self.0.iter().any(|call| call.outcome.get().is_none())
+    }
+
     pub fn loss(&self) -> Option<&Arc<Loss>> {
         self.0.iter().find_map(|call| call.outcome.get()?.as_ref().err())
     }

@@ -26,6 +26,7 @@ mod exec;
 mod executable;
 mod failures;
 mod interpret;
+mod interrupt;
 #[expect(unsafe_code, reason = "it asks the C library about threads, and to end the process")]
 mod jit;
 mod machine;
@@ -59,6 +60,7 @@ pub use error::{Failure, RunError};
 pub use executable::Executable;
 pub use failures::Caller;
 pub use interpret::interpret;
+pub use interrupt::Interrupt;
 #[cfg(feature = "cuda")]
 pub use jit::exit_if_compiling;
 pub use machine::MachineProfile;
@@ -70,7 +72,7 @@ pub use outcome::Outcome;
 pub use pipeline::Pipeline;
 pub use placement::{Placement, loop_placements};
 pub use planning::{cuda_source, plan_stages, plan_text, sync_sites};
-pub use profile::{MeasuredSite, Profile, ScheduledCall};
+pub use profile::{MeasuredSite, MeasuredWork, Profile, ScheduledCall};
 pub use syncut_codegen::Control;
 pub use syncut_codegen::plan::{Form, HostLoop, HostReason, Team};
 pub use syncut_codegen::sites::{Occurrence, Site, SyncKind};

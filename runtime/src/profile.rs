@@ -1,6 +1,6 @@
 //! Where a run waited, and for how long.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -11,17 +11,21 @@ use syncut_codegen::plan::{KernelId, Plan, slot};
 use syncut_codegen::sites::{self, Declined, SiteKey, SyncKind};
 use syncut_ir::{Origin, location};
 
+use crate::Timing;
+
 /// The version of the timeline's names and arguments.
 const TRACE_VERSION: u32 = 1;
 /// Keeps a long run's timeline within memory, and within what a viewer opens.
 const MOST_EVENTS: usize = 1 << 20;
 
-/// What the host did in one run. [`crate::RunOptions::profile`] asks for it.
+/// What the host and the device did in one run. [`crate::RunOptions::profile`] asks for it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Profile {
     /// The sites at which it waited, the longest total first. Their syncs add up to [`crate::Counts::syncs`].
     pub sites: Vec<MeasuredSite>,
+    /// The kernels, regions and copies that it ran, the longest total first.
+    pub work: Vec<MeasuredWork>,
     /// With several devices, where every run went. There are no sites then.
     pub calls: Vec<ScheduledCall>,
     /// The kind and the origin of each of the plan's kernels.
@@ -67,6 +71,36 @@ pub struct MeasuredSite {
     pub waited: Duration,
 }
 
+/// A kernel, a region or a kind of copy, timed by the device's own clock.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct MeasuredWork {
+    /// As in a [`Timing`].
+    pub name: String,
+    /// The statement that it belongs to.
+    pub origin: Origin,
+    /// How often it ran.
+    pub count: u64,
+    /// For how long in all.
+    pub time: Duration,
+}
+
+fn totals(timings: Vec<Timing>) -> Vec<MeasuredWork> {
+    let mut by_name = BTreeMap::new();
+    for Timing { name, origin, duration } in timings {
+        let own = by_name.entry(name.clone()).or_insert(MeasuredWork {
+            name,
+            origin,
+            count: 0,
+            time: Duration::ZERO,
+        });
+        (own.count, own.time) = (own.count + 1, own.time + duration);
+    }
+    let mut work = Vec::from_iter(by_name.into_values());
+    work.sort_by_key(|work| std::cmp::Reverse(work.time));
+    work
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Activity<Site = SiteKey> {
     Launch(KernelId),
@@ -107,7 +141,7 @@ impl Recorder {
         }
     }
 
-    pub fn finish(self, plan: &Plan, refusals: &Declined) -> Profile {
+    pub fn finish(self, plan: &Plan, refusals: &Declined, timings: Vec<Timing>) -> Profile {
         let duration = self.start.elapsed();
         let measured = sites::of(plan, refusals).into_iter().filter_map(|site| {
             let &(syncs, waited) = self.totals.get(&sites::key(&site))?;
@@ -128,6 +162,7 @@ impl Recorder {
             Some(Event { activity, start, duration })
         });
         Profile {
+            work: totals(timings),
             calls: Vec::new(),
             events: events.collect(),
             sites: measured.into_iter().map(|(_, site)| site).collect(),
@@ -145,7 +180,15 @@ fn microseconds(time: Duration) -> f64 {
 impl Profile {
     pub(crate) fn of_calls(calls: Vec<ScheduledCall>) -> Self {
         let duration = calls.iter().map(|call| call.start + call.duration).max().unwrap_or_default();
-        Self { sites: Vec::new(), calls, kernels: Vec::new(), events: Vec::new(), lost_events: 0, duration }
+        Self {
+            sites: Vec::new(),
+            work: Vec::new(),
+            calls,
+            kernels: Vec::new(),
+            events: Vec::new(),
+            lost_events: 0,
+            duration,
+        }
     }
 
     /// A row for each device, with the calls that it ran.

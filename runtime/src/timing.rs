@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 use syncut_codegen::plan::{KernelId, Plan, RegionId, slot};
 use syncut_ir::Origin;
 
-use crate::error::{RunError, RunResult};
-use crate::jit::Jit;
+use crate::error::RunResult;
 
 /// One launch or copy, timed by the device's own clock.
 #[derive(Clone, Debug)]
@@ -45,21 +44,6 @@ impl Timestamp {
             #[cfg(feature = "cuda")]
             _ => unreachable!("both are of one device"),
         }
-    }
-}
-
-/// When a call must have ended. The time that it waits for the compiler does not count.
-#[derive(Clone)]
-pub(crate) struct Deadline(Instant, Duration, Jit);
-
-impl Deadline {
-    pub fn after(limit: Duration, jit: &Jit) -> Self {
-        Self(Instant::now() + limit, jit.waited(), jit.clone())
-    }
-
-    pub fn check(&self) -> RunResult<()> {
-        let is_late = Instant::now() > self.0 + (self.2.waited() - self.1);
-        if is_late { Err(RunError::Request("the call is too slow on this device".into())) } else { Ok(()) }
     }
 }
 

@@ -187,6 +187,7 @@ inline unsigned long long nanoseconds() {
   clock_gettime(CLOCK_MONOTONIC, &now);
   return now.tv_sec * 1000000000ull + now.tv_nsec;
 }
+inline unsigned cycles() { return nanoseconds(); }
 
 // What the driver looks for beside each kernel.
 template <class K> constexpr unsigned long parameter_bytes(void (*)(K)) { return sizeof(K); }

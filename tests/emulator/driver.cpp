@@ -310,6 +310,7 @@ int cuStreamCreate(void** stream, unsigned flags) {
 }
 int cuStreamDestroy_v2() { return SUCCESS; }
 int cuStreamSynchronize() { return state(); }
+int cuStreamQuery() { return state(); }
 int cuEventCreate(Event** event) { return *event = new Event, SUCCESS; }
 int cuEventDestroy_v2(Event* event) { return delete event, SUCCESS; }
 int cuEventRecord(Event* event) { return *event = Event::clock::now(), SUCCESS; }

@@ -1,6 +1,8 @@
 //! Finds the minimum vertex cut between a problem's reads and its host uses.
 
+mod complete;
 mod flow;
+mod listing;
 mod network;
 mod oracle;
 mod weights;
@@ -10,6 +12,7 @@ use std::collections::VecDeque;
 use petgraph::Direction;
 
 use crate::{HostUse, Node, Problem};
+pub use listing::dot_escaped;
 use network::Network;
 pub use oracle::CutError;
 
@@ -41,6 +44,10 @@ impl Solution {
 impl Problem {
     /// The cheapest cut. Of several, it is the one nearest the reads, which is unique and moves least.
     pub fn solve(&self) -> Solution {
+        self.completed().minimum_cut()
+    }
+
+    fn minimum_cut(&self) -> Solution {
         let mut network = Network::of(self);
         let on_device = flow::source_side(&mut network);
         let reasons = self.nearest_uses(&network, &on_device);

@@ -27,13 +27,24 @@ impl Problem {
     /// Checks that `solution` is the one that [`Self::solve`] promises, ignoring how it was found.
     ///
     /// # Errors
-    /// The first node that an independent maximum flow puts on another side.
+    /// A read inside a branch or loop that is on the device, or else the first node that an independent maximum flow
+    /// puts on another side.
     pub fn check(&self, solution: &Solution) -> Result<(), CutError> {
         let wrong = |flaw| Err(CutError { place: String::new(), flaw });
-        if solution.sides.len() != self.graph.node_count() {
+        let (whole, gates) = (self.completed(), self.gates());
+        if solution.sides.len() != whole.graph.node_count() {
             return wrong("it is for another problem".into());
         }
-        let network = Network::of(self);
+        for node in
+            self.graph.node_indices().map(Node).filter(|&node| matches!(solution.side(node), Side::Cut(_)))
+        {
+            let mut around = self.outwards(self.region_of(node)).map(|region| self.gate(region));
+            if let Some(moved) = around.find(|&gate| solution.side(gate) != Side::Host) {
+                let [read, moved] = [node, moved].map(|node| self.name(node, &gates));
+                return wrong(format!("the host reads `{read}` inside the {moved}, which is on the device"));
+            }
+        }
+        let network = Network::of(&whole);
         let on_device = source_side(&network);
         for node in self.graph.node_indices().map(Node) {
             let expected =
@@ -73,6 +84,22 @@ fn source_side(network: &Network) -> Vec<bool> {
 #[cfg(test)]
 mod tests {
     use crate::{HostUse, Problem, Region, Side};
+
+    #[test]
+    fn a_read_inside_a_branch_on_the_device_is_rejected() {
+        let mut problem = Problem::new();
+        let branch = problem.branch(Region::ROOT);
+        let inside = problem.read(branch);
+        problem.label(inside, "inside");
+        let mut solution = problem.solve();
+        solution.sides[problem.gate(branch).0.index()] = Side::Device;
+        solution.sides[inside.0.index()] = Side::Cut(HostUse::Result);
+        let error = problem.check(&solution).unwrap_err().to_string();
+        assert!(
+            error.ends_with("the host reads `inside` inside the branch, which is on the device"),
+            "{error}"
+        );
+    }
 
     #[test]
     fn a_cut_that_is_as_small_but_further_from_the_reads_is_rejected() {

@@ -49,12 +49,7 @@ impl Tally {
 impl Model<'_> {
     /// Makes the body pay for a kernel of one thread whenever `state` holds.
     fn needs_kernel(&mut self, state: State, region: Region, tally: &mut Tally) {
-        let site = *tally.site.get_or_insert_with(|| {
-            let site = self.problem.junction(region);
-            self.problem.charge(State::Computed(site), State::Moved(region), Cost::LAUNCH, region);
-            site
-        });
-        self.problem.implies(state, site);
+        self.problem.needs_kernel(state, region, &mut tally.site);
     }
 
     /// The reads in the body itself that lead to the value, if any do.

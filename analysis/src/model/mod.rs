@@ -61,11 +61,7 @@ impl<'a> Model<'a> {
     pub fn of(function: &'a Function, surroundings: &'a Surroundings, options: &'a Options) -> Self {
         let survey = Survey::of(function);
         let mut model = Self {
-            problem: if options.model == CostModel::Time {
-                Problem::with_prices(options.prices)
-            } else {
-                Problem::new()
-            },
+            problem: Problem::bare((options.model == CostModel::Time).then_some(options.prices)),
             surroundings,
             options,
             function,

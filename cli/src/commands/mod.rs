@@ -234,8 +234,7 @@ impl Target {
     fn load(&self, program: &Program, optimises: bool, purpose: Purpose) -> Result<Executable> {
         let (tuning, profiles) = (self.machine.sizes.read(program)?, purpose == Purpose::Profile);
         // As `explain` does, so that both name the same places.
-        let with_sources = profiles.then(|| syncut::location::with_inferred_sources(program));
-        let program = with_sources.as_ref().unwrap_or(program);
+        let program = &syncut::location::with_inferred_sources(program);
         let optimised = optimises.then(|| self.machine.pass.apply(program, Consumer::Syncut));
         let program = optimised.as_ref().unwrap_or(program);
         let mut options = self.machine.options(tuning.options(&self.entry), optimises);
@@ -262,5 +261,13 @@ fn located(error: RunError, file: &Path) -> anyhow::Error {
     match error {
         RunError::Unsupported(error) => error.in_file(files::shown_ir(file)).into(),
         other => other.into(),
+    }
+}
+
+/// A program with no entry point is left to fail for its lack of `main`, so that no check passes for nothing.
+fn named_or_all<'a>(entry: Option<&'a str>, program: &'a Program) -> Vec<&'a str> {
+    match (entry, program.entry_names()) {
+        (None, all) if !all.is_empty() => all,
+        (entry, _) => vec![entry.unwrap_or("main")],
     }
 }

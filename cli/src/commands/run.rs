@@ -31,7 +31,7 @@ pub struct Args {
     /// Write one run's syncs and launches, and on a GPU the median time, as JSON
     #[arg(long, value_name = "OUT.json")]
     stats: Option<PathBuf>,
-    /// Say how often and how long the last run waited at each site, numbered as `explain` has them
+    /// List the last run's kernels, regions and waits by time, each with its place; waits are numbered as in `explain`
     #[arg(long)]
     profile: bool,
     /// Write the last run's launches and waits as a timeline that Perfetto opens

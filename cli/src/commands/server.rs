@@ -31,7 +31,7 @@ pub fn run(args: &Args) -> Result<()> {
     if files::is_standard(&args.file) {
         bail!("standard input carries the server's commands, so it cannot stand for a file here");
     }
-    let program = files::read_program(&args.file)?;
+    let program = syncut::location::with_inferred_sources(&files::read_program(&args.file)?);
     let options = args.machine.options(args.machine.sizes.read(&program)?.options_for_all(), !args.no_opt);
     let program = if args.no_opt { program } else { args.machine.pass.apply(&program, Consumer::Syncut) };
     let inputs = [Some(args.file.as_path()), args.machine.pass.input(), args.machine.sizes.tuning.as_deref()];

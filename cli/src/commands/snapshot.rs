@@ -6,7 +6,7 @@ use anyhow::Result;
 use syncut::Snapshot;
 
 use super::control::ControlFlow;
-use super::{Consumer, FILE_HELP, Pass, Sizes, located};
+use super::{Consumer, FILE_HELP, Pass, Sizes, located, named_or_all};
 use crate::{files, terminal};
 
 const EXAMPLES: &str = "Examples:
@@ -18,9 +18,9 @@ const EXAMPLES: &str = "Examples:
 pub struct Args {
     #[arg(help = FILE_HELP)]
     file: PathBuf,
-    /// The entry point
-    #[arg(long, short, default_value = "main", value_name = "NAME")]
-    entry: String,
+    /// The entry point [default: all of them]
+    #[arg(long, short, value_name = "NAME")]
+    entry: Option<String>,
     /// Write to this file instead of standard output
     #[arg(long, short, default_value = "-", hide_default_value = true, value_name = "OUT")]
     output: PathBuf,
@@ -36,10 +36,12 @@ pub fn run(args: &Args) -> Result<()> {
     let inputs = [Some(args.file.as_path()), args.pass.input(), args.sizes.tuning.as_deref()];
     files::check_output(&args.output, inputs.into_iter().flatten())?;
     let program = files::read_program(&args.file)?;
-    let mut options = args.sizes.read(&program)?.options(&args.entry);
-    args.control.configure(&mut options, true);
+    let tuning = args.sizes.read(&program)?;
+    let mut runs =
+        Vec::from_iter(named_or_all(args.entry.as_deref(), &program).iter().map(|name| tuning.options(name)));
+    runs.iter_mut().for_each(|options| args.control.configure(options, true));
     let snapshot = terminal::working("Deciding", || {
-        Snapshot::new(&program, &args.pass.options(Consumer::Syncut), &options)
+        Snapshot::of_entries(&program, &args.pass.options(Consumer::Syncut), &runs)
     })
     .map_err(|error| located(error, &args.file))?;
     files::save(&args.output, |out| write!(out, "{snapshot}"))

@@ -56,7 +56,7 @@ pub fn run(args: &Args) -> Result<()> {
         has_fixed_loops: machine.control.loops().is_some(),
         is_exact: args.exact,
         budget: Duration::from_secs(args.time_limit.get().into()),
-        command: &std::env::current_exe()?,
+        command: &syncut_futhark::Invocation::current()?.command,
         flags,
     };
     tuner.check()?;

@@ -191,6 +191,7 @@ pub mod mailbox {
         next: u64,
         meetings: u64,
         barriers: u64,
+        interrupt: u64,
         outputs: [u64; 0],
     }
 
@@ -206,6 +207,8 @@ pub mod mailbox {
     pub const MEETINGS: usize = word!(meetings);
     /// How many of its barriers it passed.
     pub const BARRIERS: usize = word!(barriers);
+    /// The host sets this to make it stop at some later iteration, with no results.
+    pub const INTERRUPT: usize = word!(interrupt);
     /// The region's outputs, from here on.
     pub const OUTPUTS: usize = word!(outputs);
 

@@ -99,7 +99,7 @@ impl Futhark {
         command.args(tool);
         let compiles = tool.iter().any(|tool| COMPILING_TOOLS.iter().any(|name| tool == name));
         if compiles && value_of("--backend") == Some("cuda") && value_of("--futhark").is_none() {
-            command.arg("--futhark").arg(std::env::current_exe().map_err(CompileError::Start)?);
+            command.arg("--futhark").arg(crate::Invocation::current().map_err(CompileError::Start)?.command);
         }
         command.args(rest);
         Ok(command)

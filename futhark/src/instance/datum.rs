@@ -10,7 +10,7 @@ use crate::types::{Kind, Member, Type, Variant};
 
 /// A value of one of the program's types. Its arrays are on the device, and its scalars on the host.
 #[derive(Clone)]
-pub(crate) struct Datum {
+pub struct Datum {
     pub ty: Arc<Type>,
     pub parts: Vec<Array>,
 }

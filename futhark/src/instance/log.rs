@@ -7,10 +7,10 @@ use syncut::{PrimType, Program, Type};
 use syncut_ir::{Op, SizeOp, Stm, interface};
 
 /// Takes one line at a time.
-pub(crate) type Log = Arc<dyn Fn(&str) + Send + Sync>;
+pub type Log = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// If standard error is closed, there is nobody left to tell.
-pub(crate) fn say(line: &str) {
+pub fn say(line: &str) {
     _ = writeln!(io::stderr(), "{line}");
 }
 

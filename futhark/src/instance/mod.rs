@@ -12,8 +12,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use arrays::{byte_count, checked_shape};
-pub(crate) use datum::Datum;
-pub(crate) use log::{Log, say};
+pub use datum::Datum;
+pub use log::{Log, say};
 use report::Tally;
 pub use settings::Settings;
 use syncut::{Array, Context, DeviceChoice, Program, RunOptions};
@@ -23,7 +23,7 @@ use crate::refusal::{Answer, Refusal, check_count};
 use crate::tuning::sizes;
 use crate::types::{Type, Types};
 
-pub(crate) struct Instance {
+pub struct Instance {
     pub program: Program,
     pub types: Types,
     pub entries: BTreeMap<String, Entry>,
@@ -72,7 +72,7 @@ impl Instance {
     }
 
     /// The arrays and scalars that some arguments are made of.
-    fn parts(&self, entry: &Entry, arguments: &[&Datum]) -> Answer<Vec<Array>> {
+    pub fn parts(&self, entry: &Entry, arguments: &[&Datum]) -> Answer<Vec<Array>> {
         check_count("arguments", entry.params.len(), arguments.len())?;
         for (argument, param) in arguments.iter().zip(&entry.params) {
             argument.check_type(&param.ty.name, || format!("the argument for `{}`", param.name))?;

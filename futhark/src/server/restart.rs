@@ -7,13 +7,12 @@ use std::process::{Command, Stdio};
 
 /// Runs this program again with these sizes, until it ends. Its greeting answers the command that is pending.
 pub(super) fn hand_over(sizes: &BTreeMap<String, i64>) -> io::Result<()> {
-    let mut arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let crate::Invocation { command, mut arguments } = crate::Invocation::current()?;
     let end_of_options = arguments.iter().position(|argument| argument == "--").unwrap_or(arguments.len());
     let settings = sizes.iter().map(|(name, value)| format!("--param={name}={value}").into());
     arguments.splice(end_of_options..end_of_options, settings);
 
-    let mut successor =
-        Command::new(std::env::current_exe()?).args(arguments).stdin(Stdio::piped()).spawn()?;
+    let mut successor = Command::new(command).args(arguments).stdin(Stdio::piped()).spawn()?;
     // It cannot inherit the input, since this process may have read commands ahead.
     let mut commands = successor.stdin.take().expect("the input is a pipe");
     std::thread::Builder::new().spawn(move || io::copy(&mut io::stdin(), &mut commands))?;

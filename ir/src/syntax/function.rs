@@ -148,6 +148,13 @@ pub struct Origin {
     pub source: Option<Arc<str>>,
 }
 
+impl Origin {
+    /// A place in a text, and one in a source file as `FILE:LINE:COLUMN-COLUMN`.
+    pub fn new(position: Option<Position>, source: Option<Arc<str>>) -> Self {
+        Self { position, source }
+    }
+}
+
 /// Names and places, which take no part in comparisons.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SourceMap {

@@ -67,6 +67,13 @@ impl Program {
         self.functions().find(|(_, f)| f.entry().is_some_and(|entry| *entry.name == *name)).map(|(id, _)| id)
     }
 
+    /// The names of the entry points, in alphabetical order.
+    pub fn entry_names(&self) -> Vec<&str> {
+        let mut names = Vec::from_iter(self.functions().filter_map(|(_, f)| Some(&*f.entry()?.name)));
+        names.sort_unstable();
+        names
+    }
+
     /// The function that a call in this program refers to.
     ///
     /// # Panics

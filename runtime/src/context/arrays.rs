@@ -1,5 +1,8 @@
 //! Makes, reads and changes the arrays on a context's device.
 
+use std::any::Any;
+use std::sync::Arc;
+
 use syncut_ir::{PrimType, ValueType};
 
 use super::Context;
@@ -191,8 +194,22 @@ impl Context {
     }
 
     /// Gives an array memory on the device that nothing else shares, and drops its copy on the host.
-    pub(crate) fn make_writable(&self, array: &mut Array) -> RunResult<()> {
+    ///
+    /// # Errors
+    /// As for [`Self::address`], or if the device has no room.
+    pub fn make_writable(&self, array: &mut Array) -> Result<(), RunError> {
+        self.check_one_device()?;
         self.state().make_writable(array).map(drop)
+    }
+
+    /// Makes sure that no failure will lose an array. This waits only if a kernel that it depends on has checks, and may
+    /// still be running.
+    ///
+    /// # Errors
+    /// That failure; or as for [`Self::address`].
+    pub fn confirm(&self, array: &Array) -> Result<(), RunError> {
+        self.check_one_device()?;
+        self.state().confirm(array, &mut self.scheduler.tracer())
     }
 
     /// The device address of an array's first element, which stays valid as long as the array. The elements are
@@ -231,6 +248,26 @@ impl Context {
         ty: ValueType,
         shape: &[usize],
     ) -> Result<Array, RunError> {
+        // SAFETY: the caller's promise.
+        unsafe { self.borrow_memory_of(Arc::new(()), address, ty, shape) }
+    }
+
+    /// [`Self::borrow_memory`], for memory that lasts as long as `owner`. That is dropped with the last array that
+    /// shares the memory, when kernels that use it may still be running.
+    ///
+    /// # Safety
+    /// As for [`Self::borrow_memory`].
+    ///
+    /// # Errors
+    /// As for [`Self::borrow_memory`].
+    #[expect(unsafe_code, reason = "as for `borrow_memory`")]
+    pub unsafe fn borrow_memory_of(
+        &self,
+        owner: Arc<dyn Any + Send + Sync>,
+        address: u64,
+        ty: ValueType,
+        shape: &[usize],
+    ) -> Result<Array, RunError> {
         self.check_one_device()?;
         let bytes = size_of(ty, shape)? as u64;
         if shape.is_empty() {
@@ -242,8 +279,9 @@ impl Context {
         if !address.is_multiple_of(ty.element.bytes() as u64) || address.checked_add(bytes).is_none() {
             return refused(format!("no array of {} can be at the address {address:#x}", ty.with_rank(0)));
         }
+        let state = self.state();
         // SAFETY: the caller's promise.
-        let slice = unsafe { self.state().backend.borrow(address, ty.element, bytes) }?;
-        Ok(self.state().fresh_array(ty, shape, slice))
+        let slice = unsafe { state.backend.borrow(owner, address, ty.element, bytes) }?;
+        Ok(state.fresh_array(ty, shape, slice))
     }
 }

@@ -1,5 +1,6 @@
 //! The device that a context runs on. This is the only place that knows the devices by name.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use syncut_codegen::Target;
@@ -202,16 +203,22 @@ impl Backend {
         }
     }
 
-    /// The elements at an address, in memory that is not freed with them.
+    /// The elements at an address, in memory that lasts as long as `owner`.
     ///
     /// # Safety
     /// As for [`crate::Context::borrow_memory`].
     #[expect(unsafe_code, reason = "the CPU follows any address")]
-    pub unsafe fn borrow(&self, address: u64, element: PrimType, bytes: u64) -> RunResult<Slice> {
+    pub unsafe fn borrow(
+        &self,
+        owner: Arc<dyn Any + Send + Sync>,
+        address: u64,
+        element: PrimType,
+        bytes: u64,
+    ) -> RunResult<Slice> {
         match self {
             Self::Cpu(pool) => {
                 // SAFETY: the caller's promise.
-                match unsafe { pool.buffer_at(address, element, bytes / element.bytes() as u64) } {
+                match unsafe { pool.buffer_at(owner, address, element, bytes / element.bytes() as u64) } {
                     Some((buffer, position)) => Ok(Slice::new(buffer, position)),
                     None => Err(RunError::Request(format!(
                         "the simulated device has no array of {element} at the address {address:#x}"
@@ -219,7 +226,7 @@ impl Backend {
                 }
             }
             #[cfg(feature = "cuda")]
-            Self::Cuda(_) => Ok(Slice::new(cuda::Buffer::foreign(address, bytes, ()), 0)),
+            Self::Cuda(_) => Ok(Slice::new(cuda::Buffer::foreign(address, bytes, owner), 0)),
         }
     }
 }

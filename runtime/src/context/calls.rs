@@ -13,9 +13,9 @@ use crate::array::{Array, Resident, Slice};
 use crate::error::RunResult;
 use crate::exec::Args;
 use crate::failures::Sources;
+use crate::interrupt::Interrupt;
 use crate::meter::Tracer;
 use crate::planning::check_types;
-use crate::timing::Deadline;
 
 /// How long an entry point's first call waits for its regions at its end. Those that take longer come in the background.
 const LINGERING: Duration = Duration::from_secs(3);
@@ -47,13 +47,26 @@ impl State {
         args: Args<'_>,
         trace: Tracer<'_>,
     ) -> RunResult<Vec<Array>> {
+        Self::call_until(this, entry, args, None, trace)
+    }
+
+    pub fn call_until(
+        this: &mut Locked<'_>,
+        entry: &str,
+        args: Args<'_>,
+        interrupt: Option<&Interrupt>,
+        trace: Tracer<'_>,
+    ) -> RunResult<Vec<Array>> {
         let position = Self::prepare(this, entry, false, trace)?;
+        // It is only set while the lock is held, so it stops no other thread's call.
+        interrupt.inspect(|&interrupt| this.runner.set_interrupt(Some(interrupt.clone())));
         let outcome = this.counting(|this| {
             let (args, sources) = this.bring(position, args)?;
             this.with_sources(sources, trace, |runner, tuner, trace| {
                 tuner.call(runner, position, args, false, trace)
             })
         });
+        interrupt.inspect(|_| this.runner.set_interrupt(None));
         if std::mem::take(&mut this.tuner.may_linger) {
             Self::await_compiler(this, LINGERING);
         }
@@ -101,11 +114,11 @@ impl State {
         limit: Option<Duration>,
         work: impl FnOnce(&mut Locked<'_>) -> T,
     ) -> (T, Duration, Option<Duration>) {
-        let (deadline, waited) = (limit.map(|limit| Deadline::after(limit, &this.jit)), this.jit.waited());
-        this.runner.set_deadline(deadline);
+        let (interrupt, waited) = (limit.map(|limit| Interrupt::after(limit, &this.jit)), this.jit.waited());
+        this.runner.set_interrupt(interrupt);
         let (clock, start, outcome) = (this.runner.clock(), Instant::now(), work(this));
         let time = start.elapsed().saturating_sub(this.jit.waited() - waited);
-        this.runner.set_deadline(None);
+        this.runner.set_interrupt(None);
         (outcome, time, this.runner.clock().zip(clock).map(|(end, start)| end - start))
     }
 
@@ -125,6 +138,16 @@ impl State {
             runner.read(&slice, array.ty().element, into, trace)
         })
         .map(drop)
+    }
+
+    /// Waits only if a kernel that an array depends on may yet fail.
+    pub fn confirm(&mut self, array: &Array, trace: Tracer<'_>) -> RunResult<()> {
+        match self.resident(array)?.filter(|resident| resident.sources.may_fail()) {
+            Some(resident) => self
+                .with_sources(resident.sources.clone(), trace, |runner, _, trace| runner.finish(trace))
+                .map(drop),
+            None => Ok(()),
+        }
     }
 
     /// This device, and the address that an array has on it.

@@ -20,7 +20,7 @@ use crate::error::{RunError, RunResult};
 use crate::exec::Args;
 use crate::meter::Tracer;
 use crate::planning::Scope;
-use crate::{Counts, DeviceChoice, MemoryUse, RunOptions, ScheduledCall, Timing};
+use crate::{Counts, DeviceChoice, Interrupt, MemoryUse, RunOptions, ScheduledCall, Timing};
 use scheduler::{Scheduler, lanes};
 use state::State;
 
@@ -128,6 +128,21 @@ impl Context {
         self.scheduler.is_simulated
     }
 
+    /// Whether its arrays have addresses that others can follow: it has one real device, and no scheduler.
+    pub fn has_addresses(&self) -> bool {
+        !self.scheduler.moves_arrays && !self.is_simulated()
+    }
+
+    /// Its stream, if it has addresses on a card.
+    #[cfg(feature = "cuda")]
+    #[doc(hidden)]
+    pub fn gpu(&self) -> Option<Arc<crate::driver::Gpu>> {
+        match &self.state().backend {
+            backend::Backend::Cuda(resources) if self.has_addresses() => Some(resources.gpu.clone()),
+            _ => None,
+        }
+    }
+
     /// Why [`crate::DeviceChoice::Auto`] did not take a GPU, if it did not.
     pub fn fallback_reason(&self) -> Option<&str> {
         self.fallback_reason.as_deref()
@@ -174,6 +189,29 @@ impl Context {
     /// one that made an argument.
     pub fn call(&self, entry: &str, args: impl IntoIterator<Item = Array>) -> Result<Vec<Array>, RunError> {
         self.scheduler.call(entry, Args::Given(args.into_iter().collect()))
+    }
+
+    /// [`Self::call`], which stops at an iteration of a loop, on the host or the device, once `interrupt` is due. A loop
+    /// inside a kernel runs to its end, and so does any call in a context with a scheduler.
+    ///
+    /// # Errors
+    /// As for [`Self::call`], or [`RunError::Interrupted`].
+    pub fn call_until(
+        &self,
+        entry: &str,
+        args: Vec<Array>,
+        interrupt: &Interrupt,
+    ) -> Result<Vec<Array>, RunError> {
+        if self.scheduler.moves_arrays {
+            return self.call(entry, args);
+        }
+        State::call_until(
+            &mut self.state(),
+            entry,
+            Args::Given(args),
+            Some(interrupt),
+            &mut self.scheduler.tracer(),
+        )
     }
 
     /// [`Self::call`] with Futhark's rule for arguments that are consumed: the caller keeps them, and they and

@@ -48,7 +48,8 @@ impl Context {
             times.push(start.elapsed().saturating_sub(waited() - loaded));
             predicted_time = scheduler.clock().zip(clock).map(|(end, start)| end - start);
         }
-        let (mut counts, on_host) = (self.counts(), self.state().runner.take_profile());
+        let mut counts = self.counts();
+        let on_host = self.state().with_device(|runner| runner.take_profile())?;
         let values = results.iter().map(|result| self.read(result)).collect::<RunResult<_>>()?;
         let uploaded = args
             .iter()

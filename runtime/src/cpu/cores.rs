@@ -11,10 +11,12 @@ use syncut_native::{Arguments, NativeKernel, Part, Task, Worker};
 use super::segments::{self, Segments};
 use super::{Buffer, Code, Halt, threads};
 use crate::device::Registers;
-use crate::timing::Deadline;
+use crate::interrupt::Interrupt;
 
 /// The instructions in a piece of work that is worth handing to another core. They take a few microseconds.
 const PIECE: f64 = 48_000.0;
+/// Those of a piece that takes under a millisecond.
+const LONGEST_PIECE: f64 = 64.0 * PIECE;
 const NANOSECONDS_PER_INSTRUCTION: f64 = 0.2;
 /// More pieces than threads even out their loads.
 const PIECES_PER_THREAD: u64 = 8;
@@ -26,7 +28,7 @@ const ATOMIC: f64 = 48.0;
 pub(super) struct Cores {
     /// What is known of each kernel that has been launched.
     traits: SideTable<KernelId, Traits>,
-    pub deadline: Option<Deadline>,
+    pub interrupt: Option<Interrupt>,
 }
 
 #[derive(Clone, Copy)]
@@ -76,12 +78,12 @@ pub(super) struct Launch<'a> {
 pub(super) struct Thread<'a, 'w> {
     worker: &'a mut Worker<'w>,
     arguments: &'a mut Arguments,
-    deadline: Option<&'a Deadline>,
+    interrupt: Option<&'a Interrupt>,
 }
 
 impl Thread<'_, '_> {
     pub fn run(&mut self, code: &NativeKernel, task: Task<'_>) -> Result<(), Halt> {
-        self.deadline.map_or(Ok(()), Deadline::check)?;
+        self.interrupt.map_or(Ok(()), Interrupt::check)?;
         // SAFETY: the arguments are this kernel's, and valid.
         Ok(unsafe { code.run(self.worker, self.arguments, task) }?)
     }
@@ -96,9 +98,9 @@ impl Thread<'_, '_> {
         if !is_shared {
             return pieces.try_for_each(|piece| each(self, piece));
         }
-        let (own, deadline) = (&*self.arguments, self.deadline);
+        let (own, interrupt) = (&*self.arguments, self.interrupt);
         let each = |arguments: &mut _, piece| {
-            each(&mut Thread { worker: &mut Worker::default(), arguments, deadline }, piece)
+            each(&mut Thread { worker: &mut Worker::default(), arguments, interrupt }, piece)
         };
         threads::try_each(pieces, || own.clone(), each)
     }
@@ -115,7 +117,7 @@ impl Cores {
     ) -> Result<(), Halt> {
         let Launch { plan, id, code, registers, may_share } = launch;
         let (kernel, threads) = (&plan.kernels[id], if may_share { threads::count() as u64 } else { 1 });
-        let mut thread = Thread { worker, arguments: &mut arguments, deadline: self.deadline.as_ref() };
+        let mut thread = Thread { worker, arguments: &mut arguments, interrupt: self.interrupt.as_ref() };
         let traits = self.traits.entry(id).or_insert_with(|| Traits::of(kernel));
         let (points, work) = if may_share {
             Work::of_launch(kernel, plan, |size| registers.size(size))
@@ -125,15 +127,13 @@ impl Cores {
         let (each, instructions) = (work.instructions(), points * work.instructions());
         let atomics_cost_more = traits.has_atomics && (each + ATOMIC) / threads as f64 > 0.8 * each;
         let is_shared = !traits.is_sequential && !atomics_cost_more && threads > 1;
+        let most = if is_shared { threads * PIECES_PER_THREAD } else { 1 };
         // A kernel can only be stopped between its pieces.
-        let most = if self.deadline.is_some() {
-            MOST_PIECES
-        } else if is_shared {
-            threads * PIECES_PER_THREAD
-        } else {
-            1
+        let most_to_stop = if self.interrupt.is_some() { MOST_PIECES } else { 1 };
+        let pieces_for = |instructions: f64| {
+            let up_to = |each: f64, most| ((instructions / each) as u64).clamp(1, most);
+            up_to(PIECE, most).max(up_to(LONGEST_PIECE, most_to_stop))
         };
-        let pieces_for = |instructions: f64| ((instructions / PIECE) as u64).clamp(1, most);
 
         if let Schedule::Reduce(parts) | Schedule::Scan(parts) = &kernel.schedule
             && let (length, chunk) = (registers.size(parts.length), segments::chunk(plan, parts))
@@ -141,7 +141,7 @@ impl Cores {
                 if count < threads && is_shared { pieces_for(instructions / count as f64) } else { 1 }
             && length > chunk
             && !parts.left.is_empty()
-            && (pieces > 1 || traits.rounds || self.deadline.is_some())
+            && (pieces > 1 || traits.rounds || self.interrupt.is_some() && instructions > LONGEST_PIECE)
         {
             let spread = matches!(kernel.schedule, Schedule::Scan(_))
                 .then(|| code.kernel(id, Part::Spread))

@@ -1,5 +1,6 @@
 //! Buffers in the host's memory, and the pool that they come from.
 
+use std::any::Any;
 use std::sync::{Arc, Weak};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -48,6 +49,8 @@ struct Allocation {
     element: PrimType,
     contents: Mutex<Contents>,
     pool: Pool,
+    /// What keeps memory alive that is not the pool's.
+    _owner: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 struct Contents {
@@ -113,17 +116,29 @@ impl Pool {
         RunError::OutOfMemory(format!("{} has no room for an array of {count} elements", self.device_name()))
     }
 
-    fn buffer(&self, element: PrimType, storage: impl FnOnce(&mut Ledger) -> Storage) -> Buffer {
+    fn buffer(
+        &self,
+        element: PrimType,
+        owner: Option<Arc<dyn Any + Send + Sync>>,
+        storage: impl FnOnce(&mut Ledger) -> Storage,
+    ) -> Buffer {
         let mut ledger = self.ledger.lock();
         ledger.made += 1;
         let contents = Contents { storage: storage(&mut ledger), count: 0, is_replicated: false }.into();
-        Buffer(Arc::new(Allocation { number: ledger.made, element, contents, pool: self.clone() }))
+        Buffer(Arc::new(Allocation {
+            number: ledger.made,
+            element,
+            contents,
+            pool: self.clone(),
+            _owner: owner,
+        }))
     }
 
     pub(super) fn allocate(&self, element: PrimType, count: u64, unspecified: bool) -> RunResult<Buffer> {
         let bytes = Storage::bytes_for(element, count, self.is_simulated);
-        let buffer = self
-            .buffer(element, |ledger| ledger.take_spare(bytes).unwrap_or(Storage::empty(self.is_simulated)));
+        let buffer = self.buffer(element, None, |ledger| {
+            ledger.take_spare(bytes).unwrap_or(Storage::empty(self.is_simulated))
+        });
         buffer.renew(count, unspecified).map(|()| buffer)
     }
 
@@ -149,10 +164,19 @@ impl Pool {
     ///
     /// # Safety
     /// For the CPU, the address must be that of `count` elements, for as long as the buffer exists.
-    pub unsafe fn buffer_at(&self, address: u64, element: PrimType, count: u64) -> Option<(Buffer, u64)> {
+    pub unsafe fn buffer_at(
+        &self,
+        owner: Arc<dyn Any + Send + Sync>,
+        address: u64,
+        element: PrimType,
+        count: u64,
+    ) -> Option<(Buffer, u64)> {
         if !self.is_simulated {
             // SAFETY: the caller's promise.
-            return Some((self.buffer(element, |_| unsafe { Storage::foreign(address, element, count) }), 0));
+            return Some((
+                self.buffer(element, Some(owner), |_| unsafe { Storage::foreign(address, element, count) }),
+                0,
+            ));
         }
         let allocation = self.ledger.lock().addressed.get(&(address >> OFFSET_BITS))?.upgrade()?;
         let (offset, size) = (address % (1 << OFFSET_BITS), element.bytes() as u64);

@@ -24,8 +24,9 @@ use syncut_native::{Access, Arguments, BadAccess, Checks, Compiler, NativeKernel
 use crate::RunOptions;
 use crate::device::{Constants, Device, Ending, Location, RegionCall, Registers, Report};
 use crate::error::{RunError, RunResult, failure};
+use crate::interrupt::Interrupt;
 use crate::jit::Jit;
-use crate::timing::{Deadline, Timestamp};
+use crate::timing::Timestamp;
 use cores::{Cores, Launch};
 pub(crate) use memory::{Buffer, Pool};
 use sim::{Clock, GRID_BLOCKS, Visit, Watch};
@@ -166,9 +167,8 @@ impl Cpu {
             Ok(()) => {}
             Err(Halt::Stopped(Stop::Failed(message, values))) => self.fail(message, &values),
             Err(Halt::Stopped(Stop::Fault(problem))) => {
-                let place =
-                    kernel.origin.position.map_or(String::new(), |at| format!(" from line {}", at.line));
-                return Err(RunError::Fault(format!("a kernel{place} {problem}")));
+                let place = syncut_ir::location::shown(&kernel.origin, "the IR");
+                return Err(RunError::Fault(format!("a kernel at {place} {problem}")));
             }
             Err(Halt::Stopped(Stop::Exhausted(count))) => return Err(self.pool.exhausted(count)),
             Err(Halt::Stopped(Stop::Asked)) => unreachable!("a kernel asks the host nothing"),
@@ -283,8 +283,8 @@ impl Device for Cpu {
         Ok(Visit::new(call))
     }
 
-    fn set_deadline(&mut self, deadline: Option<Deadline>) {
-        self.cores.deadline = deadline;
+    fn set_interrupt(&mut self, interrupt: Option<Interrupt>) {
+        self.cores.interrupt = interrupt;
     }
 
     fn extend(&mut self, visit: &mut Visit, bytes: u64) -> RunResult<()> {

@@ -22,6 +22,7 @@ use syncut_ir::{PrimType, Scalar};
 use crate::device::{Constants, Device, Ending, Location, RegionCall, Registers, Report};
 use crate::driver::{Event, Gpu, Grid, HostWords};
 use crate::error::{RunError, RunResult, failure};
+use crate::interrupt::Interrupt;
 use crate::jit::{Jit, Need, Pending};
 use crate::timing::Timestamp;
 pub(crate) use bare_graph::BareGraph;
@@ -58,6 +59,7 @@ pub(crate) struct Cuda {
     heap: Option<Buffer>,
     launches: u64,
     words: Vec<u64>,
+    interrupt: Option<Interrupt>,
 }
 
 impl Cuda {
@@ -81,6 +83,7 @@ impl Cuda {
             heap: None,
             launches: 0,
             words: Vec::new(),
+            interrupt: None,
             plan,
             resources,
             gpu,
@@ -355,9 +358,13 @@ impl Device for Cuda {
         guard: Guard,
     ) -> RunResult<(Report, Ending, u64)> {
         self.launch_region(visit, guard, registers)?;
-        self.gpu.synchronise()?;
+        let is_interrupted = self.await_region()?;
         let (ending, barriers) = self.collect(visit, registers);
-        Ok((self.take_report()?, ending, barriers))
+        Ok((self.take_report()?, if is_interrupted { Ending::Interrupted } else { ending }, barriers))
+    }
+
+    fn set_interrupt(&mut self, interrupt: Option<Interrupt>) {
+        self.interrupt = interrupt;
     }
 
     fn length(buffer: &Buffer, element: PrimType) -> u64 {

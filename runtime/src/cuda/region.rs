@@ -167,6 +167,19 @@ impl Cuda {
         }
     }
 
+    /// Waits for the region, and says whether it has been told to stop.
+    pub(super) fn await_region(&self) -> RunResult<bool> {
+        let mut is_interrupted = false;
+        while let Some(interrupt) = self.interrupt.as_ref().filter(|_| !is_interrupted && !self.gpu.is_idle())
+        {
+            is_interrupted = interrupt.check().is_err();
+        }
+        self.mailbox.set(mailbox::INTERRUPT, is_interrupted.into());
+        self.gpu.synchronise()?;
+        self.mailbox.set(mailbox::INTERRUPT, 0);
+        Ok(is_interrupted)
+    }
+
     /// How the last launch ended, and the barriers that it passed. The device must be idle.
     pub(super) fn collect(&self, visit: &mut Visit, registers: &mut Registers<Buffer>) -> (Ending, u64) {
         let get = |word| self.mailbox.get(word);

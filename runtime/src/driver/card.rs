@@ -9,7 +9,8 @@ use super::status::{checked, describe};
 /// What the driver says of a card. Asking opens no context on it.
 #[derive(Clone, Debug)]
 pub struct Card {
-    pub(super) device: sys::CUdevice,
+    /// Its number among the cards that CUDA sees.
+    pub device: sys::CUdevice,
     /// Its name.
     pub name: String,
     /// Its compute capability, such as 90.

@@ -43,6 +43,27 @@ impl Event {
         checked(unsafe { sys::cuEventRecord(self.handle, self.gpu.stream()) })
     }
 
+    /// Puts it after all that is in any stream of the context. A driver before 12.5 can only wait for that.
+    pub fn record_after_all_streams(&self) -> RunResult<()> {
+        type RecordEvent = unsafe extern "C" fn(sys::CUcontext, CUevent) -> CUresult;
+        // SAFETY: the driver is loaded for good, this is the function's type, and both handles are alive.
+        checked(unsafe {
+            match sys::culib().get::<RecordEvent>(b"cuCtxRecordEvent\0") {
+                Ok(record) => record(self.gpu.context(), self.handle),
+                Err(_) => sys::cuCtxSynchronize(),
+            }
+        })
+    }
+
+    /// Holds back what is put into a stream from now on, until the event is reached. The host does not wait.
+    ///
+    /// # Safety
+    /// The stream must exist.
+    pub unsafe fn precede(&self, stream: sys::CUstream) -> RunResult<()> {
+        // SAFETY: the caller's promise, and the event lives as long as `self`.
+        checked(unsafe { sys::cuStreamWaitEvent(stream, self.handle, 0) })
+    }
+
     /// Waits until the stream has reached it.
     pub fn wait(&self) -> RunResult<()> {
         // SAFETY: the event lives as long as `self`.
@@ -50,7 +71,7 @@ impl Event {
     }
 
     /// Whether the stream has reached it, or never will. This does not wait.
-    pub(crate) fn is_reached(&self) -> bool {
+    pub fn is_reached(&self) -> bool {
         // SAFETY: the event lives as long as `self`.
         unsafe { sys::cuEventQuery(self.handle) != CUresult::CUDA_ERROR_NOT_READY }
     }

@@ -152,6 +152,12 @@ impl Gpu {
         self.synchronise()
     }
 
+    /// Whether all that is in the stream has ended, or never will. This does not wait.
+    pub(crate) fn is_idle(&self) -> bool {
+        // SAFETY: the stream lives as long as `self`.
+        unsafe { sys::cuStreamQuery(self.stream) != CUresult::CUDA_ERROR_NOT_READY }
+    }
+
     /// Waits for all that is in the stream.
     pub fn synchronise(&self) -> RunResult<()> {
         // SAFETY: the stream lives as long as `self`.

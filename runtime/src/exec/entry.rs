@@ -14,11 +14,12 @@ use crate::config::{Observation, Versions};
 use crate::device::Device;
 use crate::error::RunResult;
 use crate::failures::{Ledger, Sources};
+use crate::interrupt::Interrupt;
 use crate::jit::Pending;
 use crate::meter::{Counts, Tracer};
 use crate::model::Estimate;
 use crate::profile::Recorder;
-use crate::timing::{Deadline, Timestamp, Timing};
+use crate::timing::{Stopwatch, Timestamp, Timing};
 use crate::{Array, Profile, Value};
 
 /// A call's arguments, and what it may do to those that it consumes. It never updates memory that another array shares.
@@ -74,13 +75,13 @@ pub(crate) trait Runner: Send {
     fn host_loops(&self) -> Vec<HostLoop>;
     /// Starts its counts and its list of such loops afresh, and a profile if one is wanted.
     fn begin_run(&mut self, profiles: bool);
-    fn take_profile(&mut self) -> Option<Profile>;
+    fn take_profile(&mut self) -> RunResult<Option<Profile>>;
     fn is_timing(&self) -> bool;
     fn set_timing(&mut self, is_on: bool);
     fn timestamp(&mut self) -> RunResult<Timestamp>;
     /// A simulated device's own time, if it keeps one.
     fn clock(&self) -> Option<Duration>;
-    fn set_deadline(&mut self, deadline: Option<Deadline>);
+    fn set_interrupt(&mut self, interrupt: Option<Interrupt>);
     fn take_timings(&mut self) -> RunResult<Vec<Timing>>;
 
     fn allocate(&mut self, element: PrimType, count: u64) -> RunResult<Slice>;
@@ -239,11 +240,15 @@ impl<D: Device> Runner for Executor<D> {
 
     fn begin_run(&mut self, profiles: bool) {
         (self.meter.counts, self.meter.recorder) = (Counts::default(), profiles.then(Recorder::start));
+        self.meter.stopwatch = Stopwatch::default();
+        self.set_timing(profiles);
         self.regions.declined.clear();
     }
 
-    fn take_profile(&mut self) -> Option<Profile> {
-        Some(self.meter.recorder.take()?.finish(&self.plan, &self.regions.options.refusals(&self.plan)))
+    fn take_profile(&mut self) -> RunResult<Option<Profile>> {
+        let Some(recorder) = self.meter.recorder.take() else { return Ok(None) };
+        let timings = std::mem::take(&mut self.meter.stopwatch).take(&self.plan)?;
+        Ok(Some(recorder.finish(&self.plan, &self.regions.options.refusals(&self.plan), timings)))
     }
 
     fn timestamp(&mut self) -> RunResult<Timestamp> {
@@ -254,9 +259,9 @@ impl<D: Device> Runner for Executor<D> {
         self.meter.device.clock()
     }
 
-    fn set_deadline(&mut self, deadline: Option<Deadline>) {
-        self.meter.device.set_deadline(deadline.clone());
-        self.deadline = deadline;
+    fn set_interrupt(&mut self, interrupt: Option<Interrupt>) {
+        self.meter.device.set_interrupt(interrupt.clone());
+        self.interrupt = interrupt;
     }
 
     fn take_timings(&mut self) -> RunResult<Vec<Timing>> {

@@ -24,7 +24,7 @@ pub(super) struct HotLoops {
     heat: i64,
     /// The heat that each loop lacks to be worth compiling.
     cold: SideTable<LoopId, i64>,
-    /// By whether a kernel may fail meanwhile.
+    /// By whether a failure or an interrupt may stop it.
     code: Builds<(LoopId, bool), NativeLoop>,
 }
 
@@ -61,7 +61,7 @@ impl<D: Device> Host for Around<'_, '_, D> {
     }
 
     fn may_go_on(&mut self) -> bool {
-        self.error = self.executor.meter.stop_if_failed(self.trace).err();
+        self.error = self.executor.may_go_on(self.trace).err();
         self.error.is_none()
     }
 }
@@ -98,18 +98,21 @@ impl<D: Device> Executor<D> {
         if *cold > 0 {
             return None;
         }
-        let (may_fail, waits) = (self.meter.may_fail(), self.settings.compiling != Compiling::Background);
+        let (may_stop, waits) = (
+            self.meter.may_fail() || self.interrupt.is_some(),
+            self.settings.compiling != Compiling::Background,
+        );
         let recipe = || {
             let (plan, looping) = (self.plan.clone(), looping.clone());
             move || {
                 let code =
-                    NativeLoop::compile(&plan, &looping, may_fail).inspect_err(|error| log::warn!("{error}"));
+                    NativeLoop::compile(&plan, &looping, may_stop).inspect_err(|error| log::warn!("{error}"));
                 code.map_err(|error| RunError::Request(error.to_string()))
             }
         };
         self.hot_loops
             .code
-            .get(&(id, may_fail), if waits { Need::Now } else { Need::Soon }, recipe)
+            .get(&(id, may_stop), if waits { Need::Now } else { Need::Soon }, recipe)
             .ok()
             .flatten()
     }

@@ -20,10 +20,10 @@ use crate::array::Owner;
 use crate::config::{Compiling, Config, Observation, Unit};
 use crate::device::{Constants, Device, Registers};
 use crate::error::{RunError, RunResult, failure};
+use crate::interrupt::Interrupt;
 use crate::jit::Jit;
 use crate::meter::{Meter, Tracer};
 use crate::model::Estimate;
-use crate::timing::Deadline;
 use crate::{RunOptions, Value};
 use hot_loops::HotLoops;
 use regions::Regions;
@@ -48,7 +48,7 @@ pub(crate) struct Executor<D: Device> {
     settings: Settings,
     /// Unless nobody asks.
     observed: Option<Observation>,
-    deadline: Option<Deadline>,
+    interrupt: Option<Interrupt>,
     regions: Regions,
     hot_loops: HotLoops,
     // Last, so that every buffer is dropped before its device.
@@ -86,7 +86,7 @@ impl<D: Device> Executor<D> {
             depth: 0,
             settings: Settings::default(),
             observed: None,
-            deadline: None,
+            interrupt: None,
             regions: Regions::new(options),
             hot_loops: HotLoops::new(jit),
             meter,
@@ -161,7 +161,7 @@ impl<D: Device> Executor<D> {
             if self.depth >= CALL_DEPTH_LIMIT {
                 return Err(failure(plan, recursion.too_deep, &[]));
             }
-            self.meter.stop_if_failed(trace)?;
+            self.may_go_on(trace)?;
             frame = &recursion.frame;
         }
         let (saved, args) =
@@ -199,6 +199,12 @@ impl<D: Device> Executor<D> {
         Ok(())
     }
 
+    /// What each iteration and each recursive call asks first.
+    fn may_go_on(&mut self, trace: Tracer<'_>) -> RunResult<()> {
+        self.meter.stop_if_failed(trace)?;
+        self.interrupt.as_ref().map_or(Ok(()), Interrupt::check)
+    }
+
     /// Runs a loop, until `ends` says so at the start of an iteration. True if it did.
     fn looping(
         &mut self,
@@ -218,7 +224,7 @@ impl<D: Device> Executor<D> {
                 Instr::While { condition, body, .. } if self.registers.bits(*condition) != 0 => body,
                 _ => break,
             };
-            self.meter.stop_if_failed(trace)?;
+            self.may_go_on(trace)?;
             if ends(self, trace)? {
                 return Ok(true);
             }
@@ -239,7 +245,7 @@ impl<D: Device> Executor<D> {
     }
 
     fn launch(&mut self, plan: &Plan, id: KernelId) -> RunResult<()> {
-        self.deadline.as_ref().map_or(Ok(()), Deadline::check)?;
+        self.interrupt.as_ref().map_or(Ok(()), Interrupt::check)?;
         if !self.meter.device.has_kernel(id, None) {
             // Only a guess at the others, so that they are compiled side by side.
             let expected = self

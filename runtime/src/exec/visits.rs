@@ -73,6 +73,7 @@ impl<D: Device> Executor<D> {
                 Err(error) => return Err(error),
                 Ok(Ending::Done) => break,
                 Ok(Ending::Paused) => {}
+                Ok(Ending::Interrupted) => return Err(RunError::Interrupted),
                 Ok(Ending::NeedsRoom(needed)) => {
                     // Room to spare keeps the syncs few, but must not be what runs out of memory.
                     let ample = needed.saturating_add((arena_bytes / 4).max(SPARE_BYTES));

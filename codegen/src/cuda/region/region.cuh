@@ -3,9 +3,11 @@
 
 DEVICE u64 nanoseconds() { u64 time; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time)); return time; }
 
+DEVICE u32 cycles() { u32 count; asm volatile("mov.u32 %0, %%clock;" : "=r"(count)); return count; }
+
 // Host memory.
 struct Mailbox {
-  u64 status, exit, needed, next, meetings, barriers, outputs[1];
+  u64 status, exit, needed, next, meetings, barriers, interrupt, outputs[1];
 };
 
 struct Visit {
@@ -73,6 +75,8 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
   bool is_backwards = false;
   // How often a cluster has waited for partial results, and the bytes that each block has sent since.
   u32 deliveries = 0, sent = 0;
+  // The iterations of loops that need no meeting.
+  u32 unmet = 0;
 
   // Nothing may still be on its way to a block that has ended.
   DEVICE ~Grid() { if (sent) take_delivery(); }
@@ -122,6 +126,20 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
     if (TEAM != BLOCK) return !__syncthreads_or(must_stop);
     __syncthreads();
     return !must_stop;
+  }
+
+  // Asking the host takes as long as a short iteration, so the clock picks about one iteration in a hundred for it.
+  DEVICE bool is_interrupted(bool surely_asks) const {
+    return leads() && (surely_asks || cycles() % 65536 < 512) && visit.mailbox->interrupt;
+  }
+
+  // At the start of an iteration. An interrupt stops the team at its next meeting, as a failure does, so a loop that may
+  // have none is given one now and then.
+  template <bool MEETS> DEVICE bool goes_on() {
+    if (IS_GRAPH) return !__syncthreads_or(is_interrupted(false));
+    if (!MEETS && ++unmet % 256) return true;
+    if (is_interrupted(!MEETS)) stop_team(visit.launch.context, stop_bit(meetings));
+    return MEETS || meet();
   }
 
   DEVICE bool has_time() {

@@ -162,10 +162,21 @@ impl<'a> RegionWriter<'a> {
             RegionOp::Barrier(ref finished) => self.barrier(finished, true),
             RegionOp::AllReduce(ref finished) => self.barrier(finished, false),
             RegionOp::Pause(checkpoint) => {
+                self.out
+                    .line(&format!("if (!grid.goes_on<{}>()) return false;", self.meets_in_loop(checkpoint)));
                 self.hand_back_unless("grid.has_time()", "PAUSED", checkpoint);
                 self.restore(checkpoint);
             }
         }
+    }
+
+    /// Whether each iteration of the loop that starts at a checkpoint has a meeting.
+    fn meets_in_loop(&self, head: CheckpointId) -> bool {
+        let bodies =
+            walk(&self.region.body).filter(|instr| instr.loop_id().is_some()).map(|instr| instr.blocks()[0]);
+        let mut own = bodies
+            .filter(|body| body.first().and_then(Instr::op).and_then(RegionOp::checkpoint) == Some(head));
+        own.any(|body| body.iter().filter_map(Instr::op).any(RegionOp::is_meeting))
     }
 
     fn barrier(&mut self, finished: &[PhaseId], orders_memory: bool) {

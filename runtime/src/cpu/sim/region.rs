@@ -215,6 +215,7 @@ impl Grid<'_> {
             }
             RegionOp::Pause(checkpoint) => {
                 self.expect_no_failure()?;
+                self.device.cores.interrupt.as_ref().map_or(Ok(()), crate::Interrupt::check)?;
                 let is_late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
                 if is_late { Err(self.hand_back(checkpoint, Ending::Paused)) } else { Ok(()) }
             }

@@ -1,12 +1,17 @@
 //! Builds programs in code.
 
+mod arrays;
+mod control;
+mod kernels;
+
 use std::sync::Arc;
 
+pub use kernels::Monoid;
+
 use crate::{
-    Argument, Attribute, Body, BodyId, Call, Case, Dialect, DimIndex, EntryParam, EntryPoint, EntryType,
-    Error, Function, Level, LoopForm, MatchKind, MessagePart, Name, Op, Operand, Operator, Origin, PrimType,
-    Program, Reducer, ResultAliasing, ResultType, ScalarOp, SegKind, SegOp, Stm, StmId, Type, ValueType,
-    VarId, Virtualisation, descend, verify,
+    Attribute, Body, BodyId, Dialect, EntryParam, EntryPoint, EntryType, Error, Function, MessagePart, Name,
+    Op, Operand, Operator, Origin, PrimType, Program, ResultAliasing, ResultType, ScalarOp, Stm, StmId, Type,
+    ValueType, VarId, descend, verify,
 };
 
 /// Collects the functions of a program.
@@ -38,6 +43,16 @@ pub struct FunctionBuilder<'a> {
     /// The statements of the innermost open body.
     stms: Vec<StmId>,
     certificates: Vec<VarId>,
+    origin: Origin,
+    interface: Interface,
+}
+
+/// What callers see of an entry point beside its types.
+#[derive(Debug, Default)]
+struct Interface {
+    /// How many of the parameters, which come first, are only the sizes of others.
+    sizes: usize,
+    unsigned: Vec<Operand>,
 }
 
 impl ProgramBuilder {
@@ -48,30 +63,38 @@ impl ProgramBuilder {
 
     /// Adds a function that later ones can call. `build` returns its results.
     pub fn function(&mut self, name: &str, build: impl FnOnce(&mut FunctionBuilder<'_>) -> Vec<Operand>) {
-        let function = Function::empty(name);
-        let mut builder =
-            FunctionBuilder { program: self, function, stms: Vec::new(), certificates: Vec::new() };
+        self.add(name, build);
+    }
+
+    fn add(&mut self, name: &str, build: impl FnOnce(&mut FunctionBuilder<'_>) -> Vec<Operand>) -> Interface {
+        let (function, (stms, certificates, origin, interface)) = (Function::empty(name), Default::default());
+        let mut builder = FunctionBuilder { program: self, function, stms, certificates, origin, interface };
         if !name.starts_with(char::is_alphabetic) {
             builder.mistake(format!("`{name}` cannot name a function"));
         }
         builder.name(name);
         let results = build(&mut builder);
+        let interface = std::mem::take(&mut builder.interface);
         let function = builder.finish(&results);
         self.functions.push(function);
+        interface
     }
 
-    /// Adds an entry point, which takes every parameter as an argument. `build` returns its results.
+    /// Adds an entry point, which takes every parameter but its [sizes](FunctionBuilder::size) as an argument. `build` returns its results.
     pub fn entry(&mut self, name: &str, build: impl FnOnce(&mut FunctionBuilder<'_>) -> Vec<Operand>) {
-        self.function(&format!("entry_{name}"), build);
+        let Interface { sizes, unsigned } = self.add(&format!("entry_{name}"), build);
         let Some(function) = self.functions.last_mut() else { return };
-        let describe = |var: VarId, name: &str| {
+        let describe = |value: Operand, name: &str, unique| {
+            let ty = function.type_of(value);
+            let unsigned = ty.element().is_integer() && unsigned.contains(&value);
             let ty =
-                EntryType::Value(ValueType::new(function.ty(var).element(), function.ty(var).shape().len()));
-            EntryParam { name: name.into(), unique: function[var].unique, ty }
+                EntryType::Value(ValueType { unsigned, ..ValueType::new(ty.element(), ty.shape().len()) });
+            EntryParam { name: name.into(), unique, ty }
         };
-        let params =
-            function.params().iter().map(|&var| describe(var, &function.name_parts(var).base)).collect();
-        let results = function.results.iter().map(|result| describe(result.var, "")).collect();
+        let param = |&var: &VarId| describe(var.into(), &function.name_parts(var).base, function[var].unique);
+        let params = function.params()[sizes..].iter().map(param).collect();
+        let results =
+            function[function.body].results.iter().map(|result| describe(result.value, "", false)).collect();
         function.entry = Some(EntryPoint { name: name.into(), params, results, documentation: None });
     }
 
@@ -109,7 +132,7 @@ impl FunctionBuilder<'_> {
         let pattern: Vec<_> = types.into_iter().map(|ty| self.var(base, ty)).collect();
         let certificates = self.certificates.drain(..).collect();
         let stm = Stm { certificates, ..Stm::new(pattern.iter().copied(), op) };
-        self.stms.push(self.function.add_stm(stm, Origin::default()));
+        self.stms.push(self.function.add_stm(stm, self.origin.clone()));
         pattern.into_iter().map(Operand::Var).collect()
     }
 
@@ -176,6 +199,34 @@ impl FunctionBuilder<'_> {
         var.into()
     }
 
+    /// Adds a parameter that may be updated in place. The caller cannot use its argument again.
+    pub fn consumed_param(&mut self, name: &str, ty: impl Into<Type>) -> Operand {
+        let param = self.param(name, ty);
+        param.var().into_iter().for_each(|var| self.function[var].unique = true);
+        param
+    }
+
+    /// Adds a size for the types of later parameters. An entry point takes it from its arguments' shapes, and any other
+    /// function takes all its sizes ahead of its other arguments.
+    pub fn size(&mut self, name: &str) -> Operand {
+        let (size, body) = (self.param(name, PrimType::I64), self.function.body);
+        self.function[body].params[self.interface.sizes..].rotate_right(1);
+        self.interface.sizes += 1;
+        size
+    }
+
+    /// Has callers read and write the integers of an entry point's parameter or result as unsigned.
+    pub fn unsigned(&mut self, value: Operand) -> Operand {
+        self.interface.unsigned.push(value);
+        value
+    }
+
+    /// Says where the statements from here on come from, for messages and reports.
+    pub fn at(&mut self, origin: Origin) -> &mut Self {
+        self.origin = origin;
+        self
+    }
+
     /// Renames a value, so that it can be found in tables and text. Constants have no name.
     pub fn named(&mut self, name: &str, value: Operand) -> Operand {
         if let Operand::Var(var) = value {
@@ -235,175 +286,13 @@ impl FunctionBuilder<'_> {
         self.bind_one("checked", PrimType::Unit.into(), Op::Assert { condition, message })
     }
 
+    /// The same value, hidden from optimisers.
+    pub fn opaque(&mut self, value: Operand) -> Operand {
+        self.bind_one("hidden", self.type_of(value), Op::Opaque(value))
+    }
+
     /// Prints a value after a label, and returns it.
     pub fn trace(&mut self, label: &str, value: Operand) -> Operand {
         self.bind_one("traced", self.type_of(value), Op::Trace { label: label.into(), value })
-    }
-
-    fn indexed(&mut self, array: Operand, indices: &[Operand]) -> Option<(VarId, Vec<DimIndex>)> {
-        let rest = self.type_of(array).row(indices.len());
-        let slice =
-            indices.iter().map(|&i| DimIndex::Fix(i)).chain(rest.shape().iter().map(|&n| DimIndex::whole(n)));
-        if array.var().is_none() {
-            self.mistake("a constant cannot be indexed".into());
-        }
-        Some((array.var()?, slice.collect()))
-    }
-
-    /// An element or a row of an array. The indices are not checked.
-    pub fn read(&mut self, array: Operand, indices: &[Operand]) -> Operand {
-        let Some((var, slice)) = self.indexed(array, indices) else { return array };
-        self.bind_one("element", self.type_of(array).row(indices.len()), Op::Index { array: var, slice })
-    }
-
-    /// The array with an element or a row replaced in place. The old array cannot be used again.
-    pub fn update(&mut self, array: Operand, indices: &[Operand], value: Operand) -> Operand {
-        let Some((var, slice)) = self.indexed(array, indices) else { return array };
-        self.bind_one("updated", self.type_of(array), Op::Update { array: var, slice, value, checked: false })
-    }
-
-    /// An array with these rows, of which there must be at least one.
-    pub fn literal(&mut self, rows: &[Operand]) -> Operand {
-        let Some(&first) = rows.first() else { return self.mistake("a literal needs a row".into()) };
-        self.bind_one(
-            "literal",
-            self.type_of(first).repeated(&[(rows.len() as i64).into()]),
-            Op::Literal(rows.into()),
-        )
-    }
-
-    /// The integers from 0 up to `count`.
-    pub fn iota(&mut self, count: Operand) -> Operand {
-        self.bind_one(
-            "iota",
-            Type::array(PrimType::I64, [count]),
-            Op::Iota { start: 0i64.into(), step: 1i64.into() },
-        )
-    }
-
-    /// Copies of `value` in the given shape. With an empty shape, one fresh copy.
-    pub fn replicate(&mut self, shape: &[Operand], value: Operand) -> Operand {
-        self.bind_one("copies", self.type_of(value).repeated(shape), Op::Replicate(value))
-    }
-
-    /// Calls a function that was added earlier, and whose results' sizes are among its parameters.
-    pub fn call(&mut self, name: &str, args: &[Operand]) -> Vec<Operand> {
-        let Some(callee) = self.program.functions.iter().find(|function| function.name() == name) else {
-            return vec![self.mistake(format!("there is no function `{name}` yet"))];
-        };
-        let argument = |size| Some(*args.get(callee.params().iter().position(|&param| param == size)?)?);
-        let types = callee.results.iter().map(|result| callee.ty(result.var).with_sizes(&argument)).collect();
-        let results = callee.results.iter().map(|result| result.aliasing.clone()).collect();
-        let args = args.iter().map(|&value| Argument { value, consumed: false }).collect();
-        self.bind(
-            "called",
-            types,
-            Op::Call(Box::new(Call { callee: name.into(), args, results, checked: true })),
-        )
-    }
-
-    /// A branch. Both sides must return the same types.
-    pub fn if_else(
-        &mut self,
-        condition: Operand,
-        then: impl FnOnce(&mut Self) -> Vec<Operand>,
-        otherwise: impl FnOnce(&mut Self) -> Vec<Operand>,
-    ) -> Vec<Operand> {
-        let ((body, types), (default, _)) = (self.body(Vec::new(), then), self.body(Vec::new(), otherwise));
-        let cases = vec![Case { patterns: vec![Some(true.into())], body }];
-        self.bind(
-            "chosen",
-            types,
-            Op::Match { kind: MatchKind::Normal, scrutinees: vec![condition], cases, default },
-        )
-    }
-
-    /// A loop of `count` iterations. `step` takes the index and the carried values, and returns the next.
-    /// Carried arrays are consumed if `step` updates them in place.
-    pub fn for_loop(
-        &mut self,
-        count: Operand,
-        inits: &[Operand],
-        step: impl FnOnce(&mut Self, Operand, &[Operand]) -> Vec<Operand>,
-    ) -> Vec<Operand> {
-        let index = self.var("i", self.type_of(count));
-        self.looping(LoopForm::For(count), inits, Some(index), |f, carried| step(f, index.into(), carried))
-    }
-
-    /// A loop that goes on while the first carried value is true. `step` returns the next values.
-    pub fn while_loop(
-        &mut self,
-        inits: &[Operand],
-        step: impl FnOnce(&mut Self, &[Operand]) -> Vec<Operand>,
-    ) -> Vec<Operand> {
-        self.looping(LoopForm::While(0), inits, None, step)
-    }
-
-    fn looping(
-        &mut self,
-        form: LoopForm,
-        inits: &[Operand],
-        index: Option<VarId>,
-        step: impl FnOnce(&mut Self, &[Operand]) -> Vec<Operand>,
-    ) -> Vec<Operand> {
-        let types: Vec<_> = inits.iter().map(|&init| self.type_of(init)).collect();
-        let params: Vec<_> = types.iter().map(|ty| self.var("carried", ty.clone())).collect();
-        let carried: Vec<Operand> = params.iter().map(|&param| param.into()).collect();
-        let (body, _) = self.body(params.iter().copied().chain(index).collect(), |f| step(f, &carried));
-        let consumed = self.function.consumed_in(body);
-        for &param in &params {
-            self.function[param].unique = consumed.contains(&param);
-        }
-        self.bind("looped", types, Op::Loop { inits: inits.into(), form, body })
-    }
-
-    /// A kernel that computes `element` for each index below `count`. Returns an array for each result.
-    pub fn map(
-        &mut self,
-        count: Operand,
-        element: impl FnOnce(&mut Self, Operand) -> Vec<Operand>,
-    ) -> Vec<Operand> {
-        let index = self.var("index", PrimType::I64.into());
-        let (body, types) = self.body(Vec::new(), |f| element(f, index.into()));
-        let types = types.iter().map(|ty| ty.repeated(&[count])).collect();
-        self.kernel("mapped", types, SegKind::Map, vec![(index, count)], body)
-    }
-
-    /// A kernel that combines `element` for each index below `count` with an associative operator.
-    /// Returns an array of one element, which stays on the device until it is read.
-    pub fn reduce(
-        &mut self,
-        count: Operand,
-        operator: Operator,
-        neutral: Operand,
-        element: impl FnOnce(&mut Self, Operand) -> Operand,
-    ) -> Operand {
-        let [segment, index] = ["segment", "index"].map(|name| self.var(name, PrimType::I64.into()));
-        let (body, _) = self.body(Vec::new(), |f| vec![element(f, index.into())]);
-        let ty = self.type_of(neutral);
-        let sides = ["left", "right"].map(|name| self.var(name, ty.clone()));
-        let (combine, _) = self.body(sides.into(), |f| vec![f.scalar(operator, &sides.map(Operand::Var))]);
-        let reducer =
-            Reducer { body: combine, neutral: vec![neutral], shape: Vec::new(), commutative: false };
-        let space = vec![(segment, 1i64.into()), (index, count)];
-        self.kernel("reduced", vec![ty.repeated(&[1i64.into()])], SegKind::Reduce(vec![reducer]), space, body)
-            [0]
-    }
-
-    fn kernel(
-        &mut self,
-        base: &str,
-        types: Vec<Type>,
-        kind: SegKind,
-        space: Vec<(VarId, Operand)>,
-        body: BodyId,
-    ) -> Vec<Operand> {
-        let flat_index = self.var("thread", PrimType::I64.into());
-        let (level, virtualisation) = (Level::Thread, Virtualisation::Virtual);
-        self.bind(
-            base,
-            types,
-            Op::Seg(Box::new(SegOp { kind, level, virtualisation, grid: None, space, flat_index, body })),
-        )
     }
 }
