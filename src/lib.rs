@@ -26,6 +26,7 @@
 //! | To | Call | Feature |
 //! |---|---|---|
 //! | Read Futhark's GPU IR, which a [`Program`] also displays as | [`parse`] | |
+//! | Read StableHLO | [`parse_stablehlo`] | |
 //! | Learn what moves, and why | [`analyse_prog`], and [`Listing`] to show it | |
 //! | Optimise | [`optimise`] | |
 //! | Run, and count the syncs | `run`, or `Executable` for more control | `run`; `cuda` for a GPU |
@@ -82,7 +83,19 @@ pub use syncut_runtime::{Caller, plan_stages, plan_text};
 #[cfg(feature = "cuda-own-version")]
 pub use syncut_runtime::{KernelBundle, compile_cuda, cudarc};
 
+#[doc(hidden)]
+pub use syncut_stablehlo::is_mlir;
+
 use syncut_rewrite::{Stage, rewrite};
+
+/// Reads a StableHLO module in MLIR's generic text form. Its function `@main` becomes the entry point `main`, with its
+/// operations fused. A statement whose operation has no location gets its line in this text, which is called `name`.
+///
+/// # Errors
+/// Text that is not valid, or an operation or a type that is not supported, with its place.
+pub fn parse_stablehlo(text: &str, name: &str) -> Result<Program, Error> {
+    syncut_stablehlo::translate(text, name, syncut_stablehlo::Convention::Values).map(|(program, _)| program)
+}
 
 /// The program with the same results and failures, and fewer blocking transfers.
 pub fn optimise(program: &Program) -> Program {

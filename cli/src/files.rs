@@ -60,6 +60,14 @@ pub struct Ir {
 pub fn read_ir(path: &Path, front_end: &FrontEnd) -> Result<Ir> {
     // Read even if Futhark will read it again, so that a missing file is not blamed on Futhark.
     let text = read(path)?;
+    if let Some(module) = std::str::from_utf8(&text).ok().filter(|text| syncut::is_mlir(text)) {
+        let program =
+            terminal::working("Translating StableHLO", || syncut::parse_stablehlo(module, &shown(path)));
+        return Ok(Ir {
+            text: program.map_err(|error| error.in_file(shown(path)))?.to_string().into(),
+            futhark: None,
+        });
+    }
     if !is_source(path) {
         return Ok(Ir { text, futhark: None });
     }

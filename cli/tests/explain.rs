@@ -251,7 +251,9 @@ fn with_no_entry_point_named_all_are_covered() {
     let count = |start: &str| snapshot.lines().filter(|line| line.starts_with(start)).count();
     assert_eq!((count("syncut snapshot 1"), count("entry ")), (1, 17), "{snapshot}");
     succeeds(&["explain", file, "--deny", "in-loop"], "");
-    fails(1, &["explain", file, "--deny", "in-loop", "--control", "host"], "", "in `halve_until`, sync ");
+    let denied = syncut(&["explain", file, "--deny", "in-loop", "--control", "host"], "");
+    assert_eq!(denied.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&denied.stderr).contains("in `halve_until`, sync "), "{denied:?}");
     fails(1, &["explain", file, "--format", "html"], "", "choose among `count_up`, ");
 }
 

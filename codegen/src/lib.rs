@@ -16,5 +16,5 @@ pub mod sites;
 mod target;
 
 pub use options::{Control, Options, Tuning};
-pub use passes::{CompileError, PASSES, Pass, compile, compile_with};
+pub use passes::{CompileError, PASSES, Pass, compile, compile_guest, compile_with};
 pub use target::Target;

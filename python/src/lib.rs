@@ -13,6 +13,8 @@ mod module;
 mod pass;
 mod results;
 mod signals;
+#[expect(unsafe_code, reason = "XLA calls it through a C interface")]
+mod xla;
 
 use pyo3::prelude::*;
 
@@ -28,6 +30,7 @@ mod _native {
         array::Array,
         module::Module,
         pass::{Explanation, Ir},
+        xla::{admit_loop, xla_handler},
     };
 
     #[pymodule_export]

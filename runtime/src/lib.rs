@@ -54,6 +54,8 @@ pub use array::{Array, DeviceView};
 pub use bundle::KernelBundle;
 pub use context::Context;
 #[cfg(feature = "cuda")]
+pub use cuda::Guest;
+#[cfg(feature = "cuda")]
 pub use cudarc;
 pub use device::MemoryUse;
 pub use error::{Failure, RunError};

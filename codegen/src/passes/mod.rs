@@ -25,6 +25,7 @@ use syncut_ir::{FunctionId, Program};
 use crate::lower::lower;
 use crate::options::{Control, Options};
 use crate::plan::{InvalidPlan, Plan, verify};
+use crate::target::Target;
 
 /// Every pass, in order.
 pub const PASSES: &[Pass] = &[
@@ -115,7 +116,33 @@ pub fn compile(
     entries: &[FunctionId],
     options: &Options,
 ) -> Result<Plan, syncut_ir::Error> {
-    compile_with(program, entries, options, PASSES, cfg!(debug_assertions)).map_err(|error| match error {
+    compile_checked(program, entries, options, PASSES)
+}
+
+/// The plan for an entry point that is one region from its start to its end, if one kernel can hold it. It must have no
+/// trace and no recursion.
+///
+/// # Errors
+/// A construct that the back end does not support, by name.
+pub fn compile_guest(program: &Program, entry: FunctionId, target: Target) -> Result<Plan, syncut_ir::Error> {
+    let for_host = ["libraries", "regions"];
+    let passes = PASSES.iter().copied().filter(|pass| !for_host.contains(&pass.name));
+    let passes = Vec::from_iter(passes.chain([Pass::on_plan("regions", regions::run_for_guest)]));
+    compile_checked(
+        program,
+        &[entry],
+        &Options { target, control: Control::Device, ..Options::default() },
+        &passes,
+    )
+}
+
+fn compile_checked(
+    program: &Program,
+    entries: &[FunctionId],
+    options: &Options,
+    passes: &[Pass],
+) -> Result<Plan, syncut_ir::Error> {
+    compile_with(program, entries, options, passes, cfg!(debug_assertions)).map_err(|error| match error {
         CompileError::Unsupported(error) => error,
         invalid @ CompileError::Invalid { .. } => panic!("{invalid}"),
     })

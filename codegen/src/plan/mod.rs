@@ -246,3 +246,13 @@ pub struct Literal {
     /// The elements, as [`Scalar::bits`].
     pub values: Vec<u64>,
 }
+
+impl Literal {
+    /// The elements, as they lie in memory.
+    pub fn bytes(&self) -> Vec<u8> {
+        self.values
+            .iter()
+            .flat_map(|bits| bits.to_le_bytes().into_iter().take(self.element.bytes()))
+            .collect()
+    }
+}

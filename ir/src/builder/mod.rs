@@ -32,6 +32,7 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct ProgramBuilder {
     functions: Vec<Function>,
+    dialect: Dialect,
     mistake: Option<Error>,
 }
 
@@ -59,6 +60,11 @@ impl ProgramBuilder {
     /// A program with no functions.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// One that is written in this dialect. Only those from 0.25.32 on keep each statement's place in the source.
+    pub fn in_dialect(dialect: Dialect) -> Self {
+        Self { dialect, ..Self::default() }
     }
 
     /// Adds a function that later ones can call. `build` returns its results.
@@ -104,7 +110,7 @@ impl ProgramBuilder {
     /// The first mistake that was made while building, or what the verifier finds.
     pub fn finish(self) -> Result<Program, Error> {
         self.mistake.map_or(Ok(()), Err)?;
-        let program = Program::new(Dialect::default(), Vec::new(), Function::empty(""), self.functions);
+        let program = Program::new(self.dialect, Vec::new(), Function::empty(""), self.functions);
         verify(&program).map(|()| program)
     }
 }

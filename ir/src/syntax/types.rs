@@ -101,6 +101,11 @@ impl Type {
         }
     }
 
+    /// The number of elements, if all sizes are constants.
+    pub fn known_count(&self) -> Option<u64> {
+        self.shape().iter().try_fold(1u64, |count, size| count.checked_mul(size.constant()?.as_u64()))
+    }
+
     /// An array's sizes; empty for other types.
     pub fn shape(&self) -> &[Operand] {
         match self {

@@ -5,6 +5,7 @@ mod builds;
 pub(crate) mod cache;
 mod compiler;
 mod graph;
+mod guest;
 mod pool;
 mod region;
 mod resources;
@@ -28,6 +29,7 @@ use crate::timing::Timestamp;
 pub(crate) use bare_graph::BareGraph;
 use builds::Builds;
 pub(crate) use builds::bundled_styles;
+pub use guest::Guest;
 pub(crate) use pool::Buffer;
 use region::Visit;
 pub(crate) use resources::Resources;
@@ -344,7 +346,10 @@ impl Device for Cuda {
     }
 
     fn visit(&mut self, call: RegionCall, registers: &Registers<Buffer>) -> RunResult<Visit> {
-        self.begin_visit(call, registers)
+        let resources = self.resources.clone();
+        self.begin_visit(call, registers, |sizes| {
+            sizes.iter().map(|&bytes| resources.pool.allocate(bytes)).collect()
+        })
     }
 
     fn extend(&mut self, visit: &mut Visit, bytes: u64) -> RunResult<()> {

@@ -1,5 +1,6 @@
 //! Launches regions as persistent kernels or as graphs, and gives their outputs back to the host.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use syncut_codegen::cuda::CompiledRegion;
@@ -65,19 +66,21 @@ impl Cuda {
         &mut self,
         call: RegionCall,
         registers: &Registers<Buffer>,
+        allocate: impl FnOnce(&[u64]) -> RunResult<Vec<Buffer>>,
     ) -> RunResult<Visit> {
         let loaded = self.build(&call, None)?;
         let facts = &loaded.facts;
-        let Resources { gpu, pool, staging, .. } = &*self.resources;
+        let Resources { gpu, staging, .. } = &*self.resources;
         let [partial_bytes, _, bytes] = self.layout(facts, call.shape);
-        let (mut supplied, mut made) = (Vec::new(), vec![None; call.supply.sizes.len()]);
-        for &position in facts.supplied.iter().flat_map(|id| &call.supply.buffers[id]) {
-            if made[position].is_none() {
-                made[position] = Some(pool.allocate(call.supply.sizes[position])?);
-            }
-            supplied.extend(made[position].clone());
-        }
-        let (state, first) = (pool.allocate(bytes)?, pool.allocate(call.rest_beside(&facts.supplied))?);
+        let positions = || facts.supplied.iter().flat_map(|id| &call.supply.buffers[id]);
+        let distinct = Vec::from_iter(BTreeSet::from_iter(positions()));
+        let sizes = distinct.iter().map(|&&position| call.supply.sizes[position]);
+        let mut made = allocate(&Vec::from_iter(sizes.chain([bytes, call.rest_beside(&facts.supplied)])))?;
+        let [state, first] =
+            made.split_off(distinct.len()).try_into().ok().expect("each size has its buffer");
+        let supplied = positions()
+            .map(|position| made[distinct.partition_point(|&own| own < position)].clone())
+            .collect();
         if facts.needs_zeros {
             gpu.zero(state.address(), partial_bytes)?;
         }

@@ -2,6 +2,8 @@
 
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cudarc::driver::CudaStream;
 use cudarc::driver::sys::{self, CUresult};
@@ -19,6 +21,8 @@ pub struct Gpu {
     stream: sys::CUstream,
     /// The caller's stream, which then also keeps the context.
     borrowed: Option<Arc<CudaStream>>,
+    /// Another stream that stands in for it, unless this is null.
+    substitute: AtomicPtr<sys::CUstream_st>,
 }
 
 // SAFETY: the driver lets any number of threads use a stream.
@@ -35,14 +39,26 @@ impl Gpu {
         // SAFETY: the driver only writes `stream`.
         checked(unsafe { sys::cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_DEFAULT as u32) })?;
         drop(entered);
-        Ok(Arc::new(Self { card: card.clone(), context, stream, borrowed: None }))
+        Ok(Arc::new(Self {
+            card: card.clone(),
+            context,
+            stream,
+            borrowed: None,
+            substitute: AtomicPtr::default(),
+        }))
     }
 
     pub(crate) fn on_stream(stream: Arc<CudaStream>) -> RunResult<Arc<Self>> {
         let device = stream.context().cu_device();
         let card = Card::query(device).map_err(|error| RunError::NoDevice(describe(error)))?;
         let context = CudaContext::borrowed(stream.context().cu_ctx(), device);
-        Ok(Arc::new(Self { card, context, stream: stream.cu_stream(), borrowed: Some(stream) }))
+        Ok(Arc::new(Self {
+            card,
+            context,
+            stream: stream.cu_stream(),
+            borrowed: Some(stream),
+            substitute: AtomicPtr::default(),
+        }))
     }
 
     /// Makes its context the thread's for a while. It is an error if the card has been reset.
@@ -60,7 +76,7 @@ impl Gpu {
     /// Whether a fault has left its context unable to do anything more. This waits.
     pub(crate) fn is_dead(&self) -> bool {
         // SAFETY: the stream lives as long as `self`.
-        self.enter().map_or(true, |_entered| is_sticky(unsafe { sys::cuStreamSynchronize(self.stream) }))
+        self.enter().map_or(true, |_entered| is_sticky(unsafe { sys::cuStreamSynchronize(self.stream()) }))
     }
 
     /// Lets go of a dead context, so that the driver can end it.
@@ -75,7 +91,20 @@ impl Gpu {
 
     /// The handle of the stream.
     pub fn stream(&self) -> sys::CUstream {
-        self.stream
+        Some(self.substitute.load(Relaxed)).filter(|other| !other.is_null()).unwrap_or(self.stream)
+    }
+
+    /// Does some work with another stream of its context in place of its own. No other thread may put work into it meanwhile.
+    ///
+    /// # Safety
+    /// The stream must exist.
+    pub(crate) unsafe fn with_stream<T>(&self, stream: sys::CUstream, work: impl FnOnce() -> T) -> T {
+        /// The driver's other name for the null stream.
+        const LEGACY: sys::CUstream = std::ptr::without_provenance_mut(1);
+        self.substitute.store(if stream.is_null() { LEGACY } else { stream }, Relaxed);
+        let outcome = work();
+        self.substitute.store(null_mut(), Relaxed);
+        outcome
     }
 
     /// Lets this card address the memory of another that it [reaches](Card::reaches).
@@ -91,7 +120,7 @@ impl Gpu {
     /// Starts a copy within the card.
     pub fn copy(&self, to: u64, from: u64, bytes: u64) -> RunResult<()> {
         // SAFETY: no host memory is involved.
-        checked(unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes as usize, self.stream) })
+        checked(unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes as usize, self.stream()) })
     }
 
     /// Copies from a stream's memory on any card, and waits. Where the cards are not peers, the driver goes through the host.
@@ -113,7 +142,7 @@ impl Gpu {
                     from,
                     source.context(),
                     bytes as usize,
-                    self.stream,
+                    self.stream(),
                 )
             })?;
         }
@@ -123,14 +152,14 @@ impl Gpu {
     /// Starts to fill device memory with zeros.
     pub fn zero(&self, address: u64, bytes: u64) -> RunResult<()> {
         // SAFETY: no host memory is involved.
-        checked(unsafe { sys::cuMemsetD8Async(address, 0, bytes as usize, self.stream) })
+        checked(unsafe { sys::cuMemsetD8Async(address, 0, bytes as usize, self.stream()) })
     }
 
     /// Copies to the card as the driver sees fit, and waits.
     pub fn upload(&self, address: u64, bytes: &[u8]) -> RunResult<()> {
         // SAFETY: the driver reads `bytes`, which outlive the wait below.
         checked(unsafe {
-            sys::cuMemcpyHtoDAsync_v2(address, bytes.as_ptr().cast(), bytes.len(), self.stream)
+            sys::cuMemcpyHtoDAsync_v2(address, bytes.as_ptr().cast(), bytes.len(), self.stream())
         })?;
         self.synchronise()
     }
@@ -139,7 +168,7 @@ impl Gpu {
     pub(crate) fn store(&self, address: u64, bits: u64, bytes: usize) -> RunResult<()> {
         // SAFETY: the stack is not pinned, so the driver has read the word by the time that it returns.
         checked(unsafe {
-            sys::cuMemcpyHtoDAsync_v2(address, (&raw const bits).cast(), bytes.min(8), self.stream)
+            sys::cuMemcpyHtoDAsync_v2(address, (&raw const bits).cast(), bytes.min(8), self.stream())
         })
     }
 
@@ -147,7 +176,7 @@ impl Gpu {
     pub fn download(&self, address: u64, into: &mut [u8]) -> RunResult<()> {
         // SAFETY: the driver writes `into`, which outlives the wait below.
         checked(unsafe {
-            sys::cuMemcpyDtoHAsync_v2(into.as_mut_ptr().cast(), address, into.len(), self.stream)
+            sys::cuMemcpyDtoHAsync_v2(into.as_mut_ptr().cast(), address, into.len(), self.stream())
         })?;
         self.synchronise()
     }
@@ -155,13 +184,13 @@ impl Gpu {
     /// Whether all that is in the stream has ended, or never will. This does not wait.
     pub(crate) fn is_idle(&self) -> bool {
         // SAFETY: the stream lives as long as `self`.
-        unsafe { sys::cuStreamQuery(self.stream) != CUresult::CUDA_ERROR_NOT_READY }
+        unsafe { sys::cuStreamQuery(self.stream()) != CUresult::CUDA_ERROR_NOT_READY }
     }
 
     /// Waits for all that is in the stream.
     pub fn synchronise(&self) -> RunResult<()> {
         // SAFETY: the stream lives as long as `self`.
-        checked(unsafe { sys::cuStreamSynchronize(self.stream) })
+        checked(unsafe { sys::cuStreamSynchronize(self.stream()) })
     }
 }
 

@@ -68,12 +68,7 @@ impl<D: Device> Executor<D> {
         owner: &Arc<Owner>,
     ) -> RunResult<Self> {
         let mut meter = Meter::new(device, plan.clone());
-        let literals = plan.literals.values().map(|literal| {
-            let size = literal.element.bytes();
-            let bytes: Vec<_> =
-                literal.values.iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(size)).collect();
-            meter.upload(literal.element, &bytes)
-        });
+        let literals = plan.literals.values().map(|literal| meter.upload(literal.element, &literal.bytes()));
         let literals = literals.collect::<RunResult<_>>()?;
         let count = plan.registers.len();
         Ok(Self {

@@ -19,7 +19,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use syncut_ir::{Origin, descend};
 
 use crate::plan::{
-    Block, Calls, HostLoop, HostOp, HostReason, Instr, Plan, Reg, Region, Schedule, ids, ops, regs, walk,
+    Block, Calls, HostFuncId, HostLoop, HostOp, HostReason, Instr, Plan, Reg, Region, Schedule, ids, ops,
+    regs, walk,
 };
 use liveness::Liveness;
 use memory::{HostMemory, Memory};
@@ -36,10 +37,7 @@ pub(super) fn run(plan: &mut Plan) {
     let (mut surveyor, mut bodies) = (Surveyor::default(), Vec::new());
     // Callees are inlined as they were, so no function changes until all are done.
     for id in ids(&plan.host_funcs) {
-        let func = &plan.host_funcs[id];
-        let mut body = func.body.clone();
-        let readers = count(walk(&body).flat_map(Instr::reads).chain(regs(func.results.iter().copied())));
-        let memory = HostMemory::of(&body, &func.params, plan);
+        let mut body = plan.host_funcs[id].body.clone();
         // Recursion repeats its launches and reads as a loop would, and no region can hold it.
         if let Some(recursion) = ops(&body).find_map(Calls::recursion)
             && surveyor.block(&body, plan).is_busy()
@@ -47,11 +45,34 @@ pub(super) fn run(plan: &mut Plan) {
             let origin = plan.messages[recursion.too_deep].origin.clone();
             plan.host_loops.push(HostLoop { origin, reason: HostReason::Recursion });
         }
-        Finder { plan, surveyor: &mut surveyor, readers, memory }.search(&mut body, Place::default());
+        Finder::new(plan, &mut surveyor, id).search(&mut body, Place::default());
         bodies.push(body);
     }
     for (func, body) in plan.host_funcs.values_mut().zip(bodies) {
         func.body = body;
+    }
+}
+
+/// Makes one region of all that each entry point does after it has checked its arguments, if one kernel can hold that. The
+/// host never runs it, so its scalar code may round as the card does.
+pub(super) fn run_for_guest(plan: &mut Plan) {
+    let mut surveyor = Surveyor::default();
+    for id in Vec::from_iter(plan.entries.iter().map(|entry| entry.func)) {
+        let mut body = plan.host_funcs[id].body.clone();
+        let code = body.split_off(
+            body.iter().rposition(|instr| matches!(instr, Instr::Check { .. })).map_or(0, |last| last + 1),
+        );
+        let survey = surveyor.block(&code, plan);
+        let (literals, region) = Finder::new(plan, &mut surveyor, id).region(
+            &code,
+            survey.busy_loop.clone().unwrap_or_default(),
+            false,
+        );
+        if !survey.is_too_large() && fits_one_kernel(&region, plan) {
+            let (site, region) = (plan.new_site(), plan.regions.alloc(region));
+            plan.host_funcs[id].body =
+                [body, literals, vec![Instr::Op(HostOp::Region { site, region, fallback: code })]].concat();
+        }
     }
 }
 
@@ -79,7 +100,15 @@ fn count(regs: impl Iterator<Item = Reg>) -> FxHashMap<Reg, usize> {
     counts
 }
 
-impl Finder<'_> {
+impl<'a> Finder<'a> {
+    fn new(plan: &'a mut Plan, surveyor: &'a mut Surveyor, id: HostFuncId) -> Self {
+        let func = &plan.host_funcs[id];
+        let readers =
+            count(walk(&func.body).flat_map(Instr::reads).chain(regs(func.results.iter().copied())));
+        let memory = HostMemory::of(&func.body, &func.params, plan);
+        Self { plan, surveyor, readers, memory }
+    }
+
     fn search(&mut self, block: &mut Block<HostOp>, place: Place) {
         let surveys: Vec<_> = block.iter().map(|instr| self.surveyor.instr(instr, self.plan)).collect();
         let mut spans = spans(&surveys).into_iter().peekable();

@@ -37,9 +37,13 @@ impl Survey {
         self.phases = self.phases.saturating_add(other.phases);
         self.waits = self.waits.saturating_add(other.waits);
         self.branches |= other.branches;
-        if self.phases > MOST_PHASES || self.instructions > MOST_INSTRUCTIONS {
+        if self.is_too_large() {
             self.obstacle.get_or_insert(HostReason::TooLarge);
         }
+    }
+
+    pub fn is_too_large(&self) -> bool {
+        self.phases > MOST_PHASES || self.instructions > MOST_INSTRUCTIONS
     }
 
     /// Whether it launches or reads.
