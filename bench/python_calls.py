@@ -32,15 +32,23 @@ def with_futhark_ffi(folder: Path, name: str) -> Any:
     run([sys.executable, "-c", f"from futhark_ffi.build import build; build({name!r}, {name!r}).compile()"], folder)
     sys.path.append(str(folder))
     module = importlib.import_module(f"_{name}")
-    functions = {function: getattr(module.lib, function) for function in dir(module.lib)}
 
-    def plain_memory() -> object:
-        # Futhark's default is managed memory, which is slower, and futhark-ffi has no option for that.
+    class PlainMemory:
+        """Futhark's default is managed memory, which is slower, and futhark-ffi has no option for that."""
+
+        def __dir__(self) -> list[str]:
+            return dir(module.lib)
+
+        def __getattr__(self, function: str) -> Any:
+            return getattr(module.lib, function)
+
+    def new_config() -> object:
         config = module.lib.futhark_context_config_new()
         module.lib.futhark_context_config_set_unified_memory(config, 0)
         return config
 
-    lib = SimpleNamespace(**functions | {"futhark_context_config_new": plain_memory})
+    lib = PlainMemory()
+    vars(lib)["futhark_context_config_new"] = module.ffi.callback(module.ffi.typeof(lib.futhark_context_config_new), new_config)
     return importlib.import_module("futhark_ffi").Futhark(SimpleNamespace(lib=lib, ffi=module.ffi))
 
 

@@ -32,3 +32,4 @@ mod scheduler;
 mod session;
 mod sites;
 mod snapshot;
+mod stablehlo;

@@ -12,7 +12,7 @@ use syncut_ir::{
 use crate::subset::{destinations, space_of, volume};
 
 const READ: f64 = 4.0;
-const LIBRARY_FUNCTION: f64 = 16.0;
+const LIBRARY_FUNCTION: f64 = 12.0;
 /// What it is worth to each thread that it need not wait for a kernel of its own, and to each element that it is not stored.
 const PHASE: f64 = 100.0;
 const STORE: f64 = 8.0;
@@ -285,12 +285,19 @@ impl Chooser<'_> {
         let own =
             Demand { times: runs * points, copies: 1.0, threads: runs * points.min(THREADS), last: number };
         let mut demands = FxHashMap::<StmId, (Demand, bool)>::default();
-        for (at, result) in function[seg.body].results.iter().enumerate() {
-            let (slice, mut demand, mut moves) = (slice(function, seg.body, at), own, false);
+        let slices =
+            Vec::from_iter((0..function[seg.body].results.len()).map(|at| slice(function, seg.body, at)));
+        let mut users = FxHashMap::<StmId, usize>::default();
+        slices.iter().flatten().for_each(|&inner| *users.entry(inner).or_default() += 1);
+        for ((at, result), slice) in function[seg.body].results.iter().enumerate().zip(slices) {
+            let (mut demand, mut moves) = (own, false);
             if seg.kind == SegKind::Map && result.form == ResultForm::Plain {
                 let array = function.pattern(stm)[at];
                 let readers = self.readers.get(&array).copied().unwrap_or_default();
-                if self.pays(stm, array, &slice, own, readers)
+                let cost = |is_counted: &dyn Fn(&&StmId) -> bool| {
+                    slice.iter().filter(is_counted).map(|&inner| cost(function, inner)).sum()
+                };
+                if self.pays(array, [cost(&|_| true), cost(&|inner| users[*inner] == 1)], own, readers)
                     && !self.passes_update(&slice, number, readers.demand.last)
                 {
                     self.chosen.insert(array);
@@ -318,19 +325,18 @@ impl Chooser<'_> {
         }
     }
 
-    fn pays(&self, stm: StmId, array: VarId, slice: &[StmId], own: Demand, readers: Readers) -> bool {
-        let (Readers { demand, is_stored, strays }, cost) =
-            (readers, slice.iter().map(|&inner| cost(self.function, inner)).sum::<f64>());
-        // What it shares with the other results of its kernel would be computed there all the same.
-        let is_spared = !is_stored && self.function.pattern(stm).len() == 1;
-        let more = cost * (demand.times - if is_spared { own.times } else { 0.0 });
-        let saved = PHASE * demand.threads + if is_stored { 0.0 } else { STORE * own.times };
+    /// `alone` is the part of an element's cost that no other result of its kernel shares.
+    fn pays(&self, array: VarId, [cost, alone]: [f64; 2], own: Demand, readers: Readers) -> bool {
+        let Readers { demand, is_stored, strays } = readers;
+        let more = cost * demand.times - if is_stored { 0.0 } else { alone * own.times };
+        let memory = READ * demand.times + if is_stored { 0.0 } else { STORE * own.times };
         let is_small = demand.copies <= 1.0 || demand.copies * cost <= MOST_CODE;
         match self.policy {
             Policy::Views => self.views.contains_key(&array),
-            _ if is_spared && more <= 0.0 => is_small,
-            _ if !is_stored && cost <= READ + 1.0 && demand.times <= 2.0 * own.times => true,
-            policy => policy == Policy::Cheap && strays && is_small && more <= saved,
+            // Merging does for the others, and computes nothing twice.
+            _ if !strays => is_small && more <= 0.0,
+            Policy::Once => is_small && !is_stored && more <= memory,
+            _ => is_small && more <= memory + PHASE * demand.threads,
         }
     }
 

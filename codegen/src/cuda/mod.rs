@@ -51,7 +51,7 @@ pub fn generate_gather() -> String {
 pub fn generate_region(plan: &Plan, variant: &Variant) -> (String, CompiledRegion) {
     let blocks = variant.constants.as_ref().map(|constants| constants.blocks);
     let mut structs =
-        Structs::new(Some(abi::region_constants(variant.style, variant.calls_phases(), blocks)));
+        Structs::new(Some(abi::region_constants(variant.style, variant.calls_phases(plan), blocks)));
     let facts = region::write(plan, variant, &mut structs);
     (structs.text, facts)
 }

@@ -155,9 +155,9 @@ impl Builds {
         let mut variant =
             Variant { region: call.region, reached: call.reached.clone(), style, supplied, constants: None };
         // A second build of so large a region would take too long.
-        variant.style.resumes |= call.may_outgrow && variant.calls_phases();
+        variant.style.resumes |= call.may_outgrow && variant.calls_phases(plan);
         // A graph has its registers in memory, and phases that are called take theirs as parameters.
-        if call.shape != Shape::Graph && !variant.calls_phases() && largest_part.is_none() {
+        if call.shape != Shape::Graph && !variant.calls_phases(plan) && largest_part.is_none() {
             variant.constants =
                 call.constants.as_ref().map(|inputs| cuda::Constants { blocks: 0, inputs: inputs.to_vec() });
         }

@@ -151,13 +151,35 @@ fn digamma(f: &mut Builder<'_>, x: Operand) -> Operand {
     f.select(is_reflected, reflected, value)
 }
 
-/// Only to a format that is no narrower, which JAX asks for to keep XLA from using a wider one.
+/// Rounds to the nearest float with a shorter mantissa, ties to even. Past the range of a shorter exponent, it is an infinity
+/// or a zero.
 pub(super) fn reduce_precision(f: &mut Builder<'_>, site: &Site<'_>, x: Operand) -> Option<Operand> {
     let (exponent, mantissa) = match f.ty(x) {
         PrimType::F16 => (5, 10),
         PrimType::F32 => (8, 23),
-        _ => (11, 52),
+        PrimType::F64 => (11, 52),
+        _ => return None,
     };
-    (site.integer("exponent_bits").ok()? >= exponent && site.integer("mantissa_bits").ok()? >= mantissa)
-        .then_some(x)
+    let wanted = site.integer("exponent_bits").ok().filter(|&bits| bits > 0)?;
+    let dropped = mantissa - site.integer("mantissa_bits").ok().filter(|&bits| bits >= 0)?;
+    let mut bits = f.op(ToBits, [x]);
+    let word = f.ty(bits);
+    if dropped > 0 {
+        let shifted = f.op(LShr, [bits, f.integer(word, dropped)]);
+        let is_odd = f.op(And, [shifted, f.integer(word, 1)]);
+        let bias = f.op(Add, [is_odd, f.integer(word, (1 << (dropped - 1)) - 1)]);
+        let biased = f.op(Add, [bits, bias]);
+        bits = f.op(And, [biased, f.integer(word, -1 << dropped)]);
+    }
+    let mut rounded = f.op(FromBits, [bits]);
+    if wanted < exponent {
+        let (magnitude, largest) = (f.op(FAbs, [rounded]), (1 << (wanted - 1)) - 1);
+        let is_large = f.op(FLe, [f.like(x, 2f64.powi(largest + 1)), magnitude]);
+        let is_small = f.op(FLt, [magnitude, f.like(x, 2f64.powi(1 - largest))]);
+        let finite = f.select(is_small, f.like(x, 0.0), magnitude);
+        let limited = f.select(is_large, f.like(x, f64::INFINITY), finite);
+        rounded = f.op(CopySign, [limited, x]);
+    }
+    let is_nan = f.op(IsNan, [x]);
+    Some(f.select(is_nan, x, rounded))
 }

@@ -26,7 +26,9 @@ pub(super) const TEMPLATES: [&str; 5] = [
     include_str!("scans.cuh"),
 ];
 
+/// A phase whose number of points is a constant compiles to far less, and counts as a fraction of one.
 const MOST_INLINED_PHASES: usize = 24;
+const CONSTANT_PHASES_TO_ONE: usize = 3;
 
 /// How regions are built.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -98,8 +100,17 @@ impl Variant {
 
     /// Whether its phases are functions of their own. The time to compile one function grows faster than its size, up
     /// to minutes, but a call costs a phase some hundred cycles.
-    pub fn calls_phases(&self) -> bool {
-        self.style.shape != Shape::Graph && self.reached.len() > MOST_INLINED_PHASES
+    pub fn calls_phases(&self, plan: &Plan) -> bool {
+        let is_constant =
+            |&&phase: &&PhaseId| match &plan.kernels[plan.regions[self.region].phases[phase].kernel].schedule
+            {
+                Schedule::Threads { count, .. } => count.known().is_some(),
+                Schedule::Reduce(parts) => parts.segments.known().and(parts.length.known()).is_some(),
+                _ => false,
+            };
+        let constant = self.reached.iter().filter(is_constant).count();
+        self.style.shape != Shape::Graph
+            && self.reached.len() - constant + constant / CONSTANT_PHASES_TO_ONE > MOST_INLINED_PHASES
     }
 }
 
