@@ -128,3 +128,35 @@ fn long_sums_do_not_drift() {
         }
     }
 }
+
+/// Such a region has blocks of fewer threads.
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn on_the_emulator_constant_sizes_give_the_same_bits_in_every_team() {
+    use syncut::{Operator, PrimType, ProgramBuilder};
+    for shape in [[1i64, 20], [1, 100], [1, 1500], [3, 40], [2, 900]] {
+        let mut builder = ProgramBuilder::new();
+        builder.entry("main", |f| {
+            f.for_loop(3i64.into(), &[1f32.into()], |f, _, scale| {
+                let sum = f.monoid(&[0f32.into()], |f, a, b| vec![f.scalar(Operator::FAdd, &[a[0], b[0]])]);
+                let sums = f.reduce_nest(&shape.map(Into::into), sum.commutative(), |f, at| {
+                    let number = f.scalar(Operator::Sub, &[at[1], at[0]]);
+                    let number = f.convert(Operator::SiToFp, number, PrimType::F32);
+                    let divisor = f.scalar(Operator::FAdd, &[number, 2.5f32.into()]);
+                    vec![f.scalar(Operator::FDiv, &[scale[0], divisor])]
+                });
+                vec![f.read(sums[0], &[(shape[0] - 1).into()])]
+            })
+        });
+        let program = builder.finish().unwrap();
+        let run = |control, team| {
+            let mut options = run_options(control);
+            (options.device, options.form, options.team) = (DeviceChoice::Cuda, Some(Form::Persistent), team);
+            results(&Context::new(&program, &options).unwrap(), "main", &[])
+        };
+        let expected = run(Control::Host, None);
+        for team in [Team::Block, Team::Cluster, Team::Grid] {
+            assert_eq!(bits(&run(Control::Device, Some(team))), bits(&expected), "{shape:?} in a {team:?}");
+        }
+    }
+}

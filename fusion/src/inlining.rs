@@ -25,6 +25,9 @@ const MOST_CODE: f64 = 600.0;
 /// The most reads in a view, with the views that it reads, and the most that it may cost without those.
 const MOST_READS: usize = 32;
 const DEAREST_VIEW: f64 = 400.0;
+/// How many reads of each element are many. A small view is mostly read at constant positions, where its choices fold.
+const OFTEN: f64 = 16.0;
+const SMALL_VIEW: u64 = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Policy {
@@ -332,7 +335,12 @@ impl Chooser<'_> {
         let memory = READ * demand.times + if is_stored { 0.0 } else { STORE * own.times };
         let is_small = demand.copies <= 1.0 || demand.copies * cost <= MOST_CODE;
         match self.policy {
-            Policy::Views => self.views.contains_key(&array),
+            // One that chooses among several reads is left to later rounds if it is read again and again.
+            Policy::Views => self.views.get(&array).is_some_and(|&reads| {
+                reads <= 1
+                    || demand.times <= OFTEN * own.times
+                    || self.function.ty(array).known_count() <= Some(SMALL_VIEW)
+            }),
             // Merging does for the others, and computes nothing twice.
             _ if !strays => is_small && more <= 0.0,
             Policy::Once => is_small && !is_stored && more <= memory,

@@ -106,7 +106,7 @@ def test_explain_covers_nested_loops_static_arguments_and_the_cpu():
     assert outer.is_taken and inner.is_taken and "around it" in inner.reason
     assert [loop.reason for loop in syncut.jax.explain(nested, XS, 30, platform="cpu")] == ["the CPU has no sync to save"] * 2
     assert str(syncut.jax.explain(jnp.sin, XS)) == "There is no loop."
-    assert "too short" in syncut.jax.explain(functools.partial(decayed, steps=2), XS, platform="cuda")[0].reason
+    assert "too short" in syncut.jax.explain(functools.partial(decayed, steps=1), XS, platform="cuda")[0].reason
 
 
 def test_an_exported_function_needs_no_syncut():

@@ -55,7 +55,8 @@ def test_integers(dtype):
     x, y = numpy.meshgrid(edges(dtype), edges(dtype))
     check(lambda x, y: (each(unary, x), each(binary, x, y), lax.clamp(x, y, x[::-1, ::-1]), x**3), x, y)
     # What is known of a constant lets fusion fold, and narrow the ranges.
-    check(lambda x: [each(binary, *pair) for known in edges(dtype) for pair in [(x, known), (known, x)]], edges(dtype))
+    pairs = lambda x: [pair for known in edges(dtype) for pair in [(x, known), (known, x)]]  # noqa: E731
+    check(lambda x: [jnp.stack([function(*pair) for pair in pairs(x)]) for function in binary], edges(dtype))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -64,6 +65,7 @@ def test_floats(dtype):
     x, y = numpy.meshgrid(edges(dtype), edges(dtype))
     check(lambda x, y: (each(exact, x), each([lax.add, lax.sub, lax.mul, lax.rem, jnp.copysign, *COMPARISONS], x, y), lax.clamp(x, y, x + 1)), x, y)
     check(lambda x, y: each([lax.div, lax.atan2], x, y), x, y, tolerance=TOLERANCES[dtype])
+    check(lambda x: [x / known for known in edges(dtype)], edges(dtype), tolerance=TOLERANCES[dtype])
     check(lambda x: lax.reduce_precision(x, 4, 3), edges(dtype))
 
 

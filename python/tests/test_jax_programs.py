@@ -13,6 +13,8 @@ CHAOTIC = {"optax_lbfgs": 0.03, "numpyro_nuts": 1e-3, "particle_filter": 1e-2, "
 
 @pytest.mark.parametrize("name", sorted(set(PROGRAMS) - {"wide_network"}))
 def test_a_program_agrees(name):
+    if name == "kmeans" and jax.default_backend() == "gpu":
+        pytest.skip("its floats are added atomically, so its number of iterations varies under XLA too")
     function, args = PROGRAMS[name]()
     with jax.default_matmul_precision("highest"):
         assert_agrees(function, *args, tolerance=CHAOTIC.get(name, 1e-4), scale=1e-5)

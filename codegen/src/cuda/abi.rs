@@ -300,7 +300,12 @@ pub(super) fn constants() -> String {
     )
 }
 
-pub(super) fn region_constants(style: super::Style, calls_phases: bool, blocks: Option<u64>) -> String {
+pub(super) fn region_constants(
+    style: super::Style,
+    calls_phases: bool,
+    blocks: Option<u64>,
+    threads: u32,
+) -> String {
     use mailbox::{DONE, NEEDS_ROOM, PAUSED};
     let team = match style.shape.team() {
         Team::Block => "BLOCK",
@@ -311,7 +316,7 @@ pub(super) fn region_constants(style: super::Style, calls_phases: bool, blocks: 
         "#define PHASE {}\n\
          constexpr enum Team {{ BLOCK, CLUSTER, GRID }} TEAM = {team};\n\
          constexpr bool IS_GRAPH = {}, IS_WIDE = {}, RESUMES = {}, IS_SPECIALISED = {};\n\
-         constexpr u32 KNOWN_BLOCKS = {}, REGION_THREADS = {}, SMALL_TEAM = {SMALL_TEAM}, DONE = {DONE}, NEEDS_ROOM = {NEEDS_ROOM}, PAUSED = {PAUSED};\n\
+         constexpr u32 KNOWN_BLOCKS = {}, REGION_THREADS = {threads}, REGION_WARPS = {}, SMALL_TEAM = {SMALL_TEAM}, DONE = {DONE}, NEEDS_ROOM = {NEEDS_ROOM}, PAUSED = {PAUSED};\n\
          constexpr u64 ARENA_ALIGNMENT = {ARENA_ALIGNMENT}, LARGEST_ARRAY = {LARGEST_ARRAY}ull, NO_LIMIT = {NO_LIMIT}ull;\n",
         if calls_phases { "__device__ __noinline__" } else { "DEVICE" },
         style.shape == Shape::Graph,
@@ -319,6 +324,6 @@ pub(super) fn region_constants(style: super::Style, calls_phases: bool, blocks: 
         style.resumes,
         blocks.is_some(),
         blocks.or((style.shape == Shape::Block).then_some(1)).unwrap_or(0),
-        Region::THREADS,
+        threads / WARP,
     )
 }

@@ -50,22 +50,24 @@ pub fn generate_gather() -> String {
 /// The source for one region.
 pub fn generate_region(plan: &Plan, variant: &Variant) -> (String, CompiledRegion) {
     let blocks = variant.constants.as_ref().map(|constants| constants.blocks);
+    let threads = region::block_threads(plan, variant);
     let mut structs =
-        Structs::new(Some(abi::region_constants(variant.style, variant.calls_phases(plan), blocks)));
-    let facts = region::write(plan, variant, &mut structs);
+        Structs::new(Some(abi::region_constants(variant.style, variant.calls_phases(plan), blocks, threads)));
+    let facts = region::write(plan, variant, threads, &mut structs);
     (structs.text, facts)
 }
 
 /// One translation unit with the compact build of every kernel, and every region in this style, whole.
 pub fn generate_all(plan: &Plan, style: Style) -> String {
+    let threads = crate::plan::Region::THREADS as u32;
     let mut structs =
-        Structs::new((!plan.regions.is_empty()).then(|| abi::region_constants(style, false, None)));
+        Structs::new((!plan.regions.is_empty()).then(|| abi::region_constants(style, false, None, threads)));
     structs.has_places = true;
     for kernel in plan.kernels.values() {
         write_kernel(plan, kernel, Build::Compact, &mut structs);
     }
     for region in plan.outermost_regions() {
-        region::write(plan, &Variant::whole(plan, region, style), &mut structs);
+        region::write(plan, &Variant::whole(plan, region, style), threads, &mut structs);
     }
     structs.text
 }

@@ -7,7 +7,7 @@
 use rustc_hash::FxHashSet;
 use syncut_ir::descend;
 
-use super::hazards::{Hazards, Pending, Touch};
+use super::hazards::{Hazards, Pending, Share, Touch};
 use crate::plan::{Aliases, Atom, Block, DeviceOp, Effects, Instr, Kernel, Plan, Reg, Schedule, Space, ops};
 
 /// Memory that several threads of a block can reach.
@@ -106,10 +106,10 @@ impl<'a> Placement<'a> {
                 _ => (op.written_buffers(self.plan), true, None),
             };
             // Every parallel loop gives an index to the same thread.
-            let offset = (index.is_some() && position == index).then_some(Atom::ZERO);
+            let share = (index.is_some() && position == index).then_some(Share::Element(Atom::ZERO));
             for origin in self.aliases.origins(buffers) {
                 if self.shared.contains(&origin) {
-                    touches.push(Touch { offset, ..Touch::of(Memory::Shared(origin), writes) });
+                    touches.push(Touch { share, ..Touch::of(Memory::Shared(origin), writes) });
                 } else if self.params.contains(&origin) {
                     // Two parameters may name one buffer from different starts.
                     touches.push(Touch::of(Memory::Outside, writes));

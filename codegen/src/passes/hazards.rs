@@ -1,13 +1,22 @@
 //! When an access must wait for a barrier, among the threads of a block or the blocks of a team.
 //!
 //! Two accesses conflict if they may be to the same buffer and one of them writes, unless each point touches only its own
-//! element in both, and so stays with its thread.
+//! share in both, and so stays with its thread.
 
 use std::collections::BTreeSet;
 
 use syncut_ir::descend;
 
 use crate::plan::{Atom, Block, Instr, Nesting, Reg};
+
+/// What alone each point touches of a buffer.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Share {
+    /// The element that is this far past its own number.
+    Element(Atom),
+    /// The row with its number, among rows of this length.
+    Row(i64),
+}
 
 /// An access that other threads may not have finished. An `Object` stands for some buffers.
 #[derive(Clone, PartialEq)]
@@ -16,14 +25,13 @@ pub(super) struct Touch<Object> {
     /// The registers that are certain to hold the buffer.
     pub holders: BTreeSet<Reg>,
     pub writes: bool,
-    /// Set if each point touches only the element that is this far past its own number.
-    pub offset: Option<Atom>,
+    pub share: Option<Share>,
 }
 
 impl<Object: Ord> Touch<Object> {
     /// Of any element of one object.
     pub fn of(object: Object, writes: bool) -> Self {
-        Self { objects: [object].into(), holders: BTreeSet::new(), writes, offset: None }
+        Self { objects: [object].into(), holders: BTreeSet::new(), writes, share: None }
     }
 }
 
@@ -86,8 +94,8 @@ impl<Object: Ord> Hazards<Object> {
     pub fn conflicts_with(&self, new: &Touch<Object>) -> bool {
         self.touches.iter().any(|old| {
             let mut pairs = old.holders.iter().flat_map(|&a| new.holders.iter().map(move |&b| (a, b)));
-            let is_own = old.offset.is_some() && old.offset == new.offset;
-            // With equal offsets, the same buffer is no conflict, and a different one is none either.
+            let is_own = old.share.is_some() && old.share == new.share;
+            // With equal shares, the same buffer is no conflict, and a different one is none either.
             (old.writes || new.writes)
                 && !is_own
                 && !old.objects.is_disjoint(&new.objects)
@@ -107,7 +115,7 @@ impl<Object: Ord> Hazards<Object> {
                 true => touch.holders.insert(dst),
                 false => touch.holders.remove(&dst),
             };
-            touch.offset = touch.offset.filter(|&offset| offset != dst.into());
+            touch.share = touch.share.filter(|&share| share != Share::Element(dst.into()));
         }
         self.apart.retain(|&(a, b)| a != dst && b != dst);
         let inherited: Vec<_> =

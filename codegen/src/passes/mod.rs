@@ -31,6 +31,11 @@ use crate::target::Target;
 pub const PASSES: &[Pass] = &[
     Pass::on_program("versions", versions::run),
     Pass::on_program("copies", copies::run),
+    Pass::on_program("siblings", syncut_fusion::siblings).only_under(&[
+        Control::Host,
+        Control::Device,
+        Control::Auto,
+    ]),
     Pass::on_program("layouts", layouts::run).only_for_gpus(),
     Pass::on_plan("tail-calls", tail_calls::run),
     Pass::on_plan("simplify", simplify::run),

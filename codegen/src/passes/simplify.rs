@@ -1,15 +1,19 @@
-//! Computes each value of device code once, and undoes the splitting of a position into indices.
+//! Computes each value of device code once, undoes the splitting of a position into indices, and drops the offsets
+//! that are always zero.
 //!
 //! A CUDA compiler would do as much. But barriers are placed, and the simulated device runs, before it can.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use syncut_ir::{Operator, PrimType, ScalarOp, descend};
 
-use crate::plan::{Atom, Block, DeviceOp, Instr, Plan, Reg, Schedule, walk};
+use crate::plan::{Atom, Block, DeviceOp, HostOp, Instr, Plan, Reg, RegType, Schedule, substitute, walk};
 
 type Computation = (ScalarOp, [Atom; 3]);
 
 pub(super) fn run(plan: &mut Plan) {
+    let zeros = zeros(plan);
+    plan.edit_host_code(|_, code| set_directly(code, &zeros));
+    let code = |body: &mut Block<DeviceOp>, results: &mut [Atom]| code(body, results, &zeros);
     for kernel in plan.kernels.values_mut() {
         match &mut kernel.schedule {
             Schedule::Threads { body, .. } | Schedule::Blocks { body, .. } => code(body, &mut []),
@@ -24,7 +28,43 @@ pub(super) fn run(plan: &mut Plan) {
     }
 }
 
-fn code(body: &mut Block<DeviceOp>, results: &mut [Atom]) {
+/// The host's indices that are only ever set to zero, as the offset of an array that a loop carries mostly is.
+fn zeros(plan: &Plan) -> FxHashSet<Reg> {
+    let (mut zeros, mut copies) = (FxHashSet::default(), FxHashMap::<Reg, Vec<Reg>>::default());
+    let mut others = Vec::from_iter(plan.host_funcs.values().flat_map(|func| func.params.iter().copied()));
+    for instr in plan.host_code().flat_map(|code| walk(code)) {
+        match *instr {
+            Instr::Set { dst, src: Atom::ZERO } => _ = zeros.insert(dst),
+            Instr::Set { dst, src: Atom::Reg(src) } => {
+                zeros.insert(dst);
+                copies.entry(src).or_default().push(dst);
+            }
+            _ => others.extend(instr.writes()),
+        }
+    }
+    others.extend(copies.keys().filter(|src| !zeros.contains(src)));
+    while let Some(reg) = others.pop() {
+        zeros.remove(&reg);
+        others.extend(copies.remove(&reg).into_iter().flatten());
+    }
+    zeros.retain(|&reg| plan.registers[reg] == RegType::Scalar(PrimType::I64));
+    zeros
+}
+
+/// Registers that only copy each other would keep each other alive.
+fn set_directly(code: &mut Block<HostOp>, zeros: &FxHashSet<Reg>) {
+    for instr in code {
+        if let Instr::Set { dst, src } = instr
+            && zeros.contains(dst)
+        {
+            *src = Atom::ZERO;
+        }
+        instr.blocks_mut().into_iter().for_each(|nested| descend(|| set_directly(nested, zeros)));
+    }
+}
+
+fn code(body: &mut Block<DeviceOp>, results: &mut [Atom], zeros: &FxHashSet<Reg>) {
+    substitute(body, &|reg| zeros.contains(&reg).then_some(Atom::ZERO));
     let setters =
         walk(body).filter(|instr| matches!(instr, Instr::Set { .. } | Instr::Op(DeviceOp::Reserve { .. })));
     let mut known = Known { changing: setters.flat_map(Instr::writes).collect(), ..Known::default() };
@@ -61,6 +101,10 @@ impl Known {
             let Instr::Compute { dst, op, args } = instr else { return true };
             if args.iter().any(|arg| arg.reg().is_some_and(|reg| self.changing.contains(&reg))) {
                 return true;
+            }
+            if op.operator() == Operator::AddNoWrap && args[..2].contains(&Atom::ZERO) {
+                self.replacements.insert(*dst, args[usize::from(args[0] == Atom::ZERO)]);
+                return false;
             }
             if let Some([start, whole]) = self.rejoined(*op, *args) {
                 if start == Atom::ZERO {

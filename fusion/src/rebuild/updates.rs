@@ -8,6 +8,7 @@ use syncut_ir::{BodyResult, DimIndex, HistOp, Op, Operand, ResultForm, SegKind, 
 use super::Rebuilder;
 use super::arrays::{Array, Content, vector};
 use super::layout::Layout;
+use crate::emit::{Computation, Range};
 use crate::subset::{fixed, space_of, volume};
 
 /// A condition in a map, which an element of an array must meet, or must not, to be updated.
@@ -21,6 +22,14 @@ pub(super) struct Guard<'a> {
 impl<'a> Rebuilder<'a> {
     /// The nearest indices that are within a shape, and whether they are the given ones.
     fn clamped(&mut self, indices: &[Operand], shape: &[i64]) -> (Vec<Operand>, Operand) {
+        // An earlier round has done this already.
+        if let (Some(Computation::Scalar(op, args)), &[size]) = (self.out.definition(indices[0]), shape)
+            && op.operator() == Select
+            && args[2] == (-1i64).into()
+            && self.out.range(args[1]).is_within(Range::new(0, (size - 1).into()))
+        {
+            return (vec![args[1]], args[0]);
+        }
         let (mut near, mut is_inside) = (Vec::new(), true.into());
         for (&index, &size) in indices.iter().zip(shape) {
             let (natural, fits) =

@@ -32,7 +32,7 @@ impl<'a> Translator<'a> {
         };
         let monoid = f
             .monoid(&[f.integer(wide.element, 0)], |f, left, right| vec![apply(f, "add", left[0], right[0])]);
-        let sums = totals(f, [&ty.shape, inner], (monoid, &[wide]), |f, outer, inner| {
+        let sums = totals(f, [&ty.shape, inner], (monoid.commutative(), &[wide]), |f, outer, inner| {
             let (positions, is_there) = factors(f, outer, inner);
             let [x, y] = [(left, 0), (right, 1)].map(|(side, at)| {
                 let element = f.element(side, &positions[at]);

@@ -109,7 +109,7 @@ fn first_bad(
 ) -> Tensor {
     let (ty, none) = (ValueType::new(PrimType::I32, 0), Operand::from(-1i32));
     let monoid = f.monoid(&[none], |f, left, right| vec![f.op(UMin, [left[0], right[0]])]);
-    let first = totals(f, [batch, &[count]], (monoid, &[ty]), |f, batch, inner| {
+    let first = totals(f, [batch, &[count]], (monoid.commutative(), &[ty]), |f, batch, inner| {
         let (entry, number) =
             (reader(factors, batch, false)(f, inner[0], inner[0]), f.convert(SExt, inner[0], PrimType::I32));
         let is_good = is_good(f, entry);
@@ -241,7 +241,7 @@ fn pivot_rows(f: &mut Builder<'_>, matrices: &Tensor, batch: &[i64], rows: i64, 
         vec![f.select(loses, right[0], left[0]), f.select(loses, right[1], left[1])]
     });
     let types = [matrices.ty.element, ValueType::new(PrimType::I64, 0)];
-    let mut best = totals(f, [batch, &[rows]], (monoid, &types), |f, batch, inner| {
+    let mut best = totals(f, [batch, &[rows]], (monoid.commutative(), &types), |f, batch, inner| {
         let entry = reader(matrices, batch, false)(f, inner[0], k);
         let magnitude = f.op(FAbs, [entry]);
         // NaN counts as zero, so that some row is chosen.

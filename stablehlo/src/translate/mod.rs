@@ -13,7 +13,7 @@ mod sorting;
 mod special;
 
 use rustc_hash::FxHashMap;
-use syncut_ir::{Dialect, Error, Operand, Origin, Program, ProgramBuilder, Type, descend};
+use syncut_ir::{Dialect, Error, Operand, Origin, PrimType, Program, ProgramBuilder, Scalar, Type, descend};
 
 use crate::text::{Fault, Module, Operation, Region, TensorType, ValueName};
 use crate::{Convention, Effort};
@@ -30,6 +30,8 @@ struct Translator<'a> {
     name: &'a str,
     /// Those of the function at hand.
     values: FxHashMap<ValueName<'a>, Tensor>,
+    /// The arrays whose elements are all one constant.
+    splats: FxHashMap<Operand, Scalar>,
     /// Inside an operator, such as a reduction's, every value is one element.
     is_in_kernel: bool,
     depth: usize,
@@ -46,8 +48,17 @@ pub(crate) fn module(
 ) -> Outcome<Result<(Program, Effort), Error>> {
     let missing = || Fault { message: "there is no function `@main`".into(), offset: 0 };
     let (main, (values, effort)) = (module.functions.get("main").ok_or_else(missing)?, Default::default());
-    let mut translator =
-        Translator { module, name, values, is_in_kernel: false, depth: 0, operations: 0, effort, times: 1.0 };
+    let mut translator = Translator {
+        module,
+        name,
+        values,
+        splats: FxHashMap::default(),
+        is_in_kernel: false,
+        depth: 0,
+        operations: 0,
+        effort,
+        times: 1.0,
+    };
     // The first that keeps places in the source.
     let (mut builder, mut outcome) = (ProgramBuilder::in_dialect(Dialect::V0_25_32), Ok(()));
     builder.entry("main", |f| emit::caught(&mut outcome, translator.entry(f, main, convention)));
@@ -183,9 +194,11 @@ impl<'a> Translator<'a> {
             "case" | "if" => self.branch(f, site),
             "optimization_barrier" | "sharding_constraint" => Ok(site.operands.clone()),
             "custom_call" => self.custom_call(f, site),
-            "constant" => one(shapes::constant(f, site)),
+            "constant" => shapes::constant(f, site).map(|(tensor, splat)| self.with_splat(tensor, splat)),
+            "divide" => one(self.divide(f, site)),
             "iota" => one(shapes::iota(f, site)),
-            "broadcast_in_dim" => one(shapes::broadcast(f, site)),
+            "broadcast_in_dim" => shapes::broadcast(f, site)
+                .map(|tensor| self.with_splat(tensor, self.splat(&site.operands[0]))),
             "reshape" => one(shapes::reshape(f, site)),
             "transpose" => one(shapes::transpose(f, site)),
             "reverse" => one(shapes::reverse(f, site)),
@@ -210,6 +223,33 @@ impl<'a> Translator<'a> {
             }
             _ => one(elementwise::apply(f, site, name)),
         }
+    }
+
+    fn splat(&self, tensor: &Tensor) -> Option<Scalar> {
+        tensor.value.constant().or(self.splats.get(&tensor.value).copied())
+    }
+
+    fn with_splat(&mut self, tensor: Tensor, splat: Option<Scalar>) -> Vec<Tensor> {
+        self.splats.extend(splat.map(|splat| (tensor.value, splat)));
+        vec![tensor]
+    }
+
+    /// XLA multiplies by the reciprocal of a constant, so this does too. A division would also hold up a thread's next loads.
+    fn divide(&mut self, f: &mut Builder<'_>, site: &Site<'a>) -> Outcome<Tensor> {
+        let [dividend, divisor] = site.take()?;
+        let reciprocal = |known: Scalar| Scalar::from_float(known.ty(), known.as_f64().recip());
+        let is_safe = |known: &Scalar| {
+            matches!(known.ty(), PrimType::F32 | PrimType::F64) && (known.as_f64() as f32).is_normal()
+        };
+        let Some(factor) = self.splat(divisor).filter(is_safe).map(reciprocal).filter(is_safe) else {
+            return elementwise::apply(f, site, "divide");
+        };
+        let operands = vec![dividend.clone(), f.filled(&divisor.ty, factor.into())];
+        elementwise::apply(
+            f,
+            &Site { operation: site.operation, operands, types: site.types.clone() },
+            "multiply",
+        )
     }
 
     /// JAX lowers linear algebra to the libraries of its platform.

@@ -18,7 +18,7 @@ pub(super) fn totals(
 ) -> Vec<Tensor> {
     let length = inner.iter().fold(1i64, |length, &size| length.saturating_mul(size));
     let space = operands(&[if outer.is_empty() { &[1] } else { outer }, &[length]].concat());
-    let arrays = f.reduce_nest(&space, monoid.commutative(), |f, at| {
+    let arrays = f.reduce_nest(&space, monoid, |f, at| {
         let within = f.unflattened(at[at.len() - 1], inner);
         element(f, &at[..outer.len()], &within)
     });
@@ -134,6 +134,8 @@ impl<'a> Translator<'a> {
         let monoid = f.monoid(&neutral, |f, left, right| {
             caught(&mut outcome, self.combined(f, site, inputs, left, right))
         });
+        // Others may depend on the order, as `argmax` does among NaNs.
+        let monoid = if self.identity(site, &inputs[0]).is_some() { monoid.commutative() } else { monoid };
         let mut results =
             totals(f, shapes, (monoid, &types), |f, outer, inner| element(f, outer, inner, &neutral));
         if neutral != inits {

@@ -1,14 +1,15 @@
 //! Operations that make elements from their positions, or only move them.
 
 use syncut_ir::Operator::{FromBits, LShr, LogAnd, Or, SLt, Shl, Sub, ToBits, ZExt};
-use syncut_ir::{Operand, PrimType, ValueType};
+use syncut_ir::{Operand, PrimType, Scalar, ValueType};
 
 use super::elementwise::convert;
 use super::emit::{Builder, Emit, Outcome, Tensor};
 use super::site::{Site, other_axes, picked};
 use crate::text::MOST_ELEMENTS;
 
-pub(super) fn constant(f: &mut Builder<'_>, site: &Site<'_>) -> Outcome<Tensor> {
+/// The tensor, and its element if they are all the same.
+pub(super) fn constant(f: &mut Builder<'_>, site: &Site<'_>) -> Outcome<(Tensor, Option<Scalar>)> {
     let (ty, declared) =
         (site.result()?, super::tensor_type(site.operation, site.operation.result_types[0])?);
     let elements =
@@ -16,14 +17,15 @@ pub(super) fn constant(f: &mut Builder<'_>, site: &Site<'_>) -> Outcome<Tensor> 
     Ok(
         match &elements.ok_or_else(|| site.operation.fault("has a value that cannot be read as its type"))?[..]
         {
-            [] => f.filled(ty, f.integer(ty.element.element, 0)),
-            &[only] => f.filled(ty, only.into()),
+            [] => (f.filled(ty, f.integer(ty.element.element, 0)), None),
+            &[only] => (f.filled(ty, only.into()), Some(only)),
             all => {
                 let table = f.literal(&Vec::from_iter(all.iter().map(|&element| element.into())));
-                f.tabulate(&ty.shape, ty.element, |f, at| {
+                let element = |f: &mut Builder<'_>, at: &[Operand]| {
                     let flat = f.flattened(at, &ty.shape);
                     f.read(table, &[flat])
-                })
+                };
+                (f.tabulate(&ty.shape, ty.element, element), None)
             }
         },
     )

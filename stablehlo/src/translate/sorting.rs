@@ -31,15 +31,19 @@ impl<'a> Translator<'a> {
         let (shape, length) = (keys.shape(), keys.shape()[axis]);
         self.note_kernel(2, COMPARISON * keys.ty.count() as f64 * length as f64, &[&keys.ty]);
         let monoid = f.monoid(&[0i32.into()], |f, left, right| vec![f.op(Add, [left[0], right[0]])]);
-        let ranks =
-            totals(f, [shape, &[length]], (monoid, &[ValueType::new(PrimType::I32, 0)]), |f, own, inner| {
+        let ranks = totals(
+            f,
+            [shape, &[length]],
+            (monoid.commutative(), &[ValueType::new(PrimType::I32, 0)]),
+            |f, own, inner| {
                 let other = replaced(own, axis, inner[0]);
                 let (is_smaller, is_larger) =
                     (is_less(self, f, [&other, own]), is_less(self, f, [own, &other]));
                 let (is_earlier, is_no_larger) = (f.op(SLt, [inner[0], own[axis]]), f.op(Neg, [is_larger]));
                 let is_before = f.select(is_earlier, is_no_larger, is_smaller);
                 vec![f.convert(BToI, is_before, PrimType::I32)]
-            });
+            },
+        );
         let rooms =
             Vec::from_iter(site.types.iter().map(|ty| f.filled(ty, f.integer(ty.element.element, 0)).value));
         let sorted = f.scatter(&rooms, &operands(shape), |f, at| {

@@ -2,6 +2,7 @@
 
 mod graph;
 mod persistent;
+mod width;
 mod writer;
 
 pub use graph::{GraphKernel, Node};
@@ -15,6 +16,7 @@ use crate::plan::{
     AllocationId, Distribution, Form, PhaseId, Plan, Reached, Reg, Region, RegionId, Schedule, Shape, Team,
     slot,
 };
+pub(super) use width::block_threads;
 use writer::{PhaseCode, RegionWriter};
 
 /// What both forms call.
@@ -137,7 +139,12 @@ pub struct CompiledRegion {
     pub state_words: u64,
 }
 
-pub(super) fn write(plan: &Plan, variant: &Variant, structs: &mut Structs) -> CompiledRegion {
+pub(super) fn write(
+    plan: &Plan,
+    variant: &Variant,
+    block_threads: u32,
+    structs: &mut Structs,
+) -> CompiledRegion {
     let (region, mut phases) = (&plan.regions[variant.region], SideTable::default());
     let Style { shape, build, .. } = variant.style;
     let (mut facts, form) =
@@ -234,7 +241,7 @@ pub(super) fn write(plan: &Plan, variant: &Variant, structs: &mut Structs) -> Co
     };
     structs.text += &format!("\n{}", structs.place(&region.origin));
     structs.text += &match form {
-        Form::Persistent => persistent::write(writer, shape, &mut facts),
+        Form::Persistent => persistent::write(writer, shape, block_threads, &mut facts),
         Form::Graph => graph::write(writer, &mut facts),
     };
     facts

@@ -4,9 +4,14 @@ use std::collections::BTreeSet;
 
 use super::writer::RegionWriter;
 use super::{CompiledRegion, GraphKernel};
-use crate::plan::{Atom, Region, Shape};
+use crate::plan::{Atom, Shape};
 
-pub(super) fn write(mut writer: RegionWriter<'_>, shape: Shape, facts: &mut CompiledRegion) -> String {
+pub(super) fn write(
+    mut writer: RegionWriter<'_>,
+    shape: Shape,
+    threads: u32,
+    facts: &mut CompiledRegion,
+) -> String {
     let (region, name, sizes) = (writer.region, writer.name.clone(), writer.sizes.clone());
     writer.out.open(&format!("struct {name}_code {{"));
     writer.parameters();
@@ -33,7 +38,7 @@ pub(super) fn write(mut writer: RegionWriter<'_>, shape: Shape, facts: &mut Comp
     writer.finish();
     writer.out.close("}");
     writer.out.close("};");
-    let (threads, resident) = (Region::THREADS as u32, shape.blocks_per_processor());
+    let resident = shape.blocks_per_processor();
     writer.out.open(&format!(
         "extern \"C\" __global__ void __launch_bounds__({threads}, {resident}) {name}(const {name}_code k) {{"
     ));

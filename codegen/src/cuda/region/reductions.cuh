@@ -3,7 +3,7 @@
 template <class K> DEVICE void repeat_reduce(const K& k) {
   __syncthreads();
   const Order order = order_of(k);
-  const u32 warps = min(order.rows, SMALL_TEAM);
+  const u32 warps = min(order.rows, REGION_WARPS);
   auto total = fold_rows<1>(k, 0, k.length(), order, threadIdx.x / WARP, warps);
   if (warps > 1) total = fold_warps<REGION_THREADS>(k, total, warps, threadIdx.x < WARP);
   if (threadIdx.x == 0) k.store(0, 0, total);
@@ -42,7 +42,7 @@ template <class K, class Post> PHASE void begin_reduce(const K k, Post post, boo
   typedef typename K::Tuple T;
   T total = fold_own_points(k, backwards);
   if constexpr (TEAM != BLOCK) {
-    total = fold_warps<REGION_THREADS>(k, total, busy(k, team_blocks(), SMALL_TEAM), threadIdx.x < WARP);
+    total = fold_warps<REGION_THREADS>(k, total, busy(k, team_blocks(), REGION_WARPS), threadIdx.x < WARP);
     if (threadIdx.x < WARP) post.send(total);
   } else if (threadIdx.x % WARP == 0) {
     ((T*)post.words)[threadIdx.x / WARP] = total;
@@ -84,7 +84,7 @@ template <bool HAVE_ARRIVED, class K> DEVICE typename K::Tuple receive_all(const
     }
     return fold_warp(k, total, busy(k, 1, WARP));
   } else {
-    constexpr u32 MOST = LEAVES / REGION_THREADS / WARP / (IS_WIDE ? 1 : 2);
+    constexpr u32 MOST = LEAVES / (SMALL_TEAM * WARP) / WARP / (IS_WIDE ? 1 : 2);
     const u32 count = busy(k, 1, team_blocks());
     return fold_halves(k, receive_tree<MOST, BATCH, HAVE_ARRIVED>(k, post, threadIdx.x, WARP, count, must_stop), min(count, WARP));
   }
@@ -92,7 +92,7 @@ template <bool HAVE_ARRIVED, class K> DEVICE typename K::Tuple receive_all(const
 
 template <bool, class K> DEVICE typename K::Tuple receive_all(const K& k, SmallPost post, bool& must_stop) {
   typedef typename K::Tuple T;
-  if constexpr (TEAM == BLOCK) return fold_stored<SMALL_TEAM>(k, busy(k, 1, SMALL_TEAM), [&](u32 warp) { return ((const T*)post.words)[warp]; });
+  if constexpr (TEAM == BLOCK) return fold_stored<REGION_WARPS>(k, busy(k, 1, REGION_WARPS), [&](u32 warp) { return ((const T*)post.words)[warp]; });
   must_stop |= threadIdx.x < team_blocks() && post.asks_to_stop<T>(threadIdx.x);
   return fold_stored<SMALL_TEAM>(k, busy(k, 1, team_blocks()), [&](u32 block) { return post.result<T>(block); });
 }

@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
-use syncut_ir::Operator;
 
+use super::positions::Positions;
+use crate::passes::hazards::Share;
 use crate::plan::{Atom, DeviceOp, Instr, Kernel, Plan, Reg, Schedule, regs, walk};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Access {
     pub buffer: Reg,
     pub writes: bool,
-    /// Set if each point touches only the element that is this far past its own number.
-    pub offset: Option<Atom>,
+    pub share: Option<Share>,
 }
 
 /// What a piece of a kernel's code does to the kernel's parameters.
@@ -24,21 +24,12 @@ pub(super) fn of(kernel: &Kernel, code: &[Instr<DeviceOp>], plan: &Plan) -> Vec<
         }
         _ => Vec::new(),
     };
-    let is_uniform = |atom: Atom| atom.reg().is_none_or(|reg| kernel.params.contains(&reg));
-    let is_point = |atom: Atom| atom.reg().is_some_and(|reg| points.contains(&reg));
-    let mut offsets: FxHashMap<Atom, Atom> = points.iter().map(|&point| (point.into(), Atom::ZERO)).collect();
+    let mut positions = Positions::new(&points, &kernel.params);
     let mut sources: FxHashMap<Reg, Vec<Reg>> = FxHashMap::default();
     let mut touched = Vec::new();
     for instr in walk(code) {
         match *instr {
-            Instr::Compute { dst, op, args: [a, b, _] }
-                if matches!(op.operator(), Operator::Add | Operator::AddNoWrap) =>
-            {
-                let offset = [(a, b), (b, a)]
-                    .into_iter()
-                    .find(|&(point, offset)| is_point(point) && is_uniform(offset));
-                offsets.extend(offset.map(|(_, offset)| (dst.into(), offset)));
-            }
+            Instr::Compute { dst, op, args } => positions.follow(dst, op, args),
             Instr::Set { dst, src: Atom::Reg(src) } => sources.entry(dst).or_default().push(src),
             Instr::Op(DeviceOp::Load { buffer, position, .. }) => {
                 touched.push((buffer, Some(position), false))
@@ -78,11 +69,8 @@ pub(super) fn of(kernel: &Kernel, code: &[Instr<DeviceOp>], plan: &Plan) -> Vec<
             }
         }
         for buffer in reached.into_iter().filter(|reg| kernel.params.contains(reg)) {
-            let access = Access {
-                buffer,
-                writes,
-                offset: position.and_then(|position| offsets.get(&position).copied()),
-            };
+            let access =
+                Access { buffer, writes, share: position.and_then(|position| positions.share(position)) };
             if !accesses.contains(&access) {
                 accesses.push(access);
             }

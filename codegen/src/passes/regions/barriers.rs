@@ -1,7 +1,7 @@
 //! Puts a grid barrier before each instruction that depends on what other threads have done since the last one.
 //!
 //! Two phases with no barrier between them are fused: a thread goes straight from one to the next. That
-//! is allowed if they touch different buffers, or if each point touches only its own element in both.
+//! is allowed if they touch different buffers, or if each point touches only its own element or row in both.
 //!
 //! A barrier in a loop that is only there to finish reductions then becomes an all-reduce.
 
@@ -12,7 +12,7 @@ use syncut_ir::descend;
 
 use super::access::{self, Access};
 use super::memory::{Memory, Object, is_replicated};
-use crate::passes::hazards::{self, Hazards, Pending as _};
+use crate::passes::hazards::{self, Hazards, Pending as _, Share};
 use crate::plan::{
     Block, CheckpointId, Distribution, Instr, PendingFailure, PhaseId, Plan, Reg, Region, RegionOp, Schedule,
     edit_ops, ops, walk,
@@ -113,7 +113,9 @@ impl Placer<'_> {
         for mut instr in std::mem::take(code) {
             let mut touches = self.touches(&instr);
             for touch in &mut touches {
-                touch.offset = touch.offset.map(|offset| pending.hazards.resolved(offset));
+                if let Some(Share::Element(offset)) = &mut touch.share {
+                    *offset = pending.hazards.resolved(*offset);
+                }
             }
             if self.must_wait(&instr, pending)
                 || touches.iter().any(|touch| pending.hazards.conflicts_with(touch))
@@ -121,7 +123,7 @@ impl Placer<'_> {
                 barrier(code, pending);
             }
             let depends = |touch: &Touch| {
-                pending.hazards.conflicts_with(&Touch { offset: None, ..touch.clone() })
+                pending.hazards.conflicts_with(&Touch { share: None, ..touch.clone() })
                     || (touch.writes && !touch.objects.is_disjoint(&pending.replicas))
             };
             if let Instr::Op(RegionOp::Run(phase)) = instr
@@ -201,14 +203,14 @@ impl Placer<'_> {
         }
     }
 
-    fn touch(&self, Access { buffer, writes, offset }: Access) -> Touch {
-        Touch { objects: self.memory.objects(buffer).collect(), holders: [buffer].into(), writes, offset }
+    fn touch(&self, Access { buffer, writes, share }: Access) -> Touch {
+        Touch { objects: self.memory.objects(buffer).collect(), holders: [buffer].into(), writes, share }
     }
 
     fn touches(&self, instr: &Instr<RegionOp>) -> Vec<Touch> {
         let id = match *instr {
             Instr::Op(RegionOp::Load { buffer, .. }) => {
-                return vec![self.touch(Access { buffer, writes: false, offset: None })];
+                return vec![self.touch(Access { buffer, writes: false, share: None })];
             }
             Instr::Op(RegionOp::Run(id)) => id,
             _ => return Vec::new(),
@@ -218,16 +220,16 @@ impl Placer<'_> {
         let mut accesses = access::of_all(kernel, self.plan);
         if phase.distribution == Distribution::Repeated {
             for access in &mut accesses {
-                access.offset = None;
+                access.share = None;
             }
         }
         let rooms = phase.scratch.into_iter().chain(phase.spill);
-        accesses.extend(rooms.map(|buffer| Access { buffer, writes: true, offset: None }));
+        accesses.extend(rooms.map(|buffer| Access { buffer, writes: true, share: None }));
         let mut touches: Vec<_> = accesses.into_iter().map(|access| self.touch(access)).collect();
         if let (Schedule::Reduce(_), Distribution::Divided) = (&kernel.schedule, phase.distribution) {
             // It shares out its points by their sizes, so no point is certain to stay with its thread.
             for touch in &mut touches {
-                touch.offset = None;
+                touch.share = None;
             }
             touches.push(Touch::of(Object::Workspace(id), true));
         }

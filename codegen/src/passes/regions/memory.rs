@@ -224,8 +224,7 @@ fn is_small_and_certain(kernel: &Kernel, accesses: &[Access]) -> bool {
     let is_small = |count: Atom| count.known().is_some_and(|count| count <= Region::THREADS);
     let fits = match &kernel.schedule {
         &Schedule::Threads { count, .. } => {
-            is_small(count)
-                && (count == Atom::ONE || accesses.iter().all(|a| !a.writes || a.offset.is_some()))
+            is_small(count) && (count == Atom::ONE || accesses.iter().all(|a| !a.writes || a.share.is_some()))
         }
         Schedule::Reduce(parts) | Schedule::Scan(parts) => {
             // Threads with no element run the operator too, so no one of them could report a failure for all.

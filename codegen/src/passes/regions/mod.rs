@@ -12,6 +12,7 @@ pub(super) mod libraries;
 mod lifetimes;
 mod liveness;
 mod memory;
+mod positions;
 mod survey;
 mod translate;
 
