@@ -174,8 +174,8 @@ def time_syncut(syncut: Path, program: Path, stdin: bytes, runs: int, flags: lis
     return Measurement(stats["median_us"], output, stats)
 
 
-def hundredfold(source: Path) -> bytes:
-    lines = (ROOT / "bench/hundredfold.txt").read_text().splitlines()
+def listed(source: Path, table: str) -> bytes:
+    lines = (ROOT / f"bench/{table}.txt").read_text().splitlines()
     return dict(line.split(" ", 1) for line in lines)[source.stem].encode()
 
 
@@ -209,7 +209,7 @@ def measure(folder: Path, suite: str, syncut: Path) -> None:
     rows: dict[str, dict[str, Measurement]] = {}
     runs, left_out = RUNS[suite], LEFT_OUT.get(suite, [])
     for source in sorted(folder.glob("*.fut")):
-        if (stdin := hundredfold(source) if suite == "hundredfold" else arguments(source)) is None:
+        if (stdin := listed(source, suite) if suite == "hundredfold" else arguments(source)) is None:
             continue
         program = source.with_suffix("")
         sides = {

@@ -73,26 +73,28 @@ def build(folder: Path) -> None:
 
 
 class Server:
-    def __init__(self, executable: Path) -> None:
-        self.folder = executable.parent
-        # Futhark's default is managed memory, which is slower; plain device memory is what syncut uses.
-        command: list[str | Path] = [executable, "--unified-memory=0"]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    def __init__(self, command: list[str | Path], folder: Path, variables: dict[str, str] | None = None) -> None:
+        self.folder, pipe = folder, subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=os.environ | (variables or {}))
         self.answer()
 
-    def answer(self) -> None:
+    def answer(self) -> list[str]:
         assert self.process.stdout
         lines = []
         while (line := self.process.stdout.readline()) not in ("%%% OK\n", ""):
             lines.append(line)
         if not line or "%%% FAILURE\n" in lines:
             sys.exit(f"the server in {self.folder} failed:\n{''.join(lines)}")
+        return [line.strip() for line in lines]
+
+    def lines(self, command: str) -> list[str]:
+        print(command, file=self.process.stdin, flush=True)
+        return self.answer()
 
     def ask(self, command: str) -> float:
         """The microseconds until the answer."""
         began = time.perf_counter()
-        print(command, file=self.process.stdin, flush=True)
-        self.answer()
+        self.lines(command)
         return (time.perf_counter() - began) * 1e6
 
     def put(self, name: str, type_name: str, value: bytes) -> None:
@@ -122,7 +124,8 @@ def measure(folder: Path, sizes: Sizes) -> tuple[dict[str, float], list[float]]:
         figures[f"a frame of `plate` at side {side}, µs"] = float(done.stderr.split()[-1])
         results += [float(number) for number in re.findall(r"[\d.]+", done.stdout.splitlines()[-1])]
 
-    server = Server(folder / "plate_server")
+    # Futhark's default is managed memory, which is slower; plain device memory is what syncut uses.
+    server = Server([folder / "plate_server", "--unified-memory=0"], folder)
     server.put("dt", "f32", b"8")
     for side in sizes.sides:
         server.put("heat", "[][]f32", plate(side))
@@ -131,7 +134,7 @@ def measure(folder: Path, sizes: Sizes) -> tuple[dict[str, float], list[float]]:
         server.ask("free heat state")
     server.process.communicate()
 
-    server = Server(folder / "calls_server")
+    server = Server([folder / "calls_server", "--unified-memory=0"], folder)
     server.put("n", "i64", b"%d" % (sizes.state_bytes // 4))
     server.ask("call init state n")
     for entry in ["tick", "poke"]:

@@ -48,7 +48,9 @@ def with_futhark_ffi(folder: Path, name: str) -> Any:
         return config
 
     lib = PlainMemory()
-    vars(lib)["futhark_context_config_new"] = module.ffi.callback(module.ffi.typeof(lib.futhark_context_config_new), new_config)
+    vars(lib)["futhark_context_config_new"] = module.ffi.callback(
+        module.ffi.typeof(lib.futhark_context_config_new), new_config
+    )
     return importlib.import_module("futhark_ffi").Futhark(SimpleNamespace(lib=lib, ffi=module.ffi))
 
 

@@ -16,7 +16,9 @@ def optimistix_bfgs() -> Program:
 
     def f(x: Array, y: Array) -> Result:
         solver = optimistix.BFGS(rtol=1e-5, atol=1e-5)
-        solution = optimistix.minimise(lambda w, _: logistic_loss(w, x, y), solver, jnp.zeros(24), max_steps=60, throw=False)
+        solution = optimistix.minimise(
+            lambda w, _: logistic_loss(w, x, y), solver, jnp.zeros(24), max_steps=60, throw=False
+        )
         return 60, logistic_loss(solution.value, x, y)
 
     return f, classification(500, 24)
@@ -47,7 +49,9 @@ def lineax_bicgstab() -> Program:
     import lineax
 
     def f(b: Array) -> Result:
-        operator = lineax.FunctionLinearOperator(lambda u: helmholtz(u, 0.2) + 0.1 * jnp.roll(u, 1, 0), jax.eval_shape(lambda: b))
+        operator = lineax.FunctionLinearOperator(
+            lambda u: helmholtz(u, 0.2) + 0.1 * jnp.roll(u, 1, 0), jax.eval_shape(lambda: b)
+        )
         solution = lineax.linear_solve(operator, b, lineax.BiCGStab(rtol=0, atol=0, max_steps=25), throw=False)
         return 25, jnp.linalg.norm(solution.value)
 
@@ -84,7 +88,13 @@ def odeint_gradient() -> Program:
 
     def f(y0: Array, friction: Array) -> Result:
         def loss(friction: Array) -> Array:
-            path = odeint(lambda y, _: jnp.stack([y[1], -friction * y[1] - jnp.sin(y[0])]), y0, jnp.linspace(0, 20, 40), rtol=1e-5, atol=1e-5)
+            path = odeint(
+                lambda y, _: jnp.stack([y[1], -friction * y[1] - jnp.sin(y[0])]),
+                y0,
+                jnp.linspace(0, 20, 40),
+                rtol=1e-5,
+                atol=1e-5,
+            )
             return jnp.sum(path**2)
 
         return 80, jax.value_and_grad(loss)(friction)
@@ -124,7 +134,11 @@ def viterbi() -> Program:
         best, sources = lax.scan(forward, jnp.zeros(48), seen)
         return 2 * len(seen), lax.scan(lambda state, row: (row[state], state), best.argmax(), sources, reverse=True)[1]
 
-    return f, (np.log(uniform(1, 48, 48) + 0.01), np.log(uniform(2, 48, 20) + 0.01), (20 * uniform(3, 1000)).astype("int32"))
+    return f, (
+        np.log(uniform(1, 48, 48) + 0.01),
+        np.log(uniform(2, 48, 20) + 0.01),
+        (20 * uniform(3, 1000)).astype("int32"),
+    )
 
 
 @program
@@ -164,7 +178,9 @@ def gray_scott() -> Program:
 
     def f(u: Array, v: Array) -> Result:
         def laplacian(x: Array) -> Array:
-            return jax.scipy.signal.convolve2d(x, jnp.array([[0.05, 0.2, 0.05], [0.2, -1, 0.2], [0.05, 0.2, 0.05]]), "same", precision="highest")
+            return jax.scipy.signal.convolve2d(
+                x, jnp.array([[0.05, 0.2, 0.05], [0.2, -1, 0.2], [0.05, 0.2, 0.05]]), "same", precision="highest"
+            )
 
         def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             u, v = state

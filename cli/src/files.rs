@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use syncut::Program;
 use syncut_futhark::compiler::{FrontEnd, Futhark};
-pub use syncut_futhark::files::{cache_folder, check_output, is_source, is_standard};
+pub use syncut_futhark::files::{cache_folder, check_output, is_module, is_source, is_standard};
 
 use crate::terminal::{self, say};
 
@@ -36,10 +36,14 @@ pub fn place(path: &Path, line: usize) -> String {
 
 /// What to call the text that a program's lines and columns count in.
 pub fn shown_ir(path: &Path) -> String {
-    if is_source(path) { format!("<the GPU IR of {}>", path.display()) } else { shown(path) }
+    if is_source(path) || is_module(path) {
+        format!("<the GPU IR of {}>", path.display())
+    } else {
+        shown(path)
+    }
 }
 
-/// Reads GPU IR, or has Futhark make it from a `.fut` file.
+/// Reads GPU IR or StableHLO, or has Futhark lower a `.fut` file.
 pub fn read_program(path: &Path) -> Result<Program> {
     Ok(read_program_and_ir(path)?.0)
 }
@@ -92,7 +96,7 @@ impl Ir {
 /// up in reports, so IR cannot have any other kind of file read.
 pub fn read_named_source(name: &str, program: &Path) -> Option<String> {
     let candidates = [PathBuf::from(name), program.parent().unwrap_or(program).join(name)];
-    let path = candidates.into_iter().find(|path| is_source(path) && path.is_file())?;
+    let path = candidates.into_iter().find(|path| (is_source(path) || is_module(path)) && path.is_file())?;
     fs::read_to_string(path).ok()
 }
 

@@ -26,6 +26,28 @@ fn opt_prints_or_replaces_a_file() {
 }
 
 #[test]
+fn stablehlo_is_a_program_too() {
+    let (folder, fixture) =
+        (tempfile::tempdir().unwrap(), crate::common::rooted("fixtures/stablehlo/relax.mlir"));
+    let copy = folder.path().join("relax.mlir");
+    fs::copy(&fixture, &copy).unwrap();
+    let (path, read) =
+        (copy.to_str().unwrap(), |extension| fs::read_to_string(fixture.with_extension(extension)).unwrap());
+    assert_eq!(succeeds(&["run", path, "--device", "sim"], read("in")).replace("i32", ""), read("out"));
+    assert!(succeeds(&["table", path], "").contains("looped"));
+    assert!(succeeds(&["snapshot", path], "").contains("loop looped: on the device"));
+    assert!(succeeds(&["explain", path, "--control", "host"], "").contains("\"stablehlo.while\""));
+    fails(1, &["opt", path, "-o", path], "", "relax.mlir");
+    assert_eq!(fs::read_to_string(&copy).unwrap(), read("mlir"));
+    fails(
+        1,
+        &["table", "-"],
+        read("mlir").replace("stablehlo.abs", "stablehlo.fft"),
+        "`stablehlo.fft` is not supported",
+    );
+}
+
+#[test]
 fn table_prints_text_or_json() {
     assert!(succeeds(&["table", FAN_IN], "").contains("sum_4  UsedOnHost    the host needs it for a result"));
     let json: serde_json::Value = serde_json::from_str(&succeeds(&["table", FAN_IN, "--json"], "")).unwrap();

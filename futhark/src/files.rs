@@ -35,6 +35,11 @@ pub fn is_source(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "fut")
 }
 
+/// Whether a file is named as StableHLO is.
+pub fn is_module(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "mlir")
+}
+
 /// Where compiled kernels and measured choices are kept between processes, unless the user has turned that off.
 pub fn cache_folder() -> Option<PathBuf> {
     match std::env::var_os("SYNCUT_CACHE") {
@@ -73,7 +78,8 @@ pub fn check_output<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Path
         true => is_behind(Handle::stdin(), output),
         false => is_behind(Handle::from_path(output), input),
     };
-    let is_program = is_source(output) || output.canonicalize().is_ok_and(|target| is_source(&target));
+    let is_named_so = |path: &Path| is_source(path) || is_module(path);
+    let is_program = is_named_so(output) || output.canonicalize().is_ok_and(|target| is_named_so(&target));
     if is_program || inputs.into_iter().any(is_written) {
         return Err(WriteError::WouldReplace(output.into()));
     }

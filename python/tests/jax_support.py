@@ -15,7 +15,9 @@ def assert_same(ours, theirs, tolerance=0.0, scale=0.0):
         own, other = numpy.asarray(own), numpy.asarray(other)
         if own.dtype.kind == "f" and tolerance:
             largest = numpy.max(numpy.abs(other), where=numpy.isfinite(other), initial=0)
-            numpy.testing.assert_allclose(own, other, rtol=tolerance, atol=scale * largest + numpy.finfo(own.dtype).tiny, strict=True)
+            numpy.testing.assert_allclose(
+                own, other, rtol=tolerance, atol=scale * largest + numpy.finfo(own.dtype).tiny, strict=True
+            )
         else:
             numpy.testing.assert_array_equal(own, other, strict=True)
 
@@ -31,6 +33,8 @@ def in_loop(operation):
 
     def looped(count, *args):
         start = jax.tree.map(lambda own: jax.numpy.zeros(own.shape, own.dtype), jax.eval_shape(operation, *args))
-        return jax.lax.while_loop(lambda state: state[0] < count, lambda state: (state[0] + 1, operation(*args)), (0, start))
+        return jax.lax.while_loop(
+            lambda state: state[0] < count, lambda state: (state[0] + 1, operation(*args)), (0, start)
+        )
 
     return looped

@@ -46,7 +46,15 @@ def test_it_takes_the_options_and_the_arguments_of_jit():
 
 @pytest.mark.parametrize(
     "transform",
-    [jax.jit, jax.vmap, jax.grad, jax.jacfwd, jax.hessian, lambda f: jax.vmap(jax.grad(f)), lambda f: jax.grad(jax.checkpoint(f))],
+    [
+        jax.jit,
+        jax.vmap,
+        jax.grad,
+        jax.jacfwd,
+        jax.hessian,
+        lambda f: jax.vmap(jax.grad(f)),
+        lambda f: jax.grad(jax.checkpoint(f)),
+    ],
 )
 def test_transformations_work_inside_and_around_it(transform):
     for function in (transform(strictly(decayed)), strictly(transform(decayed))):
@@ -104,13 +112,17 @@ def test_explain_covers_nested_loops_static_arguments_and_the_cpu():
     nested = syncut.jax.jit(lambda x, count: lax.fori_loop(0, count, lambda _, x: x + decayed(x), x), static_argnums=1)
     outer, inner = syncut.jax.explain(nested, XS, 30, platform="cuda")
     assert outer.is_taken and inner.is_taken and "around it" in inner.reason
-    assert [loop.reason for loop in syncut.jax.explain(nested, XS, 30, platform="cpu")] == ["the CPU has no sync to save"] * 2
+    assert [loop.reason for loop in syncut.jax.explain(nested, XS, 30, platform="cpu")] == [
+        "the CPU has no sync to save"
+    ] * 2
     assert str(syncut.jax.explain(jnp.sin, XS)) == "There is no loop."
     assert "too short" in syncut.jax.explain(functools.partial(decayed, steps=1), XS, platform="cuda")[0].reason
 
 
 def test_an_exported_function_needs_no_syncut():
-    assert "syncut_loop(" not in jax.export.export(syncut.jax.jit(decayed), platforms=["cuda"])(XS).mlir_module().replace("_loops(", "")
+    assert "syncut_loop(" not in jax.export.export(syncut.jax.jit(decayed), platforms=["cuda"])(
+        XS
+    ).mlir_module().replace("_loops(", "")
 
 
 def test_threads_share_a_loop():

@@ -28,7 +28,23 @@ def edges(dtype):
         with numpy.errstate(over="ignore"):
             return numpy.array([*values, *(-float(value) for value in values), numpy.nan], dtype)
     info = numpy.iinfo(dtype)
-    values = {0, 1, 2, 3, 7, info.bits - 1, info.bits, info.bits + 1, info.max - 1, info.max, info.min, info.min + 1, -1, -2, -7}
+    values = {
+        0,
+        1,
+        2,
+        3,
+        7,
+        info.bits - 1,
+        info.bits,
+        info.bits + 1,
+        info.max - 1,
+        info.max,
+        info.min,
+        info.min + 1,
+        -1,
+        -2,
+        -7,
+    }
     return numpy.array(sorted(value for value in values if value >= info.min), dtype)
 
 
@@ -50,7 +66,17 @@ COMPARISONS = [lax.eq, lax.ne, lax.lt, lax.le, lax.gt, lax.ge, lax.max, lax.min]
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_integers(dtype):
     unary = [lax.neg, lax.bitwise_not, lax.population_count, lax.clz, lax.sign, lax.square, jnp.abs]
-    binary = [lax.add, lax.sub, lax.mul, lax.div, lax.rem, lax.bitwise_and, lax.bitwise_or, lax.bitwise_xor, *COMPARISONS]
+    binary = [
+        lax.add,
+        lax.sub,
+        lax.mul,
+        lax.div,
+        lax.rem,
+        lax.bitwise_and,
+        lax.bitwise_or,
+        lax.bitwise_xor,
+        *COMPARISONS,
+    ]
     binary += [lax.shift_left, lax.shift_right_logical, lax.shift_right_arithmetic, jnp.floor_divide, jnp.mod]
     x, y = numpy.meshgrid(edges(dtype), edges(dtype))
     check(lambda x, y: (each(unary, x), each(binary, x, y), lax.clamp(x, y, x[::-1, ::-1]), x**3), x, y)
@@ -61,9 +87,29 @@ def test_integers(dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_floats(dtype):
-    exact = [lax.neg, lax.abs, lax.sign, lax.floor, lax.ceil, lax.round, jnp.rint, lax.is_finite, jnp.isnan, jnp.isinf, jnp.signbit]
+    exact = [
+        lax.neg,
+        lax.abs,
+        lax.sign,
+        lax.floor,
+        lax.ceil,
+        lax.round,
+        jnp.rint,
+        lax.is_finite,
+        jnp.isnan,
+        jnp.isinf,
+        jnp.signbit,
+    ]
     x, y = numpy.meshgrid(edges(dtype), edges(dtype))
-    check(lambda x, y: (each(exact, x), each([lax.add, lax.sub, lax.mul, lax.rem, jnp.copysign, *COMPARISONS], x, y), lax.clamp(x, y, x + 1)), x, y)
+    check(
+        lambda x, y: (
+            each(exact, x),
+            each([lax.add, lax.sub, lax.mul, lax.rem, jnp.copysign, *COMPARISONS], x, y),
+            lax.clamp(x, y, x + 1),
+        ),
+        x,
+        y,
+    )
     check(lambda x, y: each([lax.div, lax.atan2], x, y), x, y, tolerance=TOLERANCES[dtype])
     check(lambda x: [x / known for known in edges(dtype)], edges(dtype), tolerance=TOLERANCES[dtype])
     check(lambda x: lax.reduce_precision(x, 4, 3), edges(dtype))
@@ -71,12 +117,41 @@ def test_floats(dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS[1:])
 def test_functions_of_floats(dtype):
-    functions = [lax.sqrt, lax.rsqrt, lax.cbrt, lax.exp, lax.expm1, lax.log, lax.log1p, lax.logistic, lax.tanh, lax.sin, lax.cos, lax.tan]
-    functions += [lax.asin, lax.acos, lax.atan, lax.sinh, lax.cosh, lax.asinh, lax.acosh, lax.atanh, lax.erf, lax.erfc, lax.erf_inv]
+    functions = [
+        lax.sqrt,
+        lax.rsqrt,
+        lax.cbrt,
+        lax.exp,
+        lax.expm1,
+        lax.log,
+        lax.log1p,
+        lax.logistic,
+        lax.tanh,
+        lax.sin,
+        lax.cos,
+        lax.tan,
+    ]
+    functions += [
+        lax.asin,
+        lax.acos,
+        lax.atan,
+        lax.sinh,
+        lax.cosh,
+        lax.asinh,
+        lax.acosh,
+        lax.atanh,
+        lax.erf,
+        lax.erfc,
+        lax.erf_inv,
+    ]
     x = numpy.array([0, 1e-6, 0.25, 0.9, 1, 1.75, 3, 8.5, numpy.inf, numpy.nan], dtype)
     x = numpy.concatenate([x, -x])
     check(lambda x: (each(functions, x), lax.pow(x[:, None], x[None, :])), x, tolerance=50 * TOLERANCES[dtype])
-    check(lambda x: each([lax.lgamma, lax.digamma], x), numpy.array([0.1, 0.5, 3, 40, -0.25, -2.5], dtype), tolerance=50 * TOLERANCES[dtype])
+    check(
+        lambda x: each([lax.lgamma, lax.digamma], x),
+        numpy.array([0.1, 0.5, 3, 40, -0.25, -2.5], dtype),
+        tolerance=50 * TOLERANCES[dtype],
+    )
     check(lambda x: lax.nextafter(x, 2 * x), x[x != 0])
 
 
@@ -88,15 +163,31 @@ def test_conversions(dtype):
 def test_truth_values_and_bits():
     x, y = numpy.meshgrid(edges("bool"), edges("bool"))
     check(lambda x, y: (~x, each([lax.bitwise_and, lax.bitwise_or, lax.bitwise_xor, *COMPARISONS], x, y)), x, y)
-    check(lambda x: [lax.bitcast_convert_type(x, other) for other in ["uint8", "uint32", "int64"]], data((5, 2), "float32"))
+    check(
+        lambda x: [lax.bitcast_convert_type(x, other) for other in ["uint8", "uint32", "int64"]],
+        data((5, 2), "float32"),
+    )
 
 
 @pytest.mark.parametrize("shape", SHAPES[1:])
 def test_shapes(shape):
     def moved(x):
         pads = [[(2, 1, 0)] * x.ndim, [(0, 1, 2)] * x.ndim, [(1, -1, 1)] * x.ndim]
-        whole = x.T, x.ravel()[::2], x[::-1], x[1:], jnp.roll(x, 2, -1), jnp.stack([x, 2 * x], 1), jnp.concatenate([x, x[:0], -x], 0)
-        return whole, x.reshape(shape[::-1]), jnp.broadcast_to(x[..., None], (2, *shape, 3)), [lax.pad(x, jnp.int32(7), own) for own in pads]
+        whole = (
+            x.T,
+            x.ravel()[::2],
+            x[::-1],
+            x[1:],
+            jnp.roll(x, 2, -1),
+            jnp.stack([x, 2 * x], 1),
+            jnp.concatenate([x, x[:0], -x], 0),
+        )
+        return (
+            whole,
+            x.reshape(shape[::-1]),
+            jnp.broadcast_to(x[..., None], (2, *shape, 3)),
+            [lax.pad(x, jnp.int32(7), own) for own in pads],
+        )
 
     check(moved, data(shape))
     check(lambda x: x * numpy.arange(x.size).reshape(shape) + lax.broadcasted_iota("int32", shape, 0), data(shape))
@@ -108,7 +199,10 @@ def test_dynamic_slices_are_clamped(shape, dtype):
     def sliced(x, update, starts):
         own = [[start] * x.ndim for start in starts]
         options = {"allow_negative_indices": False}
-        return [(lax.dynamic_slice(x, at, update.shape, **options), lax.dynamic_update_slice(x, update, at, **options)) for at in own]
+        return [
+            (lax.dynamic_slice(x, at, update.shape, **options), lax.dynamic_update_slice(x, update, at, **options))
+            for at in own
+        ]
 
     starts = edges(dtype)
     check(sliced, data(shape), data([2] + [1] * (len(shape) - 1), seed=1), starts[[0, 1, len(starts) // 2, -1]])
@@ -121,8 +215,18 @@ def test_gathers_and_scatters(shape, mode):
         many, one, apart = x.at[at], x.at[at[0]], x.at[jnp.array([1, 0])]
         combined = [update(values, mode=mode) for update in (many.add, many.multiply, many.min, many.max)]
         in_rows = jax.vmap(lambda row, at: (row.at[at].get(mode=mode), row.at[at].add(5, mode=mode)))
-        single = one.set(values[0], mode=mode), one.add(values[0], mode=mode), apart.set(values[:2], unique_indices=True)
-        return many.get(mode=mode), combined, single, x.at[at[:0]].add(values[:0]), in_rows(x, x[:, 0]) if x.ndim > 1 else ()
+        single = (
+            one.set(values[0], mode=mode),
+            one.add(values[0], mode=mode),
+            apart.set(values[:2], unique_indices=True),
+        )
+        return (
+            many.get(mode=mode),
+            combined,
+            single,
+            x.at[at[:0]].add(values[:0]),
+            in_rows(x, x[:, 0]) if x.ndim > 1 else (),
+        )
 
     at = numpy.array([2, 0, 2, -1, 1000, -1000, 1, 2**31 - 1, -(2**31)], "int32")
     check(indexed, data(shape), at, data((len(at), *shape[1:]), seed=1))
@@ -132,7 +236,12 @@ def test_a_scatter_drops_a_window_that_does_not_fit_whole():
     numbers = lax.ScatterDimensionNumbers((1,), (), (0,))
     for size in (10, 1000):
         at = numpy.array([[-1], [3], [size - 2], [size - 3]], "int32")
-        check(lambda x, at, v: [lax.scatter_add(x, at[:n], v[:n], numbers, mode="drop") for n in (1, 4)], data(size), at, data((4, 3)))
+        check(
+            lambda x, at, v: [lax.scatter_add(x, at[:n], v[:n], numbers, mode="drop") for n in (1, 4)],
+            data(size),
+            at,
+            data((4, 3)),
+        )
 
 
 @pytest.mark.parametrize("shape", [*SHAPES[1:], (40, 20), (3, 600), (9, 2, 33)])
@@ -140,7 +249,9 @@ def test_reductions_and_scans(shape):
     def reduced(x):
         simple = [jnp.sum, jnp.prod, jnp.any, jnp.all, functools.partial(jnp.max, initial=-3), jnp.cumsum]
         results = [[function(x, axis) for function in simple] for axis in [None, *range(x.ndim)]]
-        others = [(x.argmax(axis), x.argmin(axis), lax.cummax(x, axis, reverse=True)) for axis in range(x.ndim) if x.size]
+        others = [
+            (x.argmax(axis), x.argmin(axis), lax.cummax(x, axis, reverse=True)) for axis in range(x.ndim) if x.size
+        ]
         return results, others, lax.reduce(x, jnp.int32(0), lax.bitwise_xor, (0,))
 
     check(reduced, data(shape))
@@ -162,7 +273,9 @@ def test_products(sizes, dtype):
 @pytest.mark.parametrize("shape", [(1,), (3,), (5, 7), (259, 2), (0, 3)])
 def test_sorts(shape):
     def ordered(x):
-        return [(jnp.sort(x, axis), jnp.argsort(x, axis, descending=True)) for axis in range(x.ndim)], lax.top_k(x, min(2, shape[-1]))
+        return [(jnp.sort(x, axis), jnp.argsort(x, axis, descending=True)) for axis in range(x.ndim)], lax.top_k(
+            x, min(2, shape[-1])
+        )
 
     check(ordered, data(shape))
     check(lambda x, y: lax.sort((x, y, x + y), num_keys=2), data(shape) // 4, data(shape, "float32", seed=1))
@@ -192,20 +305,44 @@ def test_windows_and_convolutions(padding):
 def test_linear_algebra(shape, dtype):
     def solved(a, b):
         positive = a @ jnp.swapaxes(a, -1, -2) + 50 * jnp.eye(shape[-1], dtype=dtype)
-        cases = [(True, True, False, False), (True, False, True, False), (False, True, True, True), (False, False, False, False)]
-        options = [dict(zip(["left_side", "lower", "transpose_a", "unit_diagonal"], case, strict=True)) for case in cases]
-        triangular = [lax.linalg.triangular_solve(positive / 500 + jnp.eye(shape[-1], dtype=dtype), b, **own) for own in options]
-        return jnp.linalg.cholesky(positive), jnp.isnan(jnp.linalg.cholesky(-positive)), triangular, jnp.linalg.solve(positive[..., ::-1, :], b)
+        cases = [
+            (True, True, False, False),
+            (True, False, True, False),
+            (False, True, True, True),
+            (False, False, False, False),
+        ]
+        options = [
+            dict(zip(["left_side", "lower", "transpose_a", "unit_diagonal"], case, strict=True)) for case in cases
+        ]
+        triangular = [
+            lax.linalg.triangular_solve(positive / 500 + jnp.eye(shape[-1], dtype=dtype), b, **own) for own in options
+        ]
+        return (
+            jnp.linalg.cholesky(positive),
+            jnp.isnan(jnp.linalg.cholesky(-positive)),
+            triangular,
+            jnp.linalg.solve(positive[..., ::-1, :], b),
+        )
 
     with jax.default_matmul_precision("highest"):
-        check(solved, data(shape, dtype), data(shape, dtype, seed=1), tolerance=TOLERANCES[dtype], scale=20 * TOLERANCES[dtype])
+        check(
+            solved,
+            data(shape, dtype),
+            data(shape, dtype, seed=1),
+            tolerance=TOLERANCES[dtype],
+            scale=20 * TOLERANCES[dtype],
+        )
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_random_numbers(shape):
     def drawn(key):
         keys = jax.random.split(jax.random.fold_in(key, 3), 3)
-        return jax.random.bits(keys[0], shape), jax.random.randint(keys[1], shape, -5, 1000), jax.random.normal(keys[2], shape, "float32")
+        return (
+            jax.random.bits(keys[0], shape),
+            jax.random.randint(keys[1], shape, -5, 1000),
+            jax.random.normal(keys[2], shape, "float32"),
+        )
 
     check(drawn, jax.random.key(7), tolerance=1e-4)
 

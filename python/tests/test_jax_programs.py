@@ -20,7 +20,9 @@ def test_a_program_agrees(name):
         assert_agrees(function, *args, tolerance=CHAOTIC.get(name, 1e-4), scale=1e-5)
 
 
-@pytest.mark.parametrize("name", ["scipy_cg", "gru_grad", "kalman_scan", "kmeans", "metropolis", "optax_lbfgs", "numpyro_nuts"])
+@pytest.mark.parametrize(
+    "name", ["scipy_cg", "gru_grad", "kalman_scan", "kmeans", "metropolis", "optax_lbfgs", "numpyro_nuts"]
+)
 def test_a_gpu_takes_its_loops(name):
     function, args = PROGRAMS[name]()
     report = syncut.jax.explain(function, *args, platform="cuda")

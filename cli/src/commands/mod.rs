@@ -34,8 +34,7 @@ use crate::machine::{self, ProfileFile};
 use crate::{files, terminal};
 use control::ControlFlow;
 
-const FILE_HELP: &str =
-    "A Futhark program (.fut), a program in Futhark's GPU IR, or `-` for IR on standard input";
+const FILE_HELP: &str = "A Futhark program (.fut), a program in Futhark's GPU IR or StableHLO's generic form, or `-` for IR on standard input";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Device {

@@ -6,7 +6,7 @@ use super::string::Quoted;
 use crate::scalar::Syntax;
 use crate::{
     AccInput, BodyId, Case, DimIndex, FlatSlice, LoopForm, MatchKind, MessagePart, Op, Operand, Operator,
-    PrimType, ReshapeKind, ScalarOp, StmId, Type, VarId,
+    PrimType, ReshapeKind, ScalarOp, Splice, StmId, Type, VarId,
 };
 
 impl Print for DimIndex {
@@ -146,7 +146,14 @@ impl Printer<'_> {
 
     fn reshape(&mut self, array: VarId, kind: &ReshapeKind, sizes: &[Operand]) {
         match kind {
-            ReshapeKind::Arbitrary => put!(self, "reshape(", Shape(sizes), ", ", array, ")"),
+            ReshapeKind::Arbitrary if self.dialect.has(Feature::ARRAY_LAST) => {
+                put!(self, "reshape(", Shape(sizes), ", ", array, ")")
+            }
+            ReshapeKind::Arbitrary => {
+                let whole =
+                    Splice { start: 0, count: self.function.ty(array).shape().len(), shape: sizes.into() };
+                self.reshape(array, &ReshapeKind::Spliced(vec![whole]), sizes);
+            }
             ReshapeKind::Coerce => put!(self, "coerce(", Shape(sizes), ", ", array, ")"),
             ReshapeKind::Spliced(splices) => {
                 put!(self, "reshape(", array, ", (");

@@ -25,12 +25,6 @@ pub struct Loop {
 fn options() -> RunOptions {
     let mut options = RunOptions::default();
     options.cache = syncut_futhark::files::cache_folder();
-    options.team = match std::env::var("SYNCUT_TEAM").as_deref() {
-        Ok("block") => Some(syncut::Team::Block),
-        Ok("cluster") => Some(syncut::Team::Cluster),
-        Ok("grid") => Some(syncut::Team::Grid),
-        _ => None,
-    };
     options
 }
 

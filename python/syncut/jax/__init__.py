@@ -15,8 +15,8 @@ __all__ = ["Loop", "Report", "explain", "jit"]
 def jit(fun: Callable[..., Any] | None = None, /, *, strict: bool = False, **options: Any) -> Any:
     """Like `jax.jit`, with its options. Each `while_loop`, `scan` and `fori_loop` that `fun` runs becomes one launch.
 
-    A loop stays with XLA if it cannot be translated, or if XLA is expected to run it faster. With `strict`, every loop is
-    taken, on the CPU too, and one that cannot be is a `syncut.Error`.
+    A loop stays with XLA if it cannot be translated, or if XLA is expected to run it faster. With `strict`, every
+    loop is taken, on the CPU too, and one that cannot be is a `syncut.Error`.
     """
     if fun is None:
         return functools.partial(jit, strict=strict, **options)
@@ -37,5 +37,5 @@ def explain(fun: Callable[..., Any], /, *args: Any, platform: str | None = None,
     # A new function, since JAX would not lower a known one again.
     outermost = jax.jit(lambda: _lowering.marked(lambda: jitted(*args, **kwargs), strict=False))
     with _lowering.reporting() as loops:
-        outermost.trace().lower(lowering_platforms=platform and (platform,))
+        outermost.trace().lower(lowering_platforms=(platform,) if platform else None)
     return Report(loops)

@@ -1,4 +1,4 @@
-"""Finds the wrapped functions when JAX lowers them, which is after `grad` and `vmap`, and replaces their loops by calls.
+"""Finds the wrapped functions when JAX lowers them, after `grad` and `vmap`, and replaces their loops by calls.
 
 A wrapped function is an inner `jax.jit` with a special name, which all of JAX's transformations keep.
 """
@@ -75,7 +75,7 @@ class _Replacer:
         return None if platforms == ("cuda",) else f"syncut has no back end for {' and '.join(platforms)}"
 
     def card(self) -> int | None:
-        """The one that the function will most likely run on, so that its loops can be compiled while XLA compiles the rest."""
+        """The likely one, for which loops are compiled while XLA compiles the rest."""
         if _report.get() is not None or jax.default_backend() != "gpu" or "cuda" not in self.context.platforms:
             return None
         return int((self.context.axis_context.device_assignment or jax.local_devices())[0].local_hardware_id)
@@ -115,7 +115,11 @@ def _install() -> None:
             return usual(context, *args, name=name, **params)
         with _setting(_is_inside, True):
             results = usual(context, *args, name=name, **params)
-        call = next(op.operation for op in reversed(ir.InsertionPoint.current.block.operations) if op.operation.name == "func.call")
+        call = next(
+            op.operation
+            for op in reversed(ir.InsertionPoint.current.block.operations)
+            if op.operation.name == "func.call"
+        )
         _Replacer(context.module_context, Functions(context.module_context.symbol_table)).visit(call, (), strict=False)
         return results
 

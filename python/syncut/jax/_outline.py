@@ -39,7 +39,8 @@ class Functions:
     def has_loop(self, call: Any) -> bool:
         if (name := self.callee(call)) not in self._has_loop:
             self._has_loop[name] = any(
-                op.name == "stablehlo.while" or (op.name == "func.call" and self.has_loop(op)) for op in operations(self[name])
+                op.name == "stablehlo.while" or (op.name == "func.call" and self.has_loop(op))
+                for op in operations(self[name])
             )
         return self._has_loop[name]
 
@@ -55,7 +56,7 @@ def _is_free(op: Any) -> bool:
     """Whether the loop is better off with the operation than with its result."""
     if op.name == "stablehlo.constant":
         value = ir.DenseElementsAttr(op.attributes["value"])
-        return bool(value.is_splat) or math.prod(value.type.shape) <= _MOST_CONSTANT_ELEMENTS
+        return bool(value.is_splat) or math.prod(op.results[0].type.shape) <= _MOST_CONSTANT_ELEMENTS
     if op.name == "stablehlo.custom_call":
         return bool(op.attributes["call_target_name"].value == "AllocateBuffer")
     return op.name in ("stablehlo.iota", "stablehlo.broadcast_in_dim")
@@ -75,11 +76,18 @@ class Outline:
         body = loop.regions[1].blocks[0]
         returned = body.operations[len(body.operations) - 1].operands
         self._unchanged = [at for at, param in enumerate(body.arguments) if returned[at] == param]
-        self._wanted = [at for at, result in enumerate(loop.results) if at not in self._unchanged and any(True for _ in result.uses)]
+        self._wanted = [
+            at for at, result in enumerate(loop.results) if at not in self._unchanged and any(True for _ in result.uses)
+        ]
         self._args: list[Any] = []
         self._inside: dict[Any, Any] = {}
         module = ir.Module.create()
-        main = ir.Operation.create("func.func", attributes={"sym_name": ir.StringAttr.get("main")}, regions=1, ip=ir.InsertionPoint(module.body))
+        main = ir.Operation.create(
+            "func.func",
+            attributes={"sym_name": ir.StringAttr.get("main")},
+            regions=1,
+            ip=ir.InsertionPoint(module.body),
+        )
         self._block = main.regions[0].blocks.append()
         copy = self._copy(loop)
         results = [copy.results[at] for at in self._wanted]
@@ -92,14 +100,17 @@ class Outline:
                 if op.name in ("func.call", "stablehlo.composite") and (name := functions.callee(op)) not in added:
                     added.add(name)
                     pending.append(functions[name].clone(ir.InsertionPoint(module.body)).operation)
-        self.text: str = module.operation.get_asm(print_generic_op_form=True, enable_debug_info=False)
+        self.text = str(module.operation.get_asm(print_generic_op_form=True, enable_debug_info=False))
 
     def _copy(self, original: Any) -> Any:
         """Adds an operation to `@main`, after what it needs."""
         copy = original.clone(False).operation
         inner = list(operations(copy))
         blocks = [block for op in (copy, *inner) for region in op.regions for block in region.blocks]
-        own = {*(result for op in inner for result in op.results), *(param for block in blocks for param in block.arguments)}
+        own = {
+            *(result for op in inner for result in op.results),
+            *(param for block in blocks for param in block.arguments),
+        }
         for op in (copy, *inner):
             for at, operand in enumerate(op.operands):
                 if operand not in own:
@@ -128,7 +139,9 @@ class Outline:
         }
         if results:
             types = [result.type for result in results]
-            call = ir.Operation.create("stablehlo.custom_call", types, self._args, attributes, loc=loop.location, ip=ir.InsertionPoint(loop))
+            call = ir.Operation.create(
+                "stablehlo.custom_call", types, self._args, attributes, loc=loop.location, ip=ir.InsertionPoint(loop)
+            )
             for old, new in zip(results, call.results, strict=True):
                 old.replace_all_uses_with(new)
         for at in self._unchanged:
