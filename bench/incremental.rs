@@ -1,4 +1,4 @@
-//! Times an edit to one function beside a fresh run, and prints the table in docs/library.md, in milliseconds:
+//! Times an edit to one function beside a fresh run, and prints the figures in docs/library.md, in milliseconds:
 //! `cargo bench --bench incremental --features incremental`.
 //!
 //! A fresh run parses the whole text and optimises it. An edit parses one function and optimises the whole

@@ -4,7 +4,7 @@
     application.py prepare DIR    needs Futhark, but no GPU
     python_calls.py DIR           needs a GPU, the CUDA toolkit, cc, the package and futhark-ffi
 
-All times are by the wall clock. The frames from C are those of `application.py`, in the same run.
+All times are medians of five turns, by the wall clock. The frames from C are those of `application.py`, in the same run.
 """
 
 import functools
@@ -23,7 +23,7 @@ from application import FULL, build, cuda_home, run
 
 import syncut
 
-CALLS = 20_000
+CALLS, TURNS = 20_000, 5
 
 
 def with_futhark_ffi(folder: Path, name: str) -> Any:
@@ -64,7 +64,7 @@ def each(step: Callable[[Any], Any], state: Any, count: int) -> float:
 
 def measure(load: Callable[[str], Any], read: Callable[[Any, Any], object]) -> dict[str, float]:
     calls = load("calls")
-    figures = {"`tick`": statistics.median(each(calls.tick, calls.init(1000), CALLS) for _ in range(5))}
+    figures = {"`tick`": statistics.median(each(calls.tick, calls.init(1000), CALLS) for _ in range(TURNS))}
     for side in FULL.sides:
         plate, (rows, columns) = load("plate"), numpy.indices((side, side))
 
@@ -74,7 +74,9 @@ def measure(load: Callable[[str], Any], read: Callable[[Any, Any], object]) -> d
             return state
 
         heat = ((rows // 16 + columns // 24) % 3 == 0).astype("f4")
-        figures[f"a frame of `plate` at side {side}"] = each(frame, plate.init(heat), FULL.frames)
+        figures[f"a frame of `plate` at side {side}"] = statistics.median(
+            each(frame, plate.init(heat), FULL.frames) for _ in range(TURNS)
+        )
     return figures
 
 
@@ -86,9 +88,10 @@ def main() -> None:
         lambda own, array: own.from_futhark(array),
     )
     ours = measure(lambda name: syncut.load(folder / f"{name}.fut_gpu"), lambda _, array: numpy.asarray(array))
-    from_c = [
-        run([folder / "syncut/plate_main", str(side), str(FULL.frames)]).stderr.split()[-1] for side in FULL.sides
+    commands: list[list[str | Path]] = [
+        [folder / "syncut/plate_main", str(side), str(FULL.frames)] for side in FULL.sides
     ]
+    from_c = [statistics.median(int(run(command).stderr.split()[-1]) for _ in range(TURNS)) for command in commands]
     print("| µs | futhark-ffi | the package | syncut from C |\n|---|--:|--:|--:|")
     for name, in_c in zip(ours, ["", *from_c], strict=True):
         print(f"| {name} | {theirs[name]:,.1f} | {ours[name]:,.1f} | {in_c} |")

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyBufferError, PyIndexError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::sync::MutexExt;
+use pyo3::sync::{MutexExt, PyOnceLock};
 use pyo3::types::{PyBool, PyDict, PyTuple};
 use syncut::{PrimType, Value, ValueType};
 
@@ -70,10 +70,9 @@ impl Array {
     }
 
     fn to_numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let (array, copy) = (
-            self.handle(py)?,
-            py.import("numpy")?.call_method1("empty", (self.shape(py)?, dtype_name(self.ty)))?,
-        );
+        static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let array = self.handle(py)?;
+        let copy = EMPTY.import(py, "numpy", "empty")?.call1((self.shape(py)?, dtype_name(self.ty)))?;
         let lease = Lease::of(&copy, None)?;
         py.detach(|| lease.fill(|bytes| self.home.context().read_into(&array, bytes)))
             .map_err(raised)
@@ -170,7 +169,11 @@ impl Array {
                 "this always copies; `numpy.from_dlpack` shares an array on the CPU",
             ));
         }
-        py.import("numpy")?.call_method1("asarray", (self.to_numpy(py)?, dtype))
+        let own = self.to_numpy(py)?;
+        match dtype {
+            Some(dtype) => py.import("numpy")?.call_method1("asarray", (own, dtype)),
+            None => Ok(own),
+        }
     }
 
     fn __dlpack_device__(&self) -> (i32, i32) {

@@ -70,7 +70,7 @@ def packed(value: Any) -> Any:
 def fields(value: Any, names: Sequence[str]) -> Sequence[object]:
     """The values for a record's fields, from a record, a dict, a tuple or any object with such attributes."""
     if isinstance(value, Record):
-        value = value._fields
+        value = vars(value)
     elif isinstance(value, (tuple, list)) and all(map(str.isdigit, names)):
         value = {str(number): item for number, item in enumerate(value)}
     elif not isinstance(value, Mapping):

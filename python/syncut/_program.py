@@ -42,7 +42,7 @@ class Entry:
         return self._call(self.__name__, args)
 
     def settle(self, /, *args: Any, **kwargs: Any) -> None:
-        """Measures for up to ten seconds how calls like this run fastest. Floats may round otherwise afterwards."""
+        """Measures for up to sixteen seconds how calls like this run fastest. Floats may round otherwise afterwards."""
         self._loaded.module.settle(self.__name__, self._in_order(args, kwargs))
 
     def _in_order(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[object, ...]:

@@ -19,31 +19,30 @@ class Record:
     """A record, or an array of records as an array for each field. A field is an attribute and an item."""
 
     __module__ = "syncut"
-    __slots__ = ("_fields", "_type")
+    # The fields are the instance's dictionary, so each goes before a method of its name.
+    __slots__ = ("__dict__", "_type")
 
     def __init__(self, type_name: str, fields: Mapping[str, Any]) -> None:
-        self._type, self._fields = type_name, fields
+        self._type, self.__dict__ = type_name, dict(fields)
 
-    def __getattribute__(self, name: str) -> Any:
-        # A field goes before a method of its name.
-        fields = object.__getattribute__(self, "_fields")
-        return fields[name] if name in fields else object.__getattribute__(self, name)
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"there is no field `{name}`; the record has {', '.join(vars(self))}")
 
     def __getitem__(self, name: str | int) -> Any:
-        return self._fields[str(name)]
+        return vars(self)[str(name)]
 
     def keys(self) -> list[str]:
-        return list(self._fields)
+        return list(vars(self))
 
     def __dir__(self) -> list[str]:
-        return list(self._fields)
+        return list(vars(self))
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={value!r}" for name, value in self._fields.items())
+        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
         return f"{self._type if self._type.isidentifier() else 'Record'}({fields})"
 
     def __reduce__(self) -> Reduced:
-        return restore, (FORMAT, "record", self._type, dict(self._fields))
+        return restore, (FORMAT, "record", self._type, vars(self))
 
 
 @dataclass(frozen=True, slots=True)

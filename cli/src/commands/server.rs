@@ -16,7 +16,7 @@ const EXAMPLES: &str = "Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A Futhark program (.fut), or a program in Futhark's GPU IR
+    /// A Futhark program (.fut), or a program in Futhark's GPU IR or StableHLO's generic form
     file: PathBuf,
     /// Run the program as it is written: each host read is one sync
     #[arg(long)]

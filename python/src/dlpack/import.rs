@@ -56,10 +56,10 @@ impl Lease {
     }
 
     fn per_dimension(&self, list: *const i64) -> &[i64] {
-        // SAFETY: the shape and the strides are null, or have an entry for each dimension.
         if list.is_null() {
             &[]
         } else {
+            // SAFETY: the shape and the strides have an entry for each dimension.
             unsafe { std::slice::from_raw_parts(list, self.tensor().rank as usize) }
         }
     }
@@ -102,10 +102,10 @@ impl Lease {
     pub fn fill<T>(&self, write: impl FnOnce(&mut [u8]) -> T) -> T {
         assert!(self.tensor().device.is_host() && self.is_packed());
         let count = self.byte_count();
-        // SAFETY: those bytes are the array's, and nothing else has it yet.
         write(if count == 0 {
             &mut []
         } else {
+            // SAFETY: those bytes are the array's, and nothing else has it yet.
             unsafe { std::slice::from_raw_parts_mut(self.start(), count) }
         })
     }

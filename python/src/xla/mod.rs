@@ -56,8 +56,8 @@ fn called(frame: &CallFrame) -> Result<Arc<Loop>, String> {
 }
 
 extern "C" fn on_host(frame: &CallFrame) -> ffi::Error {
-    // SAFETY: the call has the types of the loop's own function.
     frame.handle(|frame| {
+        // SAFETY: the call has the types of the loop's own function.
         unsafe { called(frame)?.run_on_host(&Vec::from_iter(frame.addresses())) }
             .map_err(|error| error.to_string())
     })
