@@ -4,7 +4,7 @@
     application.py prepare DIR    needs Futhark, but no GPU
     python_calls.py DIR           needs a GPU, the CUDA toolkit, cc, the package and futhark-ffi
 
-All times are medians of five turns, by the wall clock. The frames from C are those of `application.py`, in the same run.
+All times are medians of five turns, by the wall clock. The frames from C are those of `application.py`.
 """
 
 import functools
