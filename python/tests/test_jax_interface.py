@@ -96,6 +96,13 @@ def test_a_loop_that_cannot_be_translated_stays_and_one_inside_it_is_taken():
         strictly(with_a_transform)(XS)
 
 
+def test_a_function_with_a_callback_is_explained_for_a_gpu_that_is_not_there():
+    def checked(x):
+        return jax.pure_callback(abs, jax.ShapeDtypeStruct(x.shape, x.dtype), decayed(x))
+
+    assert [loop.is_taken for loop in syncut.jax.explain(checked, XS, platform="cuda")] == [True]
+
+
 def test_a_loop_with_an_effect_stays():
     def printing(x):
         return lax.fori_loop(0, 30, lambda at, x: (jax.debug.callback(seen.append, at), x + 1)[1], x)

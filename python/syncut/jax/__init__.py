@@ -35,7 +35,17 @@ def explain(fun: Callable[..., Any], /, *args: Any, platform: str | None = None,
     """
     jitted = fun if hasattr(fun, "trace") else jax.jit(fun)
     # A new function, since JAX would not lower a known one again.
-    outermost = jax.jit(lambda: _lowering.marked(lambda: jitted(*args, **kwargs), strict=False))
-    with _lowering.reporting() as loops:
-        outermost.trace().lower(lowering_platforms=(platform,) if platform else None)
-    return Report(loops)
+    traced = jax.jit(lambda: _lowering.marked(lambda: jitted(*args, **kwargs), strict=False)).trace()
+
+    def report(lowered_for: str | None) -> Report:
+        with _lowering.reporting(platform) as loops:
+            traced.lower(lowering_platforms=(lowered_for,) if lowered_for else None)
+        return Report(loops)
+
+    try:
+        return report(platform)
+    except ValueError:
+        if platform is None:
+            raise
+        # JAX lowers a callback, such as equinox's check of errors, only for a platform that it has.
+        return report(None)

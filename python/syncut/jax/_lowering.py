@@ -25,6 +25,7 @@ _NAMES = {False: "syncut_loops", True: "syncut_all_loops"}
 
 _is_inside = contextvars.ContextVar("is_inside", default=False)
 _report: contextvars.ContextVar[list[Loop] | None] = contextvars.ContextVar("report", default=None)
+_supposed_platform: contextvars.ContextVar[str | None] = contextvars.ContextVar("supposed_platform", default=None)
 
 
 def marked(thunk: Callable[[], Any], strict: bool) -> Any:
@@ -41,9 +42,11 @@ def _setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[Any]
         variable.reset(token)
 
 
-def reporting() -> contextlib.AbstractContextManager[list[Loop]]:
-    """Collects the loops that are lowered meanwhile. None of them is compiled."""
-    return _setting(_report, [])
+@contextlib.contextmanager
+def reporting(platform: str | None) -> Iterator[list[Loop]]:
+    """Collects the loops that are lowered meanwhile, as they would run on a platform. None of them is compiled."""
+    with _setting(_supposed_platform, platform), _setting(_report, []) as loops:
+        yield loops
 
 
 @dataclasses.dataclass
@@ -64,8 +67,11 @@ class _Replacer:
         for inner in children(op):
             self.visit(inner, calls, strict)
 
+    def platforms(self) -> tuple[str, ...]:
+        return (supposed,) if (supposed := _supposed_platform.get()) else tuple(self.context.platforms)
+
     def obstacle(self, strict: bool) -> str | None:
-        platforms = tuple(self.context.platforms)
+        platforms = self.platforms()
         if self.context.lowering_parameters.for_export:
             return "an exported function must run without syncut"
         if getattr(self.context.axis_context, "num_devices", None) != 1:
@@ -85,7 +91,7 @@ class _Replacer:
         if reason is None:
             outline = Outline(loop, self.functions)
             key = hashlib.sha256(outline.text.encode()).hexdigest()
-            is_for_gpu = "cuda" in self.context.platforms
+            is_for_gpu = "cuda" in self.platforms()
             reason = _native.admit_loop(key, outline.text, forced=strict, is_for_gpu=is_for_gpu, card=self.card())
         if report is not None:
             report.append(Loop.at((loop.location, *calls), reason is None, reason or "it is one launch"))
