@@ -80,6 +80,8 @@ def test_a_failure_names_its_place_and_spoils_nothing_else(program, stored):
     [("count_up", (FOR_EVER,)), ("shift", (FOR_EVER, [1] * 5000)), ("halve_until", (-1, [1] * 5000))],
 )
 def test_ctrl_c_interrupts_a_long_loop(program, entry, arguments):
+    # A shell has its background jobs ignore the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The signal comes from another thread, which could not run if the call kept the GIL.
     threading.Timer(float(os.environ.get("SYNCUT_TEST_PATIENCE", 0.3)), os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):

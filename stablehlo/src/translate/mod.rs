@@ -252,7 +252,7 @@ impl<'a> Translator<'a> {
         )
     }
 
-    /// JAX lowers linear algebra to the libraries of its platform.
+    /// JAX lowers linear algebra and some special functions to the libraries of its platform.
     fn custom_call(&mut self, f: &mut Builder<'_>, site: &Site<'a>) -> Outcome<Vec<Tensor>> {
         match site.attribute("call_target_name")?.name() {
             "Sharding" | "LayoutConstraint" => Ok(site.operands.clone()),
@@ -267,6 +267,10 @@ impl<'a> Translator<'a> {
                 .triangular_solve(f, site, linear_algebra::Solve::of_lapack(site))
                 .map(|solved| vec![solved]),
             "cusolver_getrf_ffi" | "lapack_sgetrf_ffi" | "lapack_dgetrf_ffi" => self.lu(f, site),
+            "cpu_lgamma_ffi" | "cu_lgamma_ffi" => elementwise::apply(f, site, "lgamma").map(|own| vec![own]),
+            "cpu_digamma_ffi" | "cu_digamma_ffi" => {
+                elementwise::apply(f, site, "digamma").map(|own| vec![own])
+            }
             "cu_lu_pivots_to_permutation" => linear_algebra::permutation(f, site).map(|order| vec![order]),
             target => Err(site.operation.fault(format!("to `{}` is not supported", target.escape_debug()))),
         }
