@@ -72,10 +72,10 @@ pub use syncut_measure as transfers;
 pub use syncut_runtime::exit_if_compiling;
 #[cfg(feature = "run")]
 pub use syncut_runtime::{
-    Array, CardChoice, Context, Control, Counts, DeviceChoice, DeviceView, Executable, Failure, Form,
-    HostLoop, HostReason, Interrupt, LoopControl, MachineProfile, MeasuredSite, MeasuredWork, MemoryUse,
-    Outcome, Pipeline, Placement, Processor, Profile, RunError, RunOptions, ScheduledCall, SyncKind, Team,
-    Timing, Value, cuda_source, interpret, loop_placements, read_values,
+    Array, CardChoice, Context, Control, Counts, DeviceChoice, DeviceLoop, DeviceView, Executable, Failure,
+    Form, HostLoop, HostReason, Interrupt, LoopControl, MachineProfile, MeasuredSite, MeasuredWork,
+    MemoryUse, Outcome, Pipeline, Placement, Processor, Profile, RunError, RunOptions, ScheduledCall,
+    SyncKind, Team, Timing, Value, cuda_source, device_loops, interpret, loop_placements, read_values,
 };
 #[cfg(feature = "run")]
 #[doc(hidden)]

@@ -15,8 +15,8 @@ fn every_excerpt_is_what_its_stage_prints() {
         ("ir", fs::read_to_string(path).unwrap()),
         ("table", Listing::new(&program, &syncut::analyse_prog(&program)).to_string()),
         ("optimised", optimised.to_string()),
-        ("lowered", syncut::plan_text(&optimised, &running, Some("lower"), true).unwrap()),
-        ("plan", syncut::plan_text(&optimised, &running, None, true).unwrap()),
+        ("lowered", syncut::plan_text(&optimised, &running, Some("lower"), true, None).unwrap()),
+        ("plan", syncut::plan_text(&optimised, &running, None, true, None).unwrap()),
         ("cuda", syncut::cuda_source(&optimised, &running).unwrap()),
     ];
     let page = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/architecture.md")).unwrap();

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::common::case::cases;
 use crate::common::{all_options, arguments, fixtures, interpret, load, options, run, run_options, stem};
-use syncut::{BackEnd, Control, CostModel, HostReason, Placement, Program};
+use syncut::{BackEnd, Control, CostModel, Executable, Form, HostReason, Placement, Program};
 
 fn fixture(name: &str) -> PathBuf {
     fixtures("calls", "fut_gpu").into_iter().find(|path| stem(path) == name).unwrap()
@@ -46,8 +46,15 @@ fn a_tail_call_is_a_loop_on_the_device() {
 }
 
 #[test]
-fn other_recursion_stays_on_the_host_with_the_loop_around_it() {
-    assert_eq!(placements("recursion_in_loop"), vec![Placement::Host(HostReason::Recursion); 2]);
+fn other_recursion_runs_on_the_device_too_unless_as_a_graph() {
+    assert_eq!(placements("recursion_in_loop"), vec![Placement::Device; 2]);
+    let (program, mut options) = (optimised("divide_and_conquer"), run_options(Control::Device));
+    let mut loaded = Executable::load(&program, &options).unwrap();
+    let counts = loaded.run(&arguments(&program, "300 -1")).unwrap().counts;
+    assert!(counts.syncs <= 2 && counts.regions == 1, "{counts:?}");
+    options.form = Some(Form::Graph);
+    let outcome = Executable::load(&program, &options).unwrap().run(&arguments(&program, "300 -1")).unwrap();
+    assert!(outcome.host_loops.iter().any(|stayed| stayed.reason == HostReason::Recursion));
 }
 
 #[test]
@@ -55,7 +62,7 @@ fn a_read_in_a_recursive_function_counts_as_in_a_loop() {
     let explanation = syncut::explain(
         &load(&fixture("recursion_in_loop")),
         &options(CostModel::Time, BackEnd::Syncut),
-        &run_options(Control::Auto),
+        &run_options(Control::Host),
     );
     let depths: Vec<_> = explanation.unwrap().syncs().iter().map(|site| site.loops.len()).collect();
     assert_eq!(depths.iter().max(), Some(&2));

@@ -209,7 +209,7 @@ fn on_the_emulator_a_run_compiles_only_the_kernels_that_it_needs_and_lacks() {
     };
     let program = workload("sinkhorn");
     let first = compiled_after(&program);
-    let plan = syncut::plan_text(&program, &options, None, false).unwrap();
+    let plan = syncut::plan_text(&program, &options, None, false, None).unwrap();
     assert!(first + 2 <= plan.matches("\nkernel").count(), "{first} of\n{plan}");
 
     // Every line moves too.

@@ -154,14 +154,24 @@ fn arrays_that_are_never_needed_together_share_buffers() {
 }
 
 #[test]
-fn a_loop_that_never_waits_stays_on_the_host_if_its_array_would_outgrow_the_arena() {
-    let (program, mut options) = (fixture("choices", "appending"), run_options(Control::Auto));
-    options.device = syncut::DeviceChoice::Simulated;
-    for (input, reasons) in [("40 10", &[][..]), ("40 20000", &[]), ("40 50000", &[HostReason::Memory])] {
-        let outcome = Executable::load(&program, &options).unwrap().run(&arguments(&program, input)).unwrap();
-        assert!(outcome.counts.syncs <= 2, "{:?}", outcome.counts);
-        assert_eq!(outcome.host_loops.into_iter().map(|stayed| stayed.reason).collect::<Vec<_>>(), reasons);
+fn a_loop_whose_array_keeps_growing_runs_on_the_device_with_no_wait_for_room() {
+    let (program, options) = (fixture("choices", "appending"), run_options(Control::Device));
+    for chunk in [10i64, 20_000, 50_000] {
+        let arguments = arguments(&program, &format!("40 {chunk}"));
+        let outcome = Executable::load(&program, &options).unwrap().run(&arguments).unwrap();
+        assert_eq!(outcome.values, [(1 + 20 * chunk * (chunk - 1) + 780 * chunk).into()]);
+        assert!(outcome.counts.syncs <= 3 && outcome.host_loops.is_empty(), "{:?}", outcome.counts);
     }
+}
+
+#[test]
+fn a_loop_on_the_host_starts_each_iteration_before_its_condition_has_arrived() {
+    let program = fixture("workloads", "jacobi");
+    let [written, ahead] =
+        [Control::AsWritten, Control::Host].map(|control| outcome(&program, "8 1 0.1", control, 1));
+    assert_eq!(written.values, ahead.values);
+    assert_eq!(written.counts.speculative, 0);
+    assert!(ahead.counts.speculative > ahead.counts.syncs / 2, "{:?}", ahead.counts);
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod options;
 mod passes;
 pub mod plan;
 pub mod sites;
+pub mod tailor;
 mod target;
 
 pub use options::{Control, Options, Tuning};

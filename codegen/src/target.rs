@@ -16,6 +16,8 @@ pub struct Target {
     pub block_threads: i64,
     /// A limit: the shared memory that a block gets without asking for more.
     pub shared_bytes: i64,
+    /// A limit: the shared memory that a block can ask for.
+    pub chip_bytes: i64,
     /// A limit: the registers of all the threads of a block.
     pub block_registers: i64,
     /// A limit: the size of a kernel's parameters.
@@ -25,6 +27,9 @@ pub struct Target {
 }
 
 impl Target {
+    /// The threads in a warp, on every card that CUDA runs on.
+    pub const WARP: u32 = 32;
+
     /// A large card, with the limits that every supported one meets. It stands in where no card is at hand.
     pub const PORTABLE: Self = Self {
         is_gpu: true,
@@ -32,6 +37,7 @@ impl Target {
         threads_per_multiprocessor: 2048,
         block_threads: 1024,
         shared_bytes: 48 * 1024,
+        chip_bytes: 64 * 1024,
         block_registers: 64 * 1024,
         parameter_bytes: 4096,
         cache_bytes: 4 << 20,

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use syncut_codegen::cuda::{Build, Style, Variant, generate, generate_region};
+use syncut_codegen::cuda::{Build, Style, Variant, generate};
 use syncut_codegen::plan::{Atom, DeviceOp, HostOp, Instr, Plan, Schedule, Shape, verify};
+use syncut_codegen::tailor::generate_region;
 use syncut_codegen::{Options, compile};
 
 fn plan(fixture: &str) -> Plan {

@@ -76,6 +76,9 @@ fn data(explanation: &Explanation) -> Value {
         "fallback": explanation.fallback.iter().map(site).collect::<Value>(),
         "whenFallback": wording::FALLBACK,
         "removed": removed.collect::<Value>(),
+        "deviceLoops": explanation.device_loops.iter().flat_map(|own| {
+            own.facts.iter().map(|fact| json!({ "place": place(&own.origin), "reason": format!("{fact} ({})", own.setting) }))
+        }).collect::<Value>(),
         "hostLoops": host_loops.collect::<Value>(),
     })
 }

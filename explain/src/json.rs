@@ -16,6 +16,7 @@ struct Document<'a> {
     fallback_syncs: Vec<Site<'a>>,
     removed: Vec<Removed<'a>>,
     host_loops: Vec<HostLoop<'a>>,
+    device_loops: Vec<DeviceLoop<'a>>,
     as_written: AsWritten,
 }
 
@@ -84,6 +85,14 @@ struct HostLoop<'a> {
     reason: &'a str,
 }
 
+#[derive(Serialize)]
+struct DeviceLoop<'a> {
+    #[serde(flatten)]
+    place: Place<'a>,
+    setting: &'a str,
+    facts: &'a [String],
+}
+
 pub(crate) fn document<'a>(explanation: &'a Explanation) -> String {
     let sites = |sites: &'a [SyncSite]| sites.iter().map(|sync| site(explanation, sync)).collect();
     let removed = |read: &'a RemovedRead| Removed {
@@ -101,6 +110,13 @@ pub(crate) fn document<'a>(explanation: &'a Explanation) -> String {
         fallback_syncs: sites(&explanation.fallback),
         removed: explanation.removed.iter().map(removed).collect(),
         host_loops: explanation.host_loops.iter().map(host_loop).collect(),
+        device_loops: (explanation.device_loops.iter())
+            .map(|own| DeviceLoop {
+                place: place(explanation, &own.origin),
+                setting: &own.setting,
+                facts: &own.facts,
+            })
+            .collect(),
         as_written: AsWritten { syncs: explanation.before.0, in_loops: explanation.before.1 },
     };
     serde_json::to_string_pretty(&document).expect("every key is a string")

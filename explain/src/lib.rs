@@ -14,11 +14,15 @@ mod texts;
 mod wording;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use syncut_analysis::{BackEnd, Options, Reason, analyse_with};
 use syncut_ir::{Origin, Position, Program, location};
 use syncut_rewrite::{Stage, rewrite};
-use syncut_runtime::{Control, Occurrence, Outcome, RunError, RunOptions, Site, SyncKind, sync_sites};
+use syncut_runtime::{
+    Control, DeviceLoop, Occurrence, Outcome, RunError, RunOptions, Site, SyncKind, Value, device_loops,
+    sync_sites,
+};
 
 use graph::Graph;
 use paths::{Path, Paths};
@@ -37,6 +41,9 @@ pub struct Explanation {
     before: (usize, usize),
     removed: Vec<RemovedRead>,
     host_loops: Vec<(Origin, String)>,
+    device_loops: Vec<DeviceLoop>,
+    /// The optimised program and its options, from which those are worked out.
+    subject: Arc<(Program, RunOptions)>,
     graph: Graph,
     texts: Texts,
 }
@@ -182,6 +189,8 @@ fn explain_for(
         syncs,
         fallback,
         host_loops,
+        device_loops: if has_regions { device_loops(&optimised, run, None)? } else { Vec::new() },
+        subject: Arc::new((optimised, run.clone())),
         graph,
         texts: Texts::new(own_text),
     })
@@ -246,6 +255,14 @@ impl Explanation {
             }
         }
         self
+    }
+
+    /// Says what stays on the chip with these arguments, and not with sizes that are made up.
+    ///
+    /// # Errors
+    /// As for [`explain`].
+    pub fn with_arguments(self, args: &[Value]) -> Result<Self, RunError> {
+        Ok(Self { device_loops: device_loops(&self.subject.0, &self.subject.1, Some(args))?, ..self })
     }
 
     /// Gives it the texts to quote: the IR that the program was parsed from, with its name, and each source

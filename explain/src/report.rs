@@ -27,11 +27,23 @@ pub(crate) fn render(explanation: &Explanation, renderer: &Renderer) -> String {
             .primary_title(format!("this loop stays on the host: {reason}"))
             .elements(marks.snippets(origin))
     });
+    let on_device = explanation.device_loops.iter().map(|own| {
+        let mut marks = Marks::new(&explanation.texts);
+        marks.add(&own.origin, "");
+        Level::NOTE
+            .primary_title(format!("this loop on the device, {}", own.setting))
+            .elements(marks.snippets(&own.origin))
+            .elements(own.facts.iter().map(|fact| Level::NOTE.message(fact)))
+    });
     let summary = Group::with_title(
         Level::INFO.with_name("summary").primary_title(printable(&wording::summary(explanation))),
     );
-    let groups =
-        syncs.chain(stayed).chain(fallback(explanation)).chain(removed(explanation)).chain([summary]);
+    let groups = syncs
+        .chain(stayed)
+        .chain(on_device)
+        .chain(fallback(explanation))
+        .chain(removed(explanation))
+        .chain([summary]);
     groups.map(|group| renderer.render(&[group])).collect::<Vec<_>>().join("\n\n") + "\n"
 }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 use syncut_codegen::cuda::Build;
 use syncut_codegen::cuda::abi::{CallSlot, Guard};
 use syncut_codegen::plan::{
-    Atom, CheckpointId, KernelId, MessageId, Plan, Reached, Reg, RegType, RegionId, Shape, Supply, slot,
+    Atom, CheckpointId, KernelId, MessageId, Plan, Reached, Reg, RegType, Region, RegionId, Shape, Supply,
+    slot,
 };
 use syncut_ir::{PrimType, Scalar, ScalarOp};
 
@@ -53,13 +54,15 @@ pub(crate) trait Device: Send {
     ) -> RunResult<()>;
 
     /// Starts a kernel, and says whether there was anything to do. This does not wait. The kernel does nothing
-    /// after a failure, of a call that the guard names, which has not been reported. Any constants must hold.
+    /// after a failure, of a call that the guard names, which has not been reported. Nor does it unless the first element of `only_if` is true. Any
+    /// constants must hold.
     fn launch(
         &mut self,
         kernel: KernelId,
         constants: Option<&Constants>,
         registers: &Registers<Self::Buffer>,
         guard: Guard,
+        only_if: Option<&Self::Buffer>,
     ) -> RunResult<bool>;
 
     /// Starts one transfer of some elements to the host, with a kernel if there are several. This does
@@ -105,6 +108,21 @@ pub(crate) trait Device: Send {
         registers: &mut Registers<Self::Buffer>,
         guard: Guard,
     ) -> RunResult<(Report, Ending, u64)>;
+
+    /// After a dynamic region is done: moves its small outputs out of its arena, which they would keep alive. This does not
+    /// wait. It gives the number of copies, and how much of the arena has been used.
+    fn end_visit(
+        &mut self,
+        _visit: Self::Visit,
+        _registers: &mut Registers<Self::Buffer>,
+    ) -> RunResult<(u64, u64)> {
+        Ok((0, 0))
+    }
+
+    /// Whether the executor is to run a dynamic region's code for it, from now on until this is called with no shape.
+    fn leaves_region_to_executor(&mut self, _shape: Option<Shape>) -> bool {
+        false
+    }
 
     /// The number of elements in a buffer.
     fn length(buffer: &Self::Buffer, element: PrimType) -> u64;
@@ -162,6 +180,8 @@ pub(crate) struct RegionCall {
     pub start: Option<CheckpointId>,
     pub reached: Reached,
     pub shape: Shape,
+    /// Whether it runs the host's code as it stands.
+    pub is_dynamic: bool,
     /// All the memory that it starts with.
     pub arena_bytes: u64,
     /// The part of that memory which is for the allocations whose sizes are certain.
@@ -239,15 +259,21 @@ impl<Buffer> Registers<Buffer> {
         }
     }
 
-    /// The values of the integers among some registers.
+    /// The values of the integers among some registers. That of a buffer's is what was noted as its length.
     pub fn integers(&self, plan: &Plan, regs: impl Iterator<Item = Reg>) -> Constants {
         let integer = |reg: Reg| match plan.registers[reg] {
             RegType::Scalar(ty) if ty.is_integer() => {
                 Some((reg, Scalar::from_bits(ty, self.bits(reg.into()))))
             }
-            _ => None,
+            RegType::Scalar(_) => None,
+            RegType::Buffer(_) => Some((reg, Scalar::from(self.index(reg.into())))),
         };
         regs.filter_map(integer).collect()
+    }
+
+    /// Those among a region's inputs, apart from the number of its blocks, which depends on its shape.
+    pub fn sizes(&self, plan: &Plan, region: &Region) -> Constants {
+        self.integers(plan, region.inputs.iter().copied().filter(|&reg| reg != region.blocks))
     }
 
     pub fn have(&self, constants: &[(Reg, Scalar)]) -> bool {

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use syncut_codegen::Control;
-use syncut_codegen::plan::{Form, HostLoop, HostReason, Instr, LoopId, Plan, Region, RegionId, RegionOp};
+use syncut_codegen::plan::{
+    Dynamism, Form, HostLoop, HostReason, Instr, LoopId, Plan, Region, RegionId, RegionOp,
+};
 use syncut_codegen::sites::Declined;
 use syncut_ir::{Origin, descend};
 
@@ -40,7 +42,10 @@ impl LoopOptions {
 
     /// Why no run will have the device run a region, whichever branches it takes.
     pub fn refusal(&self, plan: &Plan, region: &Region) -> Option<HostReason> {
-        let Some((control, _)) = self.setting(plan, region) else { return Some(HostReason::Asked) };
+        let Some((control, form)) = self.setting(plan, region) else { return Some(HostReason::Asked) };
+        if region.dynamism == Dynamism::ForRecursion && form == Some(Form::Graph) {
+            return Some(HostReason::Recursion);
+        }
         let is_too_large =
             control == Control::Auto && !is_worth_compiling(region, fewest_phases(&region.body));
         is_too_large.then_some(HostReason::TooLarge)
@@ -69,11 +74,12 @@ fn fewest_phases(code: &[Instr<RegionOp>]) -> usize {
 /// The loops that no region holds, and those whose smallest region is declined.
 pub(crate) fn host_loops(plan: &Plan, declined: &Declined) -> Vec<HostLoop> {
     let mut smallest: BTreeMap<LoopId, RegionId> = BTreeMap::new();
+    let size = |region: &Region| (region.dynamism == Dynamism::ForRecursion, region.phases.len());
     // A region is made after those inside it.
     for (id, region) in plan.regions.iter() {
         for &inside in &region.loops {
             let known = smallest.entry(inside).or_insert(id);
-            if region.phases.len() < plan.regions[*known].phases.len() {
+            if size(region) < size(&plan.regions[*known]) {
                 *known = id;
             }
         }

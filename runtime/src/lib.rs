@@ -17,6 +17,7 @@ mod cpu;
 #[expect(unsafe_code, reason = "graphs are built through the driver's C interface")]
 mod cuda;
 mod device;
+mod device_loops;
 #[cfg(feature = "cuda")]
 #[expect(unsafe_code, reason = "the driver is a C library")]
 pub mod driver;
@@ -58,6 +59,7 @@ pub use cuda::Guest;
 #[cfg(feature = "cuda")]
 pub use cudarc;
 pub use device::MemoryUse;
+pub use device_loops::DeviceLoop;
 pub use error::{Failure, RunError};
 pub use executable::Executable;
 pub use failures::Caller;
@@ -73,7 +75,7 @@ pub use options::{CardChoice, DeviceChoice, LoopControl, Processor, RunOptions};
 pub use outcome::Outcome;
 pub use pipeline::Pipeline;
 pub use placement::{Placement, loop_placements};
-pub use planning::{cuda_source, plan_stages, plan_text, sync_sites};
+pub use planning::{cuda_source, device_loops, plan_stages, plan_text, sync_sites};
 pub use profile::{MeasuredSite, MeasuredWork, Profile, ScheduledCall};
 pub use syncut_codegen::Control;
 pub use syncut_codegen::plan::{Form, HostLoop, HostReason, Team};

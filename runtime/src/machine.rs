@@ -14,6 +14,7 @@ const VERSION: u64 = 1;
 pub(crate) const PLAUSIBLE: std::ops::RangeInclusive<f64> = 1e-6..=1e9;
 /// The statements in one of the dependent steps that calibration times.
 const STATEMENTS_PER_STEP: f64 = 3.0;
+const STEPS_PER_DYNAMIC_PHASE: f64 = 100.0;
 /// How long other teams take to meet, against a grid with one block on each multiprocessor.
 const BLOCK_BARRIER: f64 = 0.15;
 const CLUSTER_BARRIER: f64 = 0.6;
@@ -139,6 +140,11 @@ impl MachineProfile {
     /// A node of a graph that only decides.
     pub(crate) fn graph_node(&self) -> f64 {
         self.graph_iteration / 5.0
+    }
+
+    /// What a dynamic region adds to a phase, for its scalar code and its arrays.
+    pub(crate) fn dynamic_phase(&self) -> f64 {
+        STEPS_PER_DYNAMIC_PHASE * self.step
     }
 
     /// A small phase of a region, with the wait for its end.

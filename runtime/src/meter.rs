@@ -27,7 +27,10 @@ pub struct Counts {
     pub launches: u64,
     /// How many of those launches were of regions: persistent kernels or graphs that run control flow.
     pub regions: u64,
-    /// How many grid barriers those regions passed between their phases.
+    /// How many of the launches only served to start a loop's next iteration before its condition had arrived. The host
+    /// makes them while it would otherwise wait.
+    pub speculative: u64,
+    /// How many grid barriers the regions passed between their phases.
     pub barriers: u64,
     /// The bytes that were uploaded. A run's arguments are among them.
     pub bytes_to_device: u64,
@@ -43,6 +46,7 @@ impl Counts {
             reads: self.reads + other.reads,
             launches: self.launches + other.launches,
             regions: self.regions + other.regions,
+            speculative: self.speculative + other.speculative,
             barriers: self.barriers + other.barriers,
             bytes_to_device: self.bytes_to_device + other.bytes_to_device,
             bytes_to_host: self.bytes_to_host + other.bytes_to_host,
@@ -61,6 +65,9 @@ pub(crate) fn to_standard_error(line: &str) {
     _ = writeln!(std::io::stderr(), "{line}");
 }
 
+/// What a meter had when it was suspended, and when that was.
+pub(crate) struct Suspended(Counts, Option<Recorder>, Stopwatch, Option<SiteId>, Option<Instant>);
+
 pub(crate) struct Meter<D: Device> {
     /// Only what neither launches nor waits may go to it directly.
     pub device: D,
@@ -71,6 +78,8 @@ pub(crate) struct Meter<D: Device> {
     pub recorder: Option<Recorder>,
     pub stopwatch: Stopwatch,
     pub ledger: Ledger,
+    /// The flag that launches depend on, while the host runs ahead of a loop's condition.
+    pub only_if: Option<D::Buffer>,
     backlog: Backlog,
     /// Whether an upload may still be on its way.
     is_uploading: bool,
@@ -89,6 +98,7 @@ impl<D: Device> Meter<D> {
             recorder: None,
             stopwatch: Stopwatch::default(),
             ledger: Ledger::default(),
+            only_if: None,
             backlog: Backlog::default(),
             is_uploading: false,
             awaited: Vec::new(),
@@ -161,7 +171,7 @@ impl<D: Device> Meter<D> {
     ) -> RunResult<()> {
         let (start, on_device) = (self.now(), self.stopwatch.start(|| self.device.timestamp())?);
         let may_fail = self.plan.kernels[id].effects.may_fail;
-        if self.device.launch(id, constants, registers, self.ledger.guard(may_fail))? {
+        if self.device.launch(id, constants, registers, self.ledger.guard(may_fail), self.only_if.as_ref())? {
             self.ledger.note_launch(may_fail);
             self.counts.launches += 1;
             self.backlog.launch(&self.plan.kernels[id]);
@@ -169,6 +179,22 @@ impl<D: Device> Meter<D> {
             self.stopwatch.stop(Timed::Kernel(id), on_device, || self.device.timestamp())?;
         }
         Ok(())
+    }
+
+    /// What will be outstanding once the transfers have arrived, if nothing more is launched.
+    pub fn backlog_after_transfers(&self) -> Backlog {
+        let mut backlog = self.backlog;
+        backlog.wait(backlog.transfers_take_everything());
+        backlog
+    }
+
+    /// After the wait for them: notes that the launches since then have done nothing.
+    pub fn forget_launches(&mut self, backlog: Backlog, trace: Tracer<'_>) -> RunResult<()> {
+        if !self.backlog.is_busy() {
+            return Ok(());
+        }
+        self.backlog = backlog;
+        self.pass_on(Report::default(), trace)
     }
 
     /// It counts as no sync, since each upload has.
@@ -216,11 +242,38 @@ impl<D: Device> Meter<D> {
         }
         let (report, ending, barriers) = outcome?;
         self.backlog.wait(true);
+        self.count_region(barriers, start);
+        self.pass_on(report, trace).map(|()| ending)
+    }
+
+    /// Ends a dynamic region's visit, and says how much of its arena it has used.
+    pub fn end_visit(&mut self, visit: D::Visit, registers: &mut Registers<D::Buffer>) -> RunResult<u64> {
+        let (copies, used) = self.device.end_visit(visit, registers)?;
+        self.counts.launches += copies;
+        (0..copies).for_each(|_| self.backlog.copy());
+        Ok(used)
+    }
+
+    /// Stops counting, while the executor stands in for a region.
+    pub fn suspend(&mut self) -> Suspended {
+        let start = self.now();
+        Suspended(self.counts, self.recorder.take(), std::mem::take(&mut self.stopwatch), self.site, start)
+    }
+
+    /// Waits for what has been launched meanwhile, and counts all of it as one region.
+    pub fn resume(&mut self, before: Suspended, trace: Tracer<'_>) -> RunResult<()> {
+        let (outcome, phases, start) =
+            (self.finish(trace), self.counts.launches - before.0.launches, before.4);
+        Suspended(self.counts, self.recorder, self.stopwatch, self.site, _) = before;
+        self.count_region(phases, start);
+        outcome
+    }
+
+    fn count_region(&mut self, barriers: u64, start: Option<Instant>) {
         self.count_sync(SyncKind::Region, start);
         self.counts.launches += 1;
         self.counts.regions += 1;
         self.counts.barriers += barriers;
-        self.pass_on(report, trace).map(|()| ending)
     }
 
     /// The place of `count` elements, if they are inside their buffer.

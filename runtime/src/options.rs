@@ -110,6 +110,9 @@ pub struct RunOptions {
     pub form: Option<Form>,
     /// The team of every persistent kernel. By default each gets the one that suits its sizes.
     pub team: Option<Team>,
+    /// Whether each loop on a card is compiled for the very sizes at hand from the start, which lets it keep its arrays on the
+    /// chip. By default that is only done once the sizes have lasted for some calls, and kept if it is measured to be faster.
+    pub fixed_sizes: bool,
     /// `control` and `form` for single entry points of a [`crate::Context`] or a [`crate::Pipeline`], by name.
     /// [`Control::AsWritten`] can only be had for the whole program: here it means [`Control::Host`].
     pub entry_controls: BTreeMap<String, (Control, Option<Form>)>,
@@ -150,6 +153,7 @@ impl Default for RunOptions {
             control: Control::default(),
             form: None,
             team: None,
+            fixed_sizes: false,
             entry_controls: BTreeMap::new(),
             loops: BTreeMap::new(),
             launch_limit: None,

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use syncut_codegen::cuda::{Build, Style, generate_all};
-use syncut_codegen::plan::{Form, HostLoop, Plan, Shape, Team};
+use syncut_codegen::plan::{Form, HostLoop, Plan, Shape};
 use syncut_codegen::sites::{self, Site};
 use syncut_codegen::{CompileError, Control, Options, PASSES, Target, Tuning, compile, compile_with};
 use syncut_ir::{Error, FunctionId, Op, Program, SizeClass, ValueType};
 
-use crate::RunOptions;
+use crate::device_loops::{self, DeviceLoop};
 use crate::eligibility::{LoopOptions, certain_host_loops};
 use crate::error::{RunError, RunResult};
 use crate::value::counted;
+use crate::{RunOptions, Value};
 
 /// Which entry points a plan is for.
 #[derive(Clone, Copy, PartialEq)]
@@ -79,13 +80,27 @@ pub fn sync_sites(program: &Program, options: &RunOptions) -> Result<(Vec<Site>,
     Ok((sites::of(&plan, &refusals), certain_host_loops(&plan, &refusals)))
 }
 
+/// What a large card does with each loop of an entry point, as it is written, once its sizes have lasted. With no arguments,
+/// each size and each integer among them is taken to be the same.
+///
+/// # Errors
+/// An unknown entry point or size, or a construct that is not supported.
+pub fn device_loops(
+    program: &Program,
+    options: &RunOptions,
+    args: Option<&[Value]>,
+) -> Result<Vec<DeviceLoop>, RunError> {
+    let (plan, _) = plan(program, options, Scope::Named, Target::PORTABLE)?;
+    Ok(device_loops::of(&plan, &plan.entries[0], options, args))
+}
+
 /// `lower`, and then the name of each pass over a plan, in order.
 pub fn plan_stages() -> impl Iterator<Item = &'static str> {
     ["lower"].into_iter().chain(PASSES.iter().map(|pass| pass.name))
 }
 
 /// The text of the plan for every entry point of a program, as it is written, after one of [`plan_stages`] or else
-/// after all. If `verifies`, the plan is checked after each.
+/// after all, with its [`device_loops`]. If `verifies`, the plan is checked after each. `args` are for the options' entry point.
 ///
 /// # Errors
 /// An unknown stage or size, a construct that is not supported, or a plan that is not valid.
@@ -94,15 +109,31 @@ pub fn plan_text(
     options: &RunOptions,
     after: Option<&str>,
     verifies: bool,
+    args: Option<&[Value]>,
 ) -> Result<String, RunError> {
     let count = after.map_or(Some(PASSES.len()), |after| plan_stages().position(|stage| stage == after));
     let count = count.ok_or_else(|| {
         RunError::Request(format!("the stages are {}", listed(&Vec::from_iter(plan_stages()))))
     })?;
     let entries: Vec<_> = entry_points(program).into_iter().map(|(id, _)| id).collect();
-    let options = plan_options(program, options, Scope::All, Target::PORTABLE)?;
-    match compile_with(program, &entries, &options, &PASSES[..count], verifies) {
-        Ok(plan) => Ok(plan.to_string()),
+    let describe = |own: DeviceLoop| {
+        let place = own.origin.position.map_or(String::new(), |at| format!("  // line {}", at.line));
+        format!("\ndevice loop, {}{place}\n  {}\n", own.setting, own.facts.join("\n  "))
+    };
+    match compile_with(
+        program,
+        &entries,
+        &plan_options(program, options, Scope::All, Target::PORTABLE)?,
+        &PASSES[..count],
+        verifies,
+    ) {
+        Ok(plan) => {
+            let entries = plan.entries.iter().filter(|_| after.is_none());
+            let loops = entries.flat_map(|entry| {
+                device_loops::of(&plan, entry, options, args.filter(|_| entry.name == options.entry))
+            });
+            Ok([plan.to_string()].into_iter().chain(loops.map(describe)).collect())
+        }
         Err(CompileError::Unsupported(error)) => Err(error.into()),
         Err(invalid @ CompileError::Invalid { .. }) => {
             Err(RunError::Request(format!("this is a bug in syncut: {invalid}")))
@@ -115,12 +146,7 @@ pub fn plan_text(
 /// # Errors
 /// An unknown size, or a construct that is not supported.
 pub fn cuda_source(program: &Program, options: &RunOptions) -> Result<String, RunError> {
-    let shape = match (options.form, options.team) {
-        (Some(Form::Graph), _) => Shape::Graph,
-        (_, Some(Team::Block)) => Shape::Block,
-        (_, Some(Team::Cluster)) => Shape::Cluster,
-        _ => Shape::Narrow,
-    };
+    let shape = if options.form == Some(Form::Graph) { Shape::Graph } else { Shape::of(options.team) };
     let style = Style::new(shape, Build::Compact, options.launch_limit.is_some());
     Ok(generate_all(&plan(program, options, Scope::All, Target::PORTABLE)?.0, style))
 }

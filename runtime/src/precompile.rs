@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use syncut_codegen::Target;
-use syncut_codegen::cuda::{Build, Variant, generate, generate_gather, generate_region};
-use syncut_codegen::plan::{Plan, Shape};
+use syncut_codegen::cuda::{Build, Style, Variant, generate, generate_gather};
+use syncut_codegen::plan::{Dynamism, Plan, Shape};
+use syncut_codegen::tailor::generate_region;
 use syncut_ir::Program;
 
 use crate::RunOptions;
@@ -57,8 +58,15 @@ fn sources(plan: &Plan, options: &RunOptions, shapes: &[Shape]) -> BTreeSet<Stri
     for kernel in plan.kernels.values() {
         sources.extend([Build::Compact, Build::General].map(|build| generate(plan, kernel, build).0));
     }
-    for (id, _) in plan.regions.iter() {
-        for &shape in shapes {
+    for (id, region) in plan.regions.iter() {
+        if region.dynamism > Dynamism::Never {
+            let style = Style::new(Shape::of(options.team), Build::General, true).dynamic();
+            sources.insert(generate_region(plan, &Variant::whole(plan, id, style)).0);
+        }
+        let is_asked = |shape: Shape| shape == Shape::Graph && options.form == Some(shape.form());
+        for &shape in shapes.iter().filter(|&&shape| {
+            region.dynamism < Dynamism::ForCode || (region.dynamism == Dynamism::ForCode && is_asked(shape))
+        }) {
             let is_wanted = !options.loops.is_empty()
                 || !options.entry_controls.is_empty()
                 || options.form.is_none_or(|form| form == shape.form());

@@ -127,7 +127,7 @@ pub fn interpret(program: &Program, args: &[Value]) -> Behaviour {
 
 /// Microseconds, at the default prices.
 pub fn overhead(counts: Counts) -> u64 {
-    11 * counts.syncs + 5 * counts.launches
+    11 * counts.syncs + 5 * (counts.launches - counts.speculative)
 }
 
 /// Runs the calling test again in a process of its own, unless this is that process. A fault kills every context on

@@ -33,7 +33,7 @@ const unsigned* emulated_warp_exchange(unsigned word);
 #define blockDim (emulated_position()->threads)
 #define gridDim (emulated_position()->blocks)
 
-thread_local char shared_memory[48 * 1024] __align__(16);
+thread_local char shared_memory[160 * 1024] __align__(16);
 
 inline int __syncthreads_or(bool vote) { return emulated_block_barrier(vote); }
 inline int __syncthreads_and(bool vote) { return !__syncthreads_or(!vote); }

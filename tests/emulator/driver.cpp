@@ -32,7 +32,7 @@ namespace {
 
 constexpr int SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, COMPILATION = 6, NO_CONTEXT = 201, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700, TOO_LARGE = 720, CAPTURE_UNSUPPORTED = 900;
 constexpr int CARDS = 3;
-constexpr unsigned PROCESSORS = 3, RESIDENT = 2, WARP = 32, MOST_THREADS = 1024, SHARED_BYTES = 48 * 1024;
+constexpr unsigned PROCESSORS = 3, RESIDENT = 2, WARP = 32, MOST_THREADS = 1024, CHIP_BYTES = 160 * 1024;
 constexpr size_t STACK_BYTES = 256 * 1024, MEMORY_BYTES = size_t(4) << 30;
 
 [[noreturn]] void die(const char* why) {
@@ -320,9 +320,10 @@ int cuEventSynchronize() { return state(); }
 
 int cuDeviceGetAttribute(int* value, int attribute) {
   constexpr int MULTIPROCESSORS = 16, WATCHDOG = 17, MEMORY_POOLS = 115, MAJOR = 75, MINOR = 76, COOPERATIVE_LAUNCH = 95;
-  constexpr int BLOCK_THREADS = 1, SHARED_BYTES = 8, BLOCK_REGISTERS = 12, CACHE_BYTES = 38, RESIDENT_THREADS = 39;
+  constexpr int BLOCK_THREADS = 1, SHARED_BYTES = 8, BLOCK_REGISTERS = 12, CACHE_BYTES = 38, RESIDENT_THREADS = 39, MOST_SHARED_BYTES = 97;
   switch (attribute) {
     case BLOCK_THREADS: return *value = 1024, SUCCESS;
+    case MOST_SHARED_BYTES: return *value = CHIP_BYTES, SUCCESS;
     case SHARED_BYTES: return *value = 48 << 10, SUCCESS;
     case BLOCK_REGISTERS: return *value = 64 << 10, SUCCESS;
     case CACHE_BYTES: return *value = 4 << 20, SUCCESS;
@@ -389,7 +390,7 @@ int cuFuncSetAttribute() { return SUCCESS; }
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) { return *blocks = RESIDENT, SUCCESS; }
 
 int cuLaunchKernel(Kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned shared, void*, void** parameters) {
-  if (blocks == 0 || threads == 0 || threads > MOST_THREADS || shared > SHARED_BYTES || kernel->parameter_bytes > 4096) return INVALID_VALUE;
+  if (blocks == 0 || threads == 0 || threads > MOST_THREADS || shared > CHIP_BYTES || kernel->parameter_bytes > 4096) return INVALID_VALUE;
   NEEDS_CONTEXT;
   const uint64_t* words = (uint64_t*)parameters[0];
   auto is_given = [&](uint64_t address) { return std::count(words, words + kernel->parameter_bytes / 8, address) > 0; };
@@ -402,7 +403,7 @@ int cuLaunchKernel(Kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned
 
 int cuLaunchCooperativeKernel(Kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned shared, void*, void** parameters) {
   if (blocks > (getenv("EMULATOR_IS_SHARED") ? 1 : RESIDENT * PROCESSORS)) return TOO_LARGE;
-  if (threads > MOST_THREADS || shared > SHARED_BYTES || kernel->parameter_bytes > 4096) return INVALID_VALUE;
+  if (threads > MOST_THREADS || shared > CHIP_BYTES || kernel->parameter_bytes > 4096) return INVALID_VALUE;
   std::vector<std::thread> running;
   for (unsigned block = 0; block < blocks; block++)
     running.emplace_back([=, own = &card[block]] { (current = own)->run(*kernel, parameters[0], {0, block, threads, blocks}); });

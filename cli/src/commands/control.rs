@@ -45,6 +45,9 @@ pub struct ControlFlow {
     /// The blocks that run a persistent kernel [default: whichever are expected to be faster]
     #[arg(long, value_enum)]
     team: Option<Blocks>,
+    /// Compile each loop for the very sizes at hand from the start, and not only once they have lasted for some calls
+    #[arg(long)]
+    fixed_sizes: bool,
     /// Pause a loop on the device after this many milliseconds and launch it again, for a card with a display watchdog
     #[arg(long, value_name = "MS")]
     pub launch_limit: Option<u64>,
@@ -60,6 +63,7 @@ impl ControlFlow {
             return;
         }
         options.launch_limit = self.launch_limit.map(Duration::from_millis);
+        options.fixed_sizes = self.fixed_sizes;
         options.team = self.team.map(|blocks| match blocks {
             Blocks::Block => Team::Block,
             Blocks::Cluster => Team::Cluster,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
-use syncut::{Executable, Explanation, Outcome, Program, RunOptions, location};
+use syncut::{Executable, Explanation, Outcome, Program, RunOptions, Value, location};
 
 use super::control::ControlFlow;
 use super::{Consumer, FILE_HELP, Pass, Sizes, located, named_or_all};
@@ -93,7 +93,10 @@ pub fn run(args: &Args) -> Result<()> {
         .map_err(|error| located(error, &args.file))?
         .quoting(&ir_name, &ir, |name| files::read_named_source(name, &args.file));
         if !args.input.is_empty() {
-            explanation = explanation.of_run(&profiled_run(args, &program, options)?);
+            let arguments = crate::arguments::read(&args.input, &program, entry)?;
+            explanation = explanation
+                .of_run(&profiled_run(args, &program, options, &arguments)?)
+                .with_arguments(&arguments)?;
         }
         explanations.push((entry, explanation));
     }
@@ -123,13 +126,17 @@ fn shown(args: &Args, explanations: &[(&str, Explanation)]) -> Result<String> {
 }
 
 /// On the device that `run` would take. It is repeatable, so that a budget does not depend on times.
-fn profiled_run(args: &Args, program: &Program, mut options: RunOptions) -> Result<Outcome> {
+fn profiled_run(
+    args: &Args,
+    program: &Program,
+    mut options: RunOptions,
+    arguments: &[Value],
+) -> Result<Outcome> {
     (options.profile, options.repeatable, options.cache) = (true, true, files::cache_folder());
     options.machine = args.pass.costs.as_ref().map(|file| file.profile.clone());
     let optimised = args.pass.apply(&location::with_inferred_sources(program), args.back_end);
     let mut executable = terminal::working("Compiling kernels", || Executable::load(&optimised, &options))?;
-    let arguments = crate::arguments::read(&args.input, program, &options.entry)?;
-    Ok(terminal::working("Running", || executable.run(&arguments))?)
+    Ok(terminal::working("Running", || executable.run(arguments))?)
 }
 
 fn check_budget(args: &Args, explanations: &[(&str, Explanation)], ir_name: &str) -> Result<()> {

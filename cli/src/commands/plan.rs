@@ -23,6 +23,9 @@ pub struct Args {
     /// Check the plan's invariants after lowering and after each pass
     #[arg(long)]
     verify: bool,
+    /// Say what becomes of `main`'s loops with the arguments in this file; several files are read in order
+    #[arg(long, short, value_name = "FILE", conflicts_with = "after")]
+    input: Vec<PathBuf>,
     /// Take the program as it is written
     #[arg(long)]
     no_opt: bool,
@@ -39,7 +42,11 @@ pub fn run(args: &Args) -> Result<()> {
     let mut options = args.sizes.read(&program)?.options("main");
     args.control.configure(&mut options, !args.no_opt);
     let program = if args.no_opt { program } else { args.pass.apply(&program, Consumer::Syncut) };
-    let text = syncut::plan_text(&program, &options, args.after.as_deref(), args.verify);
+    let arguments = (!args.input.is_empty())
+        .then(|| crate::arguments::read(&args.input, &program, "main"))
+        .transpose()?;
+    let text =
+        syncut::plan_text(&program, &options, args.after.as_deref(), args.verify, arguments.as_deref());
     let text = text.map_err(|error| located(error, &args.file))?;
     files::print(|out| out.write_all(text.as_bytes()))
 }

@@ -2,6 +2,8 @@
 //! also finds the faults of Futhark's own fusion and tiling. Every version of every kernel is run.
 
 mod generator;
+mod loop_generator;
+mod loops;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -97,6 +99,10 @@ fn settings(program: &Program, entry: FunctionId) -> BTreeSet<BTreeMap<String, i
     [BTreeMap::new(), meeting(&|_| false), meeting(&|_| true)].into_iter().chain(each).collect()
 }
 
+fn stated_inputs(source: &str) -> impl Iterator<Item = &str> + Clone {
+    source.lines().filter_map(|line| Some(line.strip_prefix("-- input {")?.split_once("} ")?.0))
+}
+
 /// What differs from the reference, for each entry point that takes the three sizes or has cases of its own.
 fn mistakes(
     source: &str,
@@ -104,7 +110,7 @@ fn mistakes(
     executable: &Path,
     devices: &[(DeviceChoice, Control)],
 ) -> Vec<String> {
-    let stated = source.lines().filter_map(|line| Some(line.strip_prefix("-- input {")?.split_once("} ")?.0));
+    let stated = stated_inputs(source);
     let inputs = if stated.clone().count() > 0 { stated.collect() } else { EDGES.to_vec() };
     let (mut pass, mut found) = (syncut::Options::default(), Vec::new());
     pass.back_end = syncut::BackEnd::Syncut;
@@ -153,7 +159,11 @@ fn mistakes(
     found
 }
 
-fn check(sources: Vec<(String, String)>, devices: &[(DeviceChoice, Control)]) {
+fn check_on(sources: Vec<(String, String)>, devices: &[(DeviceChoice, Control)]) {
+    check(sources, |source, program, executable| mistakes(source, program, executable, devices));
+}
+
+fn check(sources: Vec<(String, String)>, mistakes: impl Fn(&str, &Program, &Path) -> Vec<String> + Sync) {
     let (folder, count, left) = (folder(), sources.len(), Mutex::new(sources));
     let (next, outcomes) = (|| left.lock().unwrap().pop(), Mutex::new(Vec::new()));
     std::thread::scope(|scope| {
@@ -161,7 +171,7 @@ fn check(sources: Vec<(String, String)>, devices: &[(DeviceChoice, Control)]) {
             scope.spawn(|| {
                 while let Some((name, source)) = next() {
                     let Some((program, executable)) = compile(&folder, &name, &source) else { continue };
-                    let found = mistakes(&source, &program, &executable, devices);
+                    let found = mistakes(&source, &program, &executable);
                     outcomes.lock().unwrap().push(found);
                 }
             });
@@ -189,16 +199,19 @@ fn fixtures(folders: &[&str]) -> Vec<(String, String)> {
     folders.iter().flat_map(of).collect()
 }
 
-/// Or those whose seeds `SYNCUT_SEEDS` gives as `FIRST..END`, or else all in the folder that `SYNCUT_SOURCES` names.
-fn seeded(count: u64) -> Vec<(String, String)> {
+/// Or those that `SYNCUT_SEEDS` gives as `FIRST..END`.
+fn seeds(count: u64) -> std::ops::Range<u64> {
     let range =
         |text: String| text.split_once("..").map(|(first, end)| first.parse().unwrap()..end.parse().unwrap());
-    let seeds = match (std::env::var("SYNCUT_SEEDS").ok().and_then(range), std::env::var_os("SYNCUT_SOURCES"))
-    {
-        (None, Some(folder)) => return files_in(folder.as_ref()).collect(),
-        (seeds, _) => seeds.unwrap_or(0..count),
-    };
-    seeds.map(|seed| (format!("seed_{seed}"), generator::program(seed))).collect()
+    std::env::var("SYNCUT_SEEDS").ok().and_then(range).unwrap_or(0..count)
+}
+
+/// Or, if no seeds are given, all in the folder that `SYNCUT_SOURCES` names.
+fn seeded(count: u64) -> Vec<(String, String)> {
+    match (std::env::var_os("SYNCUT_SEEDS"), std::env::var_os("SYNCUT_SOURCES")) {
+        (None, Some(folder)) => files_in(folder.as_ref()).collect(),
+        _ => seeds(count).map(|seed| (format!("seed_{seed}"), generator::program(seed))).collect(),
+    }
 }
 
 const NATIVE: [(DeviceChoice, Control); 2] =
@@ -208,25 +221,25 @@ const CUDA: [(DeviceChoice, Control); 1] = [(DeviceChoice::Cuda, Control::Device
 #[test]
 #[ignore = "needs Futhark"]
 fn fixtures_agree_with_futhark_c() {
-    check(fixtures(&FIXTURES), &NATIVE);
+    check_on(fixtures(&FIXTURES), &NATIVE);
 }
 
 #[test]
 #[ignore = "needs Futhark"]
 fn seeded_programs_agree_with_futhark_c() {
-    check(seeded(24), &NATIVE);
+    check_on(seeded(24), &NATIVE);
 }
 
 #[test]
 #[ignore = "needs Futhark, and the emulator or a GPU"]
 fn on_the_emulator_fixtures_agree_with_futhark_c() {
-    check(fixtures(&["kernels", "nests"]), &CUDA);
+    check_on(fixtures(&["kernels", "nests"]), &CUDA);
 }
 
 #[test]
 #[ignore = "needs Futhark, and the emulator or a GPU"]
 fn on_the_emulator_seeded_programs_agree_with_futhark_c() {
-    check(seeded(4), &CUDA);
+    check_on(seeded(4), &CUDA);
 }
 
 /// `futhark c` loses most of these too, so it cannot be the judge.

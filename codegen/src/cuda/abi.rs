@@ -7,7 +7,7 @@
 use crate::plan::{Region, Shape, Team};
 
 /// The threads in a warp.
-pub const WARP: u32 = 32;
+pub const WARP: u32 = crate::target::Target::WARP;
 /// The threads in a block, unless the kernel says otherwise.
 pub const THREADS: u32 = 256;
 /// The most threads in a block.
@@ -37,6 +37,8 @@ pub const HEAP_EXHAUSTED: u64 = u32::MAX as u64;
 
 /// The most blocks in a cluster, and the warps in a block of a region.
 pub const SMALL_TEAM: u32 = Region::THREADS as u32 / WARP;
+/// The words that a block has to itself, to count its meetings with its neighbours.
+pub(super) const COUNTER_WORDS: u64 = 16;
 /// What arrays in a region's arena are aligned and padded to.
 pub const ARENA_ALIGNMENT: u64 = 256;
 /// Sizes in bytes stop growing here, far beyond any memory.
@@ -102,14 +104,16 @@ pub struct Launch {
     pub items: u64,
     /// The [`super::Compiled::first_message`].
     pub first_message: u64,
+    /// The address of a truth value without which it does nothing, or zero.
+    pub only_if: u64,
 }
 
 impl Launch {
     /// The words, in the device's order. The last is only ever set by a region, for its phases.
-    pub fn words(self) -> [u64; 11] {
-        let Self { context, id, guard, scratch, workspace, states, items, first_message } = self;
+    pub fn words(self) -> [u64; 12] {
+        let Self { context, id, guard, scratch, workspace, states, items, first_message, only_if } = self;
         let [call, low, high] = guard.words();
-        [context, id, call, low, high, scratch, workspace, states, items, first_message, 0]
+        [context, id, call, low, high, scratch, workspace, states, items, first_message, only_if, 0]
     }
 }
 
@@ -211,6 +215,9 @@ pub mod mailbox {
     pub const INTERRUPT: usize = word!(interrupt);
     /// The region's outputs, from here on.
     pub const OUTPUTS: usize = word!(outputs);
+
+    /// A dynamic region gives so many words for each. The second is the size of an array that it has made.
+    pub const DYNAMIC_WORDS: usize = 2;
 
     /// It ran to its end.
     pub const DONE: u64 = 1;
@@ -315,14 +322,16 @@ pub(super) fn region_constants(
     format!(
         "#define PHASE {}\n\
          constexpr enum Team {{ BLOCK, CLUSTER, GRID }} TEAM = {team};\n\
-         constexpr bool IS_GRAPH = {}, IS_WIDE = {}, RESUMES = {}, IS_SPECIALISED = {};\n\
+         constexpr bool IS_GRAPH = {}, IS_WIDE = {}, RESUMES = {}, IS_SPECIALISED = {}, IS_DYNAMIC = {}, IS_COMPACT = {};\n\
          constexpr u32 KNOWN_BLOCKS = {}, REGION_THREADS = {threads}, REGION_WARPS = {}, SMALL_TEAM = {SMALL_TEAM}, DONE = {DONE}, NEEDS_ROOM = {NEEDS_ROOM}, PAUSED = {PAUSED};\n\
-         constexpr u64 ARENA_ALIGNMENT = {ARENA_ALIGNMENT}, LARGEST_ARRAY = {LARGEST_ARRAY}ull, NO_LIMIT = {NO_LIMIT}ull;\n",
+         constexpr u64 COUNTER_WORDS = {COUNTER_WORDS}, ARENA_ALIGNMENT = {ARENA_ALIGNMENT}, LARGEST_ARRAY = {LARGEST_ARRAY}ull, NO_LIMIT = {NO_LIMIT}ull;\n",
         if calls_phases { "__device__ __noinline__" } else { "DEVICE" },
         style.shape == Shape::Graph,
         style.shape == Shape::Wide,
         style.resumes,
         blocks.is_some(),
+        style.is_dynamic,
+        style.build == super::Build::Compact,
         blocks.or((style.shape == Shape::Block).then_some(1)).unwrap_or(0),
         threads / WARP,
     )

@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use syncut_ir::{ScalarOp, descend};
 
 use super::abi;
+use super::routes::Routes;
 use super::scalar::{self, Division};
 use super::widths::{Width, Widths};
 use crate::plan::{Atom, Instr, Plan, Reg, RegType, slot};
@@ -24,6 +25,7 @@ pub(super) struct Writer<'a> {
     pub read_only: &'a [Reg],
     /// The buffers whose elements are not worth keeping in the cache.
     pub streamed: &'a [Reg],
+    routes: Option<&'a Routes>,
     /// What the numbers of messages are counted from.
     pub first_message: usize,
     /// Whether floats must round as they do on the host.
@@ -54,6 +56,7 @@ impl<'a> Writer<'a> {
             divisors: &[],
             read_only: &[],
             streamed: &[],
+            routes: None,
             first_message: 0,
             exact: true,
             fail: "grid.fail(",
@@ -61,6 +64,10 @@ impl<'a> Writer<'a> {
             text: String::new(),
             indent: 0,
         }
+    }
+
+    pub fn follow(&mut self, routes: &'a Routes) {
+        (self.routes, self.fail) = (Some(routes), if routes.is_silent { "unreported(" } else { self.fail });
     }
 
     pub fn finish(self) -> String {
@@ -103,12 +110,33 @@ impl<'a> Writer<'a> {
     }
 
     pub fn element(&mut self, buffer: Reg, position: Atom) -> String {
-        format!("{}[{}]", self.reg(buffer), self.atom(position))
+        let (array, position) = (self.reg(buffer), self.atom(position));
+        match self.routes.and_then(|routes| routes.places.get(&buffer)) {
+            Some(route) => format!("{route}({array}, {position})"),
+            None => format!("{array}[{position}]"),
+        }
+    }
+
+    pub fn store(&mut self, buffer: Reg, position: Atom, value: Atom) {
+        let line = match self.routes.and_then(|routes| routes.stores.get(&buffer)) {
+            Some(route) => {
+                format!("{route}({}, {}, {});", self.reg(buffer), self.atom(position), self.atom(value))
+            }
+            None => format!("{} = {};", self.element(buffer, position), self.atom(value)),
+        };
+        self.line(&line);
     }
 
     pub fn load(&mut self, dst: Reg, buffer: Reg, position: Atom) {
+        let held = self.routes.and_then(|routes| routes.held.iter().position(|&held| held == dst));
+        let route = self.routes.and_then(|routes| routes.loads.get(&dst));
         let (dst, element) = (self.reg(dst), self.element(buffer, position));
-        if self.read_only.contains(&buffer) {
+        if let Some(field) = held {
+            self.line(&format!("{dst} = held.v{field};"));
+        } else if let Some(route) = route {
+            let line = format!("{dst} = {route}({}, {});", self.reg(buffer), self.atom(position));
+            self.line(&line);
+        } else if self.read_only.contains(&buffer) {
             self.line(&format!("{dst} = read_only(&{element});"));
         } else if self.streamed.contains(&buffer) {
             self.line(&format!("{dst} = __ldcs(&{element});"));

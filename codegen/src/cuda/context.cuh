@@ -96,7 +96,9 @@ struct Launch {
   char *scratch, *workspace;
   u64* states;
   i64 items;
-  u64 first_message, stop;
+  u64 first_message;
+  const bool* only_if;
+  u64 stop;
 
   // The launch whose failure has ended this call. That of a source is passed on, for the calls that depend on this one.
   DEVICE u64 failed_launch() const {
@@ -110,7 +112,7 @@ struct Launch {
   // A failure in this launch does not count, so that all its threads agree, and none is left at a barrier.
   DEVICE bool is_cancelled() const {
     const u64 failed = may_be_cancelled ? failed_launch() : 0;
-    return failed != 0 && failed != id;
+    return (failed != 0 && failed != id) || (only_if && !*only_if);
   }
 
   template <class... Values> DEVICE bool fail(i64 point, u32 message, Values... values) const {

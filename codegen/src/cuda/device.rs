@@ -52,6 +52,10 @@ impl<'a> DeviceWriter<'a> {
             let line = format!("u64 {}_reciprocal;", out.reg(divisor));
             out.line(&line);
         }
+        out.follow(&facts.routes);
+        if !facts.routes.member.is_empty() {
+            out.line(&facts.routes.member);
+        }
         if let Some(threads) = facts.threads.filter(|&threads| threads != abi::THREADS) {
             out.line(&format!("// In blocks of {threads}."));
         }
@@ -218,9 +222,7 @@ impl<'a> Surroundings<'a> {
     fn op(self, out: &mut Writer<'_>, op: &DeviceOp) {
         let last_line = match *op {
             DeviceOp::Load { dst, buffer, position } => return out.load(dst, buffer, position),
-            DeviceOp::Store { buffer, position, value } => {
-                format!("{} = {};", out.element(buffer, position), out.atom(value))
-            }
+            DeviceOp::Store { buffer, position, value } => return out.store(buffer, position, value),
             DeviceOp::Reserve { dst, count, space, .. } => self.reservation(out, dst, count, space),
             DeviceOp::Atomic { op, buffer, position, value } => {
                 let name = op.operator().stem().trim_end_matches("_nw");

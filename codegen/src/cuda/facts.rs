@@ -3,6 +3,7 @@
 use rustc_hash::FxHashSet;
 use syncut_ir::{Operator, PrimType};
 
+use super::routes::Routes;
 use super::scalar::Division;
 use super::{abi, schedule};
 use crate::plan::{Aliases, Atom, Block, DeviceOp, Instr, Kernel, Plan, Reg, Schedule, ops, slot, walk};
@@ -57,6 +58,7 @@ pub struct Compiled {
     pub(super) tuple_alignment: usize,
     /// Whether device memory may stand in for shared memory. Every access must then find out which it is.
     pub(super) may_spill: bool,
+    pub(super) routes: Routes,
 }
 
 impl Compiled {
@@ -81,6 +83,7 @@ impl Compiled {
             overlaps: false,
             tuple_alignment: 4,
             may_spill: kernel.may_spill,
+            routes: Routes::default(),
         };
         schedule::with(plan, kernel, |mapping| mapping.describe(&mut facts));
         facts

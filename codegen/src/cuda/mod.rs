@@ -12,6 +12,7 @@ mod facts;
 mod funcs;
 mod geometry;
 mod region;
+mod routes;
 mod scalar;
 mod schedule;
 mod unrolling;
@@ -22,13 +23,16 @@ use std::fmt::Write;
 use rustc_hash::FxHashMap;
 use syncut_ir::Origin;
 
-use crate::plan::{Kernel, Plan, Read};
+use crate::plan::{Dynamism, Kernel, Plan, Read, Region, Shape};
 use device::DeviceWriter;
 pub use facts::{Build, Compiled};
 use funcs::DeviceFuncs;
 pub use geometry::{BLOCKS_PER_PROCESSOR, Capacity, Geometry};
+pub(crate) use region::block_threads;
 pub use region::{CompiledRegion, Constants, GraphKernel, Node, Style, Variant};
 pub use schedule::loss_in_region;
+pub(crate) use schedule::{grain, lanes_of_short_segment};
+pub(crate) use unrolling::loops as unrolled_loops;
 
 /// What all kernels call.
 const TEMPLATES: [&str; 3] =
@@ -47,27 +51,56 @@ pub fn generate_gather() -> String {
     format!("constexpr int MOST_GATHERED = {};\n{}", Read::MOST_AT_ONCE, include_str!("gather.cuh"))
 }
 
-/// The source for one region.
-pub fn generate_region(plan: &Plan, variant: &Variant) -> (String, CompiledRegion) {
-    let blocks = variant.constants.as_ref().map(|constants| constants.blocks);
-    let threads = region::block_threads(plan, variant);
+/// The source for one region. If it is `tailored`, that has the threads in its blocks.
+pub(crate) fn generate_region(
+    plan: &Plan,
+    variant: &Variant,
+    tailored: Option<u32>,
+) -> (String, CompiledRegion) {
+    let (blocks, style) = (variant.constants.as_ref().map(|constants| constants.blocks), variant.style);
+    let threads = tailored.unwrap_or_else(|| match style.is_dynamic {
+        true => Region::THREADS as u32,
+        false => {
+            block_threads(plan, &plan.regions[variant.region], style.shape, variant.reached.iter().copied())
+        }
+    });
     let mut structs =
-        Structs::new(Some(abi::region_constants(variant.style, variant.calls_phases(plan), blocks, threads)));
+        Structs::new(Some(abi::region_constants(style, variant.calls_phases(plan), blocks, threads)));
+    if threads == abi::WARP {
+        structs.text.insert_str(0, include_str!("one_warp.cuh"));
+    }
+    structs.text.extend(region::TAILORED_TEMPLATES.into_iter().filter(|_| tailored.is_some()));
+    structs.text.extend(style.is_dynamic.then(region::dynamic_templates));
     let facts = region::write(plan, variant, threads, &mut structs);
     (structs.text, facts)
 }
 
 /// One translation unit with the compact build of every kernel, and every region in this style, whole.
 pub fn generate_all(plan: &Plan, style: Style) -> String {
-    let threads = crate::plan::Region::THREADS as u32;
+    let threads = Region::THREADS as u32;
+    let recurses = |region: &Region| region.dynamism == Dynamism::ForRecursion;
+    let style = if plan.regions.values().any(recurses) && style.shape != Shape::Graph {
+        style.dynamic()
+    } else {
+        style
+    };
     let mut structs =
         Structs::new((!plan.regions.is_empty()).then(|| abi::region_constants(style, false, None, threads)));
     structs.has_places = true;
+    structs.text.extend(style.is_dynamic.then(region::dynamic_templates));
     for kernel in plan.kernels.values() {
         write_kernel(plan, kernel, Build::Compact, &mut structs);
     }
     for region in plan.outermost_regions() {
-        region::write(plan, &Variant::whole(plan, region, style), threads, &mut structs);
+        let is_dynamic = recurses(&plan.regions[region]);
+        if style.is_dynamic || !is_dynamic {
+            region::write(
+                plan,
+                &Variant::whole(plan, region, Style { is_dynamic, ..style }),
+                threads,
+                &mut structs,
+            );
+        }
     }
     structs.text
 }

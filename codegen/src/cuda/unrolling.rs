@@ -15,7 +15,7 @@ const MOST_COST: i64 = 2048;
 const LONG: i64 = 32;
 
 /// The index of each.
-pub(super) fn loops(kernel: &Kernel) -> FxHashSet<Reg> {
+pub(crate) fn loops(kernel: &Kernel) -> FxHashSet<Reg> {
     let mut unrolled = FxHashSet::default();
     for code in kernel.schedule.blocks() {
         cost(code, &mut FxHashSet::default(), &mut unrolled);

@@ -272,6 +272,7 @@ pub(super) fn combining(
     });
     let commutative = reducers.iter().all(|reducer| reducer.commutative);
     Box::new(Combining {
+        grain: None,
         segments,
         length,
         commutative,

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use syncut_ir::descend;
 
-use crate::plan::{Block, DeviceOp, HostOp, Instr, Operation, Plan, Reg, regs, walk};
+use crate::plan::{Block, DeviceOp, HostOp, Instr, Operation, Plan, Reg, Schedule, regs, walk};
 
 pub(super) fn run(plan: &mut Plan) {
     for func in plan.device_funcs.values_mut() {
@@ -14,11 +14,8 @@ pub(super) fn run(plan: &mut Plan) {
             Uses::of(regs(func.results.iter().copied()).chain(walk(&func.body).flat_map(Instr::reads)));
         uses.sweep(&mut func.body, &is_dead_on_device);
     }
-    for schedule in plan.kernels.values_mut().map(|kernel| &mut kernel.schedule) {
-        let mut uses = Uses::of(regs(schedule.operands()).chain(schedule.instrs().flat_map(Instr::reads)));
-        for code in schedule.blocks_mut() {
-            uses.sweep(code, &is_dead_on_device);
-        }
+    for kernel in plan.kernels.values_mut() {
+        in_kernel(&mut kernel.schedule);
     }
     // The launches now need fewer of the host's registers.
     plan.derive();
@@ -31,6 +28,13 @@ pub(super) fn run(plan: &mut Plan) {
     // The functions go first, since they use what the setup computes.
     for code in host_funcs.values_mut().map(|func| &mut func.body).chain([setup]) {
         uses.sweep(code, &is_empty_launch);
+    }
+}
+
+pub(crate) fn in_kernel(schedule: &mut Schedule) {
+    let mut uses = Uses::of(regs(schedule.operands()).chain(schedule.instrs().flat_map(Instr::reads)));
+    for code in schedule.blocks_mut() {
+        uses.sweep(code, &is_dead_on_device);
     }
 }
 

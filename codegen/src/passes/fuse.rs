@@ -1,12 +1,14 @@
-//! Lets a segmented reduction do the short map that follows it, for each segment as it stores the total.
+//! Lets a segmented reduction or a scan do the short map that follows it, for each result as it stores that.
 //!
-//! Flattening leaves that pair for every `map` around a `reduce`. As one kernel it saves a launch, or a grid barrier.
+//! Flattening leaves that pair for every `map` around a `reduce`, and after most scans. As one kernel it saves a launch, or a grid barrier.
 //! The two may be joined if they only meet in fresh buffers, which have no other names, and there each point of the
-//! map keeps to its own segment.
+//! map keeps to its own result.
 
 use syncut_ir::descend;
 
-use crate::plan::{Atom, Block, DeviceOp, HostOp, Instr, Kernel, KernelId, Plan, Reg, Schedule, ops};
+use crate::plan::{
+    Atom, Block, DeviceOp, HostOp, Instr, Kernel, KernelId, Plan, Reg, Schedule, ops, substitute,
+};
 
 /// One thread of each group stores, so a longer map is better off with a kernel of its own.
 const MOST_INSTRUCTIONS: usize = 32;
@@ -48,7 +50,7 @@ fn try_fuse(plan: &mut Plan, before: &mut Block<HostOp>, map: KernelId) -> bool 
     else {
         return false;
     };
-    if let Schedule::Reduce(parts) = &mut plan.kernels[reduction].schedule {
+    if let Schedule::Reduce(parts) | Schedule::Scan(parts) = &mut plan.kernels[reduction].schedule {
         parts.store.extend(epilogue);
     }
     // It now needs the map's allocations.
@@ -58,14 +60,21 @@ fn try_fuse(plan: &mut Plan, before: &mut Block<HostOp>, map: KernelId) -> bool 
 
 /// The map as code for the reduction's store. `fresh` and `outputs` are the buffers that were made for each.
 fn epilogue(reduction: &Kernel, fresh: &[Reg], map: &Kernel, outputs: &[Reg]) -> Option<Block<DeviceOp>> {
-    let (Schedule::Reduce(parts), &Schedule::Threads { index, count, ref body }) =
-        (&reduction.schedule, &map.schedule)
-    else {
-        return None;
+    let &Schedule::Threads { index, count, ref body } = &map.schedule else { return None };
+    let (parts, results, own) = match &reduction.schedule {
+        Schedule::Reduce(parts) => (parts, parts.segments, parts.segment),
+        Schedule::Scan(parts) if parts.segments == Atom::ONE => (parts, parts.length, parts.flat),
+        _ => return None,
     };
-    let is_total = |buffer| {
-        ops(&parts.store).any(|op| matches!(*op, DeviceOp::Store { buffer: own, .. } if own == buffer))
+    let stores_own =
+        |op: &DeviceOp| !matches!(*op, DeviceOp::Store { position, .. } if position != own.into());
+    let total = |buffer| {
+        ops(&parts.store).find_map(|op| match *op {
+            DeviceOp::Store { buffer: own, value, .. } if own == buffer => Some(value),
+            _ => None,
+        })
     };
+    let is_total = |buffer| total(buffer).is_some();
     let keeps_to_its_segment = |instr: &Instr<DeviceOp>| match *instr {
         Instr::Compute { .. } => true,
         Instr::Op(DeviceOp::Load { buffer, position, .. }) if is_total(buffer) => position == index.into(),
@@ -81,12 +90,19 @@ fn epilogue(reduction: &Kernel, fresh: &[Reg], map: &Kernel, outputs: &[Reg]) ->
     };
     // Every block of a region finishes a lone total for itself, which is better still.
     let fits = count != Atom::ONE
-        && count == parts.segments
+        && count == results
         && !reduction.effects.may_fail
+        && reduction.exact == map.exact
         && parts.store.len() + body.len() <= MOST_INSTRUCTIONS
+        && ops(&parts.store).all(stores_own)
         && body.iter().all(keeps_to_its_segment)
         && !ops(&parts.element.body).chain(ops(&parts.store)).any(writes_elsewhere);
-    fits.then(|| {
-        [Instr::Set { dst: index, src: parts.segment.into() }].into_iter().chain(body.clone()).collect()
-    })
+    let forwarded = |instr: &Instr<DeviceOp>| match *instr {
+        Instr::Op(DeviceOp::Load { dst, buffer, .. }) => total(buffer).map(|src| Instr::Set { dst, src }),
+        _ => None,
+    };
+    let mut code =
+        Block::from_iter(body.iter().map(|instr| forwarded(instr).unwrap_or_else(|| instr.clone())));
+    substitute(&mut code, &|reg| (reg == index).then_some(own.into()));
+    fits.then_some(code)
 }

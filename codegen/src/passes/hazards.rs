@@ -11,7 +11,7 @@ use crate::plan::{Atom, Block, Instr, Nesting, Reg};
 
 /// What alone each point touches of a buffer.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Share {
+pub(crate) enum Share {
     /// The element that is this far past its own number.
     Element(Atom),
     /// The row with its number, among rows of this length.

@@ -7,16 +7,18 @@
 mod barriers;
 mod contract;
 mod copies;
-mod dead_code;
+mod dead_arrays;
+pub(crate) mod dead_code;
 mod fuse;
-mod hazards;
+pub(crate) mod hazards;
 mod layouts;
 mod loads;
 mod overlap;
 mod producers;
-mod regions;
+pub(crate) mod regions;
 mod release;
-mod simplify;
+pub(crate) mod simplify;
+mod speculate;
 mod tail_calls;
 mod versions;
 
@@ -43,6 +45,11 @@ pub const PASSES: &[Pass] = &[
     Pass::on_plan("barriers", barriers::run),
     Pass::on_plan("fuse", fuse::run).only_under(&[Control::Host, Control::Device, Control::Auto]),
     Pass::on_plan("producers", producers::run).only_under(&[Control::Host, Control::Device, Control::Auto]),
+    Pass::on_plan("dead-arrays", dead_arrays::run).only_under(&[
+        Control::Host,
+        Control::Device,
+        Control::Auto,
+    ]),
     Pass::on_plan("loads", loads::run).only_for_gpus(),
     Pass::on_plan("contract", contract::run).only_for_gpus(),
     Pass::on_plan("libraries", regions::libraries::run).only_for_gpus().only_under(&[
@@ -53,6 +60,11 @@ pub const PASSES: &[Pass] = &[
     Pass::on_plan("overlap", overlap::run).only_under(&[Control::Host, Control::Device, Control::Auto]),
     Pass::on_plan("release", release::run),
     Pass::on_plan("regions", regions::run).only_under(&[Control::Device, Control::Auto]),
+    Pass::on_plan("speculate", speculate::run).only_for_gpus().only_under(&[
+        Control::Host,
+        Control::Device,
+        Control::Auto,
+    ]),
 ];
 
 /// A named step from a program to the plan that runs.
@@ -130,7 +142,7 @@ pub fn compile(
 /// # Errors
 /// A construct that the back end does not support, by name.
 pub fn compile_guest(program: &Program, entry: FunctionId, target: Target) -> Result<Plan, syncut_ir::Error> {
-    let for_host = ["libraries", "regions"];
+    let for_host = ["libraries", "regions", "speculate"];
     let passes = PASSES.iter().copied().filter(|pass| !for_host.contains(&pass.name));
     let passes = Vec::from_iter(passes.chain([Pass::on_plan("regions", regions::run_for_guest)]));
     compile_checked(

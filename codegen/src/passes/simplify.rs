@@ -13,18 +13,17 @@ type Computation = (ScalarOp, [Atom; 3]);
 pub(super) fn run(plan: &mut Plan) {
     let zeros = zeros(plan);
     plan.edit_host_code(|_, code| set_directly(code, &zeros));
-    let code = |body: &mut Block<DeviceOp>, results: &mut [Atom]| code(body, results, &zeros);
     for kernel in plan.kernels.values_mut() {
         match &mut kernel.schedule {
-            Schedule::Threads { body, .. } | Schedule::Blocks { body, .. } => code(body, &mut []),
+            Schedule::Threads { body, .. } | Schedule::Blocks { body, .. } => code(body, &mut [], &zeros),
             Schedule::Reduce(parts) | Schedule::Scan(parts) => {
-                code(&mut parts.element.body, &mut parts.element.results);
-                code(&mut parts.operator.body, &mut parts.operator.results);
+                code(&mut parts.element.body, &mut parts.element.results, &zeros);
+                code(&mut parts.operator.body, &mut parts.operator.results, &zeros);
             }
         }
     }
     for func in plan.device_funcs.values_mut() {
-        code(&mut func.body, &mut func.results);
+        code(&mut func.body, &mut func.results, &zeros);
     }
 }
 
@@ -63,7 +62,7 @@ fn set_directly(code: &mut Block<HostOp>, zeros: &FxHashSet<Reg>) {
     }
 }
 
-fn code(body: &mut Block<DeviceOp>, results: &mut [Atom], zeros: &FxHashSet<Reg>) {
+pub(crate) fn code(body: &mut Block<DeviceOp>, results: &mut [Atom], zeros: &FxHashSet<Reg>) {
     substitute(body, &|reg| zeros.contains(&reg).then_some(Atom::ZERO));
     let setters =
         walk(body).filter(|instr| matches!(instr, Instr::Set { .. } | Instr::Op(DeviceOp::Reserve { .. })));

@@ -5,12 +5,12 @@ use rustc_hash::FxHashSet;
 
 use super::atom::{Reg, regs};
 use super::call::{Calls, Func};
-use super::device::Effects;
+use super::device::{DeviceOp, Effects};
 use super::host::HostOp;
 use super::instr::{Instr, Operation, edit_ops, ops, walk};
 use super::kernel::Kernel;
 use super::liveness::{self, Regs};
-use super::{Plan, ids};
+use super::{KernelId, Plan, ids};
 
 impl Plan {
     /// Sets every field that is documented as derived. Kernels that nothing launches are dropped.
@@ -19,10 +19,7 @@ impl Plan {
             self.device_funcs[id].effects = Effects::of(&self.device_funcs[id].body, &self.device_funcs);
         }
         for kernel in self.kernels.values_mut() {
-            kernel.params = free_registers(kernel);
-            let effects =
-                kernel.schedule.blocks().into_iter().map(|code| Effects::of(code, &self.device_funcs));
-            kernel.effects = effects.fold(Effects::default(), Effects::or);
+            derive_kernel(kernel, &self.device_funcs);
         }
         self.link_launches();
         for func in self.host_funcs.values_mut() {
@@ -31,6 +28,12 @@ impl Plan {
         for func in self.device_funcs.values_mut() {
             find_frames(func);
         }
+    }
+
+    /// Adds a kernel, with its derived fields.
+    pub(crate) fn add_kernel(&mut self, mut kernel: Kernel) -> KernelId {
+        derive_kernel(&mut kernel, &self.device_funcs);
+        self.kernels.alloc(kernel)
     }
 
     fn link_launches(&mut self) {
@@ -58,6 +61,12 @@ impl Plan {
             });
         });
     }
+}
+
+fn derive_kernel(kernel: &mut Kernel, funcs: &Arena<Func<DeviceOp>>) {
+    kernel.params = free_registers(kernel);
+    let effects = kernel.schedule.blocks().into_iter().map(|code| Effects::of(code, funcs));
+    kernel.effects = effects.fold(Effects::default(), Effects::or);
 }
 
 /// The registers that a kernel reads and does not set, in the order of their first use.

@@ -159,20 +159,12 @@ pub(crate) fn substitute(code: &mut Block<DeviceOp>, replacement: &dyn Fn(Reg) -
 impl Instr<DeviceOp> {
     /// The scalars that it reads itself, to replace them.
     pub(crate) fn atoms_mut(&mut self) -> Vec<&mut Atom> {
-        match self {
-            Self::Compute { args, .. } => args.iter_mut().collect(),
-            Self::If { arms, .. } => arms.iter_mut().map(|(condition, _)| condition).collect(),
-            Self::Check { condition, values, .. } => values.iter_mut().chain([condition]).collect(),
-            Self::Set { src: atom, .. }
-            | Self::For { count: atom, .. }
-            | Self::While { condition: atom, .. } => vec![atom],
-            Self::Op(op) => op.atoms_mut(),
-        }
+        self.atoms_mut_with(DeviceOp::atoms_mut)
     }
 }
 
 impl DeviceOp {
-    fn atoms_mut(&mut self) -> Vec<&mut Atom> {
+    pub(crate) fn atoms_mut(&mut self) -> Vec<&mut Atom> {
         match self {
             Self::Store { position, value, .. } | Self::Atomic { position, value, .. } => {
                 vec![position, value]

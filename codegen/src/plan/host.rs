@@ -40,6 +40,23 @@ pub enum HostOp {
     Call(Call<Self>),
     /// Has the device run a region and waits for it, or else runs `fallback`, which does the same.
     Region { site: SiteId, region: RegionId, fallback: Block<Self> },
+    /// In the body of a `while` loop, after its last read. It changes nothing, and the host may pass it by.
+    Foresee(Box<Foresight>),
+}
+
+/// How the host can start a loop's next iteration before it has the condition.
+#[derive(Clone, Debug)]
+pub struct Foresight {
+    /// A buffer of one truth value. Those launches do nothing unless it is true.
+    pub flag: Reg,
+    /// Has the device store the condition there.
+    pub test: Block<HostOp>,
+    /// How many instructions at the start of the body need nothing of the read.
+    pub prefix: usize,
+    /// The position in the body of the wait for it.
+    pub wait: usize,
+    /// The registers that the prefix changes.
+    pub written: Vec<Reg>,
 }
 
 /// An element that the host wants.
@@ -76,11 +93,19 @@ impl HostOp {
 
 impl Nesting for HostOp {
     fn body(&self) -> Option<&Block<Self>> {
-        if let Self::Region { fallback, .. } = self { Some(fallback) } else { None }
+        match self {
+            Self::Region { fallback, .. } => Some(fallback),
+            Self::Foresee(foresight) => Some(&foresight.test),
+            _ => None,
+        }
     }
 
     fn body_mut(&mut self) -> Option<&mut Block<Self>> {
-        if let Self::Region { fallback, .. } = self { Some(fallback) } else { None }
+        match self {
+            Self::Region { fallback, .. } => Some(fallback),
+            Self::Foresee(foresight) => Some(&mut foresight.test),
+            _ => None,
+        }
     }
 }
 
@@ -96,7 +121,11 @@ impl Operation for HostOp {
                 shape.iter().copied().chain([(*buffer).into(), *position]).collect()
             }
             Self::Launch { args, .. } => args.iter().map(|&arg| arg.into()).collect(),
-            Self::Literal { .. } | Self::Release(_) | Self::Await(_) | Self::Region { .. } => SmallVec::new(),
+            Self::Literal { .. }
+            | Self::Release(_)
+            | Self::Await(_)
+            | Self::Region { .. }
+            | Self::Foresee(_) => SmallVec::new(),
         }
     }
 

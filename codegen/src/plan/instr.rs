@@ -118,6 +118,42 @@ impl<Op> Instr<Op> {
         }
     }
 
+    /// [`Self::operands_with`], to replace them.
+    pub(crate) fn atoms_mut_with(&mut self, of_op: impl FnOnce(&mut Op) -> Vec<&mut Atom>) -> Vec<&mut Atom> {
+        match self {
+            Self::Compute { args, .. } => args.iter_mut().collect(),
+            Self::If { arms, .. } => arms.iter_mut().map(|(condition, _)| condition).collect(),
+            Self::Check { condition, values, .. } => values.iter_mut().chain([condition]).collect(),
+            Self::Set { src: atom, .. }
+            | Self::For { count: atom, .. }
+            | Self::While { condition: atom, .. } => vec![atom],
+            Self::Op(op) => of_op(op),
+        }
+    }
+
+    /// The same for another kind of code, if there is no operation in it.
+    pub(crate) fn as_scalar<Other>(&self) -> Option<Instr<Other>> {
+        let block =
+            |code: &Block<Op>| code.iter().map(|instr| descend(|| instr.as_scalar())).collect::<Option<_>>();
+        Some(match *self {
+            Self::Compute { dst, op, args } => Instr::Compute { dst, op, args },
+            Self::Set { dst, src } => Instr::Set { dst, src },
+            Self::Check { condition, message, ref values } => {
+                Instr::Check { condition, message, values: values.clone() }
+            }
+            Self::If { ref arms, ref otherwise } => Instr::If {
+                arms: arms
+                    .iter()
+                    .map(|(condition, arm)| Some((*condition, block(arm)?)))
+                    .collect::<Option<_>>()?,
+                otherwise: block(otherwise)?,
+            },
+            Self::For { id, index, count, ref body } => Instr::For { id, index, count, body: block(body)? },
+            Self::While { id, condition, ref body } => Instr::While { id, condition, body: block(body)? },
+            Self::Op(_) => return None,
+        })
+    }
+
     /// What it writes itself, with `of_op` to answer for an operation.
     pub fn writes_with(&self, of_op: impl FnOnce(&Op) -> SmallVec<[Reg; 2]>) -> SmallVec<[Reg; 2]> {
         match self {

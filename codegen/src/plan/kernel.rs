@@ -78,6 +78,8 @@ pub struct Combining {
     pub operator: Code,
     /// Writes `left` to its place.
     pub store: Block<DeviceOp>,
+    /// In code that has been rewritten for one build: the grain of the original, on which the order of a reduction depends.
+    pub grain: Option<usize>,
 }
 
 impl Combining {
@@ -120,6 +122,24 @@ impl Combining {
 }
 
 impl Kernel {
+    /// One that needs no memory of its own, and rounds as the host does.
+    pub(crate) fn new(purpose: &'static str, origin: Origin, schedule: Schedule) -> Self {
+        let (params, may_spill, certifies, effects) = Default::default();
+        let (thread_bytes, block_bytes) = (Atom::ZERO, Atom::ZERO);
+        Self {
+            purpose,
+            origin,
+            params,
+            schedule,
+            thread_bytes,
+            block_bytes,
+            may_spill,
+            exact: true,
+            certifies,
+            effects,
+        }
+    }
+
     /// Whether it does no harm, and ends, whatever its arrays hold: no value that it loads decides a branch or
     /// a position, and it has no loops or checks. It need then not wait to learn that an earlier map failed.
     pub fn survives_any_data(&self) -> bool {

@@ -18,6 +18,13 @@ pub(crate) fn sweep<Op: Nesting>(code: &[Instr<Op>], live: &mut Regs, transfer: 
     Sweep { transfer, is_final: true }.block(code, live);
 }
 
+/// What is live before some code, if these registers are after it.
+pub(crate) fn live_before<Op: Operation>(code: &[Instr<Op>], after: &[Reg]) -> Regs {
+    let mut live = after.iter().copied().collect();
+    sweep(code, &mut live, &mut |instr, live, _| through(instr, live));
+    live
+}
+
 /// The [`Transfer`] of an operation with no body, or with one that runs once.
 pub(crate) fn through<Op: Operation>(instr: &Instr<Op>, live: &mut Regs) {
     for reg in instr.writes() {

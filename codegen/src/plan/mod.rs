@@ -18,7 +18,9 @@ mod kernel;
 pub(crate) mod liveness;
 mod print;
 mod region;
+mod resident;
 mod shape;
+mod stencil;
 mod supply;
 mod verify;
 
@@ -29,19 +31,21 @@ pub use atom::{Atom, Reg, RegType, regs};
 pub use call::{Call, Calls, Func, Recursion};
 pub(crate) use device::substitute;
 pub use device::{BlockScan, Code, DeviceFuncId, DeviceOp, Effects, Space};
-pub use host::{HostFuncId, HostOp, Read, SiteId};
+pub use host::{Foresight, HostFuncId, HostOp, Read, SiteId};
 pub(crate) use instr::edit_ops;
 pub use instr::{Block, Instr, Loop, LoopId, Nesting, Operation, ops, walk};
 pub use kernel::{Combining, Kernel, Schedule};
 use la_arena::{Arena, Idx};
 pub use region::{
-    Allocation, AllocationId, Checkpoint, CheckpointId, Distribution, HostLoop, HostReason, PendingFailure,
-    Phase, PhaseId, Reached, Region, RegionOp,
+    Allocation, AllocationId, Checkpoint, CheckpointId, Distribution, Dynamism, HostLoop, HostReason,
+    PendingFailure, Phase, PhaseId, Reached, Region, RegionOp,
 };
+pub use resident::{Deal, Held, Home, Readers};
 use rustc_hash::FxHashSet;
 pub use shape::{Form, Shape, Team};
+pub use stencil::{AXES, Axis, Stage, StageKernel, Stencil, StencilId, StencilOp, Tiling, Vector};
 pub use supply::Supply;
-use syncut_ir::{Origin, PrimType, Scalar, ValueType};
+use syncut_ir::{Operator, Origin, PrimType, Scalar, ScalarOp, ValueType};
 pub use verify::{InvalidPlan, verify};
 
 use crate::target::Target;
@@ -117,6 +121,24 @@ impl Plan {
         matches!(self.registers[reg], RegType::Buffer(_))
     }
 
+    /// A new register, which an instruction at the end of some code sets to the result of an operation.
+    pub(crate) fn compute<Op>(&mut self, operator: Operator, operands: &[Atom], code: &mut Block<Op>) -> Reg {
+        let ty = self.type_of(operands[operands.len() - 1]).element();
+        let op = ScalarOp::new(operator, ty).expect("the operator takes that type");
+        let dst = self.registers.alloc(RegType::Scalar(op.result_type()));
+        code.push(Instr::Compute {
+            dst,
+            op,
+            args: [0, 1, 2].map(|at| *operands.get(at).unwrap_or(&Atom::ZERO)),
+        });
+        dst
+    }
+
+    /// A new register of the same type as an atom.
+    pub(crate) fn like(&mut self, atom: impl Into<Atom>) -> Reg {
+        self.registers.alloc(self.type_of(atom.into()))
+    }
+
     /// Moves that, one after another, have the effect of making these all at once.
     pub(crate) fn sequence_moves(&mut self, mut moves: Vec<(Reg, Atom)>) -> Vec<(Reg, Atom)> {
         moves.retain(|&(dst, src)| src != dst.into());
@@ -137,20 +159,30 @@ impl Plan {
 
     /// The kernels that the host may launch for an entry point, or with none for the constants, in order.
     pub fn kernels_of(&self, entry: Option<&Entry>) -> Vec<KernelId> {
-        let (mut kernels, mut called) = (BTreeSet::new(), BTreeSet::new());
-        let mut pending = vec![entry.map_or(&self.setup, |entry| &self.host_funcs[entry.func].body)];
+        let own = entry.map_or(&self.setup, |entry| &self.host_funcs[entry.func].body);
+        let code = self.callees(own).into_iter().map(|func| &self.host_funcs[func].body).chain([own]);
+        let launched =
+            |op: &HostOp| if let HostOp::Launch { kernel, .. } = *op { Some(kernel) } else { None };
+        BTreeSet::from_iter(code.flat_map(|code| ops(code)).filter_map(launched)).into_iter().collect()
+    }
+
+    /// The functions that some host code may come to call, in order.
+    pub fn callees(&self, code: &[Instr<HostOp>]) -> Vec<HostFuncId> {
+        let (mut pending, mut called) = (vec![code], BTreeSet::new());
         while let Some(code) = pending.pop() {
-            for op in ops(code) {
-                match op {
-                    HostOp::Launch { kernel, .. } => _ = kernels.insert(*kernel),
-                    HostOp::Call(call) if called.insert(call.func) => {
-                        pending.push(&self.host_funcs[call.func].body)
-                    }
-                    _ => {}
-                }
-            }
+            let calls = ops(code).filter_map(Calls::call).filter(|call| called.insert(call.func));
+            pending.extend(calls.map(|call| &self.host_funcs[call.func].body[..]));
         }
-        kernels.into_iter().collect()
+        called.into_iter().collect()
+    }
+
+    /// The host code that a region stands for.
+    pub fn fallback_of(&self, id: RegionId) -> &[Instr<HostOp>] {
+        let own = self
+            .host_code()
+            .flat_map(|code| ops(code))
+            .find(|op| matches!(op, HostOp::Region { region, .. } if *region == id));
+        own.and_then(Nesting::body).expect("every region has its place")
     }
 
     /// The regions that are not in another's fallback, where they would only repeat a part of it.

@@ -10,8 +10,8 @@ use super::device::{Code, DeviceOp, Space};
 use super::host::HostOp;
 use super::instr::Instr;
 use super::kernel::{Combining, Kernel, Schedule};
-use super::region::{AllocationId, CheckpointId, Distribution, Region, RegionOp};
-use super::{MessageId, Plan, slot};
+use super::region::{AllocationId, CheckpointId, Distribution, Dynamism, Region, RegionOp};
+use super::{Home, MessageId, Plan, slot};
 
 /// Indentation stops growing here, so that the text stays linear in the size of the code.
 const DEEPEST_INDENT: usize = 32;
@@ -209,6 +209,14 @@ impl<'a> Printer<'a> {
             }
             HostOp::Launch { kernel, args } => line!(self, "launch kernel{}({})", slot(*kernel), names(args)),
             HostOp::Call(call) => self.call("host", call),
+            HostOp::Foresee(foresight) => {
+                let head = format!(
+                    "start the next iteration's first {} instructions before the wait, if {}",
+                    foresight.prefix,
+                    element(foresight.flag, Atom::ZERO)
+                );
+                self.nested(&head, &foresight.test, &Self::host_op);
+            }
             HostOp::Region { region, fallback, .. } => {
                 self.nested(&format!("run region{} or else", slot(*region)), fallback, &Self::host_op);
             }
@@ -327,6 +335,13 @@ impl<'a> Printer<'a> {
     fn region(&mut self, number: usize, region: &Region) {
         let head = format!("region{number} ({}){}", self.typed(&region.inputs), place(&region.origin));
         self.section(&head, |this| {
+            match region.dynamism {
+                Dynamism::Never | Dynamism::ForMemory => {}
+                Dynamism::ForCode => {
+                    this.line("as a persistent kernel, run the host's code instead, since there is so much")
+                }
+                Dynamism::ForRecursion => this.line("run the host's code, with a stack"),
+            }
             this.block(&region.body, &|this, op| this.region_op(region, op));
             line!(this, "return {}", names(&region.outputs));
         });
@@ -369,16 +384,26 @@ impl<'a> Printer<'a> {
                 );
             }
             RegionOp::Pause(checkpoint) => line!(self, "pause if late, {}", saving(checkpoint)),
+            RegionOp::Hold(phase) => line!(self, "load the registers of phase{}", slot(phase)),
+            RegionOp::Sweep(id) => {
+                let stencil = &region.stencils[id];
+                let kernels =
+                    stencil.stages.values().map(|stage| format!("kernel{}", slot(stage.general.kernel)));
+                let outputs = Vec::from_iter(stencil.outputs.iter().map(|pair| pair.1));
+                line!(self, "sweep {} times {} into {}", stencil.limit, list(kernels), names(&outputs));
+            }
+            RegionOp::MeetNeighbours(ref steps) => line!(self, "barrier with the blocks at {}", list(steps)),
         }
     }
 
     fn allocation(&mut self, region: &Region, id: AllocationId) {
         let allocation = &region.allocations[id];
         let mut text = format!("{} = alloc[{}]", self.typed(&[allocation.dst]), list(&allocation.shape));
-        if allocation.is_replicated {
-            text += " replicated";
-        } else {
-            _ = write!(text, " during {:?}", allocation.lifetime);
+        match allocation.home {
+            Home::Device => _ = write!(text, " during {:?}", allocation.lifetime),
+            Home::Replicas => text += " replicated",
+            Home::Owners => text += " with its owners",
+            Home::Mirrors(_) => text += " mirrored",
         }
         if !allocation.interfering.is_empty() {
             _ = write!(text, " apart from {}", names(&allocation.interfering));

@@ -8,13 +8,16 @@ use std::fmt;
 use std::ops::{Range, RangeInclusive};
 
 use la_arena::{Arena, Idx};
+use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
-use syncut_ir::Origin;
+use syncut_ir::{Origin, descend};
 
 use super::atom::{Atom, Reg, regs};
 use super::instr::{Block, Instr, LoopId, Nesting, ops, walk};
 use super::kernel::{Kernel, Schedule};
-use super::{KernelId, Plan};
+use super::resident::{Deal, Held, Home};
+use super::stencil::{Stencil, StencilId};
+use super::{KernelId, LiteralId, Plan};
 
 /// A place where a region makes an array.
 pub type AllocationId = Idx<Allocation>;
@@ -32,8 +35,12 @@ pub struct Region {
     pub is_one_loop: bool,
     /// All its loops that launch or read.
     pub loops: Vec<LoopId>,
-    /// The code.
+    /// The code, unless it recurses.
     pub body: Block<RegionOp>,
+    /// Whether it must, or may, run the host's code as it stands.
+    pub dynamism: Dynamism,
+    /// The inputs that have its constant arrays.
+    pub literals: Vec<(LiteralId, Reg)>,
     /// The host's registers that it may read.
     pub inputs: Vec<Reg>,
     /// The registers that the host gets back.
@@ -48,6 +55,24 @@ pub struct Region {
     pub phases: Arena<Phase>,
     /// Where it can hand back.
     pub checkpoints: Arena<Checkpoint>,
+    /// Its runs of sweeps, once it is tailored.
+    pub stencils: Arena<Stencil>,
+    /// For some of its inputs, a register that stands for all that may share their buffers. The others may share any.
+    pub groups: FxHashMap<Reg, Reg>,
+}
+
+/// When a region is dynamic: its kernel then runs the host's own code, with a stack, a pool of memory and barriers that are
+/// found as it goes. That costs each phase a microsecond.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Dynamism {
+    /// Never, since its inputs settle the sizes of all its arrays.
+    Never,
+    /// When its arrays of changing sizes might take much memory.
+    ForMemory,
+    /// As a persistent kernel, since it also has so many phases that it would take too long to compile.
+    ForCode,
+    /// Always.
+    ForRecursion,
 }
 
 impl Region {
@@ -76,7 +101,15 @@ impl Region {
                 let kernels = finished.iter().map(|&id| &plan.kernels[self.phases[id].kernel]);
                 kernels.flat_map(needed_to_finish).map(Atom::Reg).collect()
             }
-            RegionOp::Pause(_) => SmallVec::new(),
+            &RegionOp::Hold(id) => {
+                self.phases[id].held.iter().flat_map(|held| &held.inputs).map(|&reg| reg.into()).collect()
+            }
+            &RegionOp::Sweep(id) => {
+                let Stencil { inputs, outputs, uniforms, limit, .. } = &self.stencils[id];
+                let outer = inputs.iter().chain(outputs).map(|pair| &pair.1);
+                outer.chain(uniforms).map(|&reg| reg.into()).chain([*limit]).collect()
+            }
+            RegionOp::Pause(_) | RegionOp::MeetNeighbours(_) => SmallVec::new(),
         }))
     }
 
@@ -85,8 +118,23 @@ impl Region {
         instr.writes_with(|op| match op {
             RegionOp::Load { dst, .. } => smallvec![*dst],
             RegionOp::Alloc(_, made) => made.iter().map(|&id| self.allocations[id].dst).collect(),
+            &RegionOp::Sweep(id) => self.stencils[id].passed.into_iter().collect(),
             _ => SmallVec::new(),
         })
+    }
+
+    /// The shared memory that its phases and its tiles take turns with.
+    pub(crate) fn passing_bytes(&self, plan: &Plan) -> i64 {
+        let most = plan.target.shared_bytes;
+        let phases = self
+            .phases
+            .values()
+            .map(|phase| plan.kernels[phase.kernel].block_bytes.known().unwrap_or(most).min(most));
+        let bytes = phases
+            .chain(self.stencils.values().map(|stencil| stencil.tiling.shared_bytes))
+            .max()
+            .unwrap_or(0);
+        (bytes + 15) / 16 * 16
     }
 
     /// The registers that some of its code writes.
@@ -125,12 +173,34 @@ pub enum RegionOp {
     AllReduce(Vec<PhaseId>),
     /// Hands back if the launch has run for as long as it may. Every loop with an operation starts with one.
     Pause(CheckpointId),
+    /// Once it is tailored: loads what a phase of the next loop keeps in registers.
+    Hold(PhaseId),
+    /// Once it is tailored: makes several sweeps on tiles, and ends with a barrier.
+    Sweep(StencilId),
+    /// Once it is tailored: a barrier with only the blocks that are so much further round the team.
+    MeetNeighbours(Vec<i64>),
 }
 
 impl RegionOp {
     /// Whether every block waits here for the others.
     pub fn is_meeting(&self) -> bool {
-        matches!(self, Self::Barrier(_) | Self::AllReduce(_))
+        matches!(self, Self::Barrier(_) | Self::AllReduce(_) | Self::Sweep(_))
+    }
+
+    /// The phases that some code runs.
+    pub fn phases(code: &[Instr<Self>]) -> impl Iterator<Item = PhaseId> {
+        ops(code).filter_map(|op| if let Self::Run(phase) = *op { Some(phase) } else { None })
+    }
+
+    /// Whether no run comes to some code. One that does comes to all of its phases, and to some arm of each of its branches.
+    pub fn is_ruled_out(code: &[Instr<Self>], is_reached: &dyn Fn(PhaseId) -> bool) -> bool {
+        code.iter().any(|instr| match instr {
+            Instr::Op(Self::Run(phase)) => !is_reached(*phase),
+            Instr::If { .. } | Instr::For { .. } | Instr::While { .. } => {
+                instr.blocks().into_iter().all(|nested| descend(|| Self::is_ruled_out(nested, is_reached)))
+            }
+            _ => false,
+        })
     }
 
     /// Where it can hand back.
@@ -173,11 +243,24 @@ pub struct Allocation {
     pub interfering: Vec<Reg>,
     /// The stretch of the region's code in which it needs its buffers. Those whose lifetimes do not overlap can share them.
     pub lifetime: Range<u32>,
-    /// Whether each block keeps a copy of its own in shared memory, which then needs no grid barrier.
-    pub is_replicated: bool,
+    /// Where its arrays are.
+    pub home: Home,
+    /// Whether that has been decided for good.
+    pub is_settled: bool,
 }
 
 impl Allocation {
+    /// One about which nothing has been worked out yet.
+    pub(crate) fn new(dst: Reg, shape: Vec<Atom>, unspecified: bool) -> Self {
+        let (interfering, lifetime, is_settled) = Default::default();
+        Self { dst, shape, unspecified, interfering, lifetime, home: Home::Device, is_settled }
+    }
+
+    /// Whether each block computes a copy of its own.
+    pub fn is_replicated(&self) -> bool {
+        self.home == Home::Replicas
+    }
+
     /// How many buffers it has.
     pub fn buffers(&self) -> usize {
         self.interfering.len() + 1
@@ -202,6 +285,12 @@ pub struct Phase {
     pub scratch: Option<Reg>,
     /// The buffer that stands in for shared memory when that is too small.
     pub spill: Option<Reg>,
+    /// Once it is tailored: the buffers that are with their owners or in mirrors.
+    pub residents: Vec<(Reg, Home)>,
+    /// Once it is tailored: who has which point, if the code depends on that.
+    pub deal: Option<Deal>,
+    /// Once it is tailored: what it keeps in registers.
+    pub held: Option<Held>,
 }
 
 /// The worst that may have failed since the last barrier, with some threads not knowing.
@@ -217,6 +306,21 @@ pub enum PendingFailure {
 }
 
 impl Phase {
+    /// One about which nothing has been worked out yet.
+    pub(crate) fn new(kernel: KernelId) -> Self {
+        let (scratch, spill, residents, deal, held) = Default::default();
+        Self {
+            kernel,
+            distribution: Distribution::Divided,
+            is_independent: true,
+            scratch,
+            spill,
+            residents,
+            deal,
+            held,
+        }
+    }
+
     /// What may have failed after it.
     pub fn pending_failure(&self, plan: &Plan) -> PendingFailure {
         let kernel = &plan.kernels[self.kernel];
@@ -288,7 +392,8 @@ pub enum HostReason {
     NoGain,
     /// The options for single loops say so, of it or of a loop inside it.
     Asked,
-    /// It is, or calls, a function that calls itself other than as the last thing that it does.
+    /// It is, or calls, a function that calls itself other than as the last thing that it does, and no persistent kernel
+    /// holds all of that recursion.
     Recursion,
     /// The card or its driver cannot run it, for this reason.
     Device(String),
@@ -296,7 +401,7 @@ pub enum HostReason {
     Measured,
     /// It has `#[syncut(host)]`, or a loop inside it has.
     Pinned,
-    /// With the sizes at hand, it might take far more memory than separate launches.
+    /// With the sizes at hand and in the form that is asked for, it might take far more memory than separate launches.
     Memory,
     /// Its code for the device had not been compiled yet.
     Compiling,
@@ -319,7 +424,7 @@ impl fmt::Display for HostReason {
             Self::Memory => "at these sizes, it might take far more memory than separate launches",
             Self::Compiling => "its code for the device had not been compiled yet",
             Self::Asked => "the settings for single loops leave it there",
-            Self::Recursion => "it has recursion that is not a tail call",
+            Self::Recursion => "it has recursion that no persistent kernel holds as a whole",
             Self::Device(reason) => reason,
         })
     }

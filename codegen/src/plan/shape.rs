@@ -41,6 +41,15 @@ impl Shape {
     /// Every one, in order.
     pub const ALL: [Self; 5] = [Self::Block, Self::Cluster, Self::Narrow, Self::Wide, Self::Graph];
 
+    /// The usual persistent kernel of a team, or of the grid.
+    pub fn of(team: Option<Team>) -> Self {
+        match team {
+            Some(Team::Block) => Self::Block,
+            Some(Team::Cluster) => Self::Cluster,
+            Some(Team::Grid) | None => Self::Narrow,
+        }
+    }
+
     /// Its form.
     pub fn form(self) -> Form {
         if self == Self::Graph { Form::Graph } else { Form::Persistent }

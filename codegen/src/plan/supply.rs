@@ -6,7 +6,7 @@ use crate::plan::{AllocationId, Plan, Region};
 use rustc_hash::FxHashMap;
 
 /// The buffers that a visit is given at its start.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Supply {
     /// The bytes of each buffer.
     pub sizes: Vec<u64>,

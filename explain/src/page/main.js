@@ -65,6 +65,7 @@ function listFindings(id, title, findings, isOpen, note) {
 document.getElementById("summary").textContent = data.summary;
 listFindings("syncs", "Syncs, costliest first", data.syncs, true);
 listFindings("host-loops", "Loops that stay on the host", data.hostLoops, false);
+listFindings("device-loops", "Loops on the device", data.deviceLoops, false);
 listFindings("fallback", "Syncs of the fallback", data.fallback, data.syncs.length < 4, data.whenFallback);
 listFindings("removed", "Removed reads", data.removed, false);
 graph.show([]);

@@ -226,6 +226,7 @@ impl Device for Cpu {
         _: Option<&Constants>,
         registers: &Registers<Buffer>,
         guard: Guard,
+        only_if: Option<&Buffer>,
     ) -> RunResult<bool> {
         if outer_count(&self.plan.kernels[id], registers) == 0 {
             return Ok(false);
@@ -233,7 +234,7 @@ impl Device for Cpu {
         if let Some(clock) = &mut self.clock {
             clock.launch();
         }
-        if self.is_cancelled(guard) {
+        if self.is_cancelled(guard) || only_if.is_some_and(|flag| flag.storage().load(0) == Ok(0)) {
             return Ok(true);
         }
         let kernel = &self.plan.kernels[id];
@@ -310,6 +311,13 @@ impl Device for Cpu {
             clock.wait(true);
         }
         Ok((self.take_report(), ending, barriers))
+    }
+
+    fn leaves_region_to_executor(&mut self, shape: Option<Shape>) -> bool {
+        if let Some(clock) = &mut self.clock {
+            clock.set_region(shape);
+        }
+        true
     }
 
     fn length(buffer: &Buffer, _: PrimType) -> u64 {

@@ -9,9 +9,10 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use syncut_codegen::cuda::{
     self, BLOCKS_PER_PROCESSOR, Build, Capacity, Compiled, CompiledRegion, Style, Variant, abi, generate,
-    generate_gather, generate_region,
+    generate_gather,
 };
 use syncut_codegen::plan::{KernelId, Plan, Schedule, Shape};
+use syncut_codegen::tailor::generate_region;
 
 use super::compiler::Compiler;
 use super::graph::Graph;
@@ -132,6 +133,11 @@ impl Builds {
     /// The build for a visit. If it is resuming, `largest_part` is the most bytes that it has been given in one piece.
     pub fn variant(&self, call: &RegionCall, largest_part: Option<u64>) -> Variant {
         let plan = &self.maker.plan;
+        if call.is_dynamic {
+            let is_short = call.longest < abi::COMPACT_LIMIT && !self.maker.compiler.has_bundle();
+            let style = Style::new(call.shape, if is_short { Build::Compact } else { Build::General }, true);
+            return Variant::whole(plan, call.region, style.dynamic());
+        }
         let inputs = abi::Visit::default().words().count() + plan.regions[call.region].inputs.len();
         let (mut room, mut supplied) = (plan.target.parameter_bytes as usize / 8 - inputs, Vec::new());
         for (&id, own) in &call.supply.buffers {

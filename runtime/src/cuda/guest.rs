@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUstream;
 use syncut_codegen::cuda::abi::{ARENA_ALIGNMENT, Guard};
-use syncut_codegen::plan::{HostOp, Plan, Shape, ops, slot};
+use syncut_codegen::plan::{HostOp, Plan, Reg, Shape, ops, slot};
 use syncut_codegen::{Target, compile_guest};
 use syncut_ir::Program;
 
@@ -62,23 +62,22 @@ impl Guest {
         let mut device = Cuda::new(plan.clone(), resources.clone(), &Jit::default())?;
         let count = plan.registers.len();
         let mut registers = Registers { scalars: vec![0; count], buffers: vec![None; count] };
+        let mut lengths = Vec::new();
         for op in ops(&plan.host_funcs[plan.entries[0].func].body) {
             if let HostOp::Literal { dst, literal } = *op {
                 let bytes = plan.literals[literal].bytes();
                 let buffer = resources.pool.allocate(bytes.len() as u64)?;
                 gpu.upload(buffer.address(), &bytes)?;
                 registers.buffers[slot(dst)] = Some(buffer);
+                lengths.push((dst, plan.literals[literal].values.len() as u64));
             }
         }
-        let longest = |function| {
-            program[function]
-                .params()
-                .iter()
-                .map(move |&param| program[function].ty(param).known_count().unwrap_or(0))
-                .max()
-        };
-        let calls =
-            calls(&plan, &resources, options, longest(find_function(program, &options.entry)?).unwrap_or(0));
+        let function = &program[find_function(program, &options.entry)?];
+        let params =
+            plan.host_funcs[plan.entries[0].func].params.iter().filter(|&&param| plan.is_buffer(param));
+        let sizes = function.params().iter().map(|&param| function.ty(param).known_count().unwrap_or(0));
+        lengths.extend(params.copied().zip(sizes));
+        let calls = calls(&plan, &resources, options, &lengths);
         calls.last().map(|best| device.has_region(best, Need::Soon)).transpose()?;
         Ok(Self { device, registers, calls, last_stream: 0, end: Event::new(&gpu)? })
     }
@@ -139,8 +138,14 @@ impl Guest {
     }
 }
 
-/// `longest` is the number of elements in the largest parameter.
-fn calls(plan: &Plan, resources: &Resources, options: &RunOptions, longest: u64) -> Vec<RegionCall> {
+/// `lengths` are those of the buffers that it is given.
+fn calls(
+    plan: &Plan,
+    resources: &Resources,
+    options: &RunOptions,
+    lengths: &[(Reg, u64)],
+) -> Vec<RegionCall> {
+    let longest = lengths.iter().map(|own| own.1).max().unwrap_or(0);
     let (id, region) = plan.regions.iter().next().expect("there is one");
     let blocks = [(region.blocks, resources.most_blocks(Shape::Wide))];
     let forecast =
@@ -162,11 +167,11 @@ fn calls(plan: &Plan, resources: &Resources, options: &RunOptions, longest: u64)
         start: None,
         reached: forecast.reached.clone(),
         shape,
+        is_dynamic: false,
         arena_bytes: forecast.arena_bytes,
         supply: forecast.supply.clone(),
         may_outgrow: false,
-        // Its sizes are constants already, but this fixes the number of its blocks too.
-        constants: Some([].into()),
+        constants: Some(lengths.iter().map(|&(reg, length)| (reg, (length as i64).into())).collect()),
         longest,
         limit: None,
     };

@@ -73,7 +73,7 @@ impl Cuda {
         let cuda = Self {
             builds: Builds::new(&plan, &resources, jit)?,
             gathers,
-            mailbox: HostWords::new(&gpu, mailbox::OUTPUTS + outputs)?,
+            mailbox: HostWords::new(&gpu, mailbox::OUTPUTS + mailbox::DYNAMIC_WORDS * outputs)?,
             context: resources.pool.allocate(8 * context::WORDS as u64)?,
             report: HostWords::new(&gpu, report::WORDS)?,
             inbox: HostWords::new(&gpu, MOST_IN_FLIGHT)?,
@@ -221,11 +221,13 @@ impl Device for Cuda {
         constants: Option<&Constants>,
         registers: &Registers<Buffer>,
         guard: Guard,
+        only_if: Option<&Buffer>,
     ) -> RunResult<bool> {
         // A copy arrives sooner than a kernel, but would hold up the kernels around it. A transfer under way needs its marker.
         if std::mem::take(&mut self.is_idle)
             && !guard.may_be_cancelled
             && self.in_flight == 0
+            && only_if.is_none()
             && let Some((reg, position, value)) = self.plan.kernels[id].sole_store()
             && let element @ (PrimType::I32 | PrimType::I64 | PrimType::F32 | PrimType::F64) =
                 self.plan.registers[reg].element()
@@ -268,6 +270,7 @@ impl Device for Cuda {
             states: self.scan_states(shape.states)?,
             items: shape.items,
             first_message: loaded.facts.first_message as u64,
+            only_if: only_if.map_or(0, Buffer::address),
         };
         self.words.clear();
         self.words.extend(launch.words());
@@ -366,6 +369,10 @@ impl Device for Cuda {
         let is_interrupted = self.await_region()?;
         let (ending, barriers) = self.collect(visit, registers);
         Ok((self.take_report()?, if is_interrupted { Ending::Interrupted } else { ending }, barriers))
+    }
+
+    fn end_visit(&mut self, visit: Visit, registers: &mut Registers<Buffer>) -> RunResult<(u64, u64)> {
+        self.move_outputs(&visit, registers).map(|copies| (copies, visit.used_bytes()))
     }
 
     fn set_interrupt(&mut self, interrupt: Option<Interrupt>) {

@@ -1,6 +1,6 @@
 //! Launches regions as persistent kernels or as graphs, and gives their outputs back to the host.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use syncut_codegen::cuda::CompiledRegion;
@@ -38,6 +38,11 @@ impl Visit {
         self.next = part.address();
         self.parts.push(part);
     }
+
+    pub(super) fn used_bytes(&self) -> u64 {
+        let last = &self.parts[self.parts.len() - 1];
+        self.parts.iter().map(Buffer::bytes).sum::<u64>() - (last.address() + last.bytes() - self.next)
+    }
 }
 
 impl Cuda {
@@ -72,10 +77,12 @@ impl Cuda {
         let facts = &loaded.facts;
         let Resources { gpu, staging, .. } = &*self.resources;
         let [partial_bytes, _, bytes] = self.layout(facts, call.shape);
-        let positions = || facts.supplied.iter().flat_map(|id| &call.supply.buffers[id]);
+        let (supply, rest) =
+            facts.supply.as_ref().map_or((&call.supply, call.rest_beside(&facts.supplied)), |own| (own, 0));
+        let positions = || facts.supplied.iter().flat_map(|id| &supply.buffers[id]);
         let distinct = Vec::from_iter(BTreeSet::from_iter(positions()));
-        let sizes = distinct.iter().map(|&&position| call.supply.sizes[position]);
-        let mut made = allocate(&Vec::from_iter(sizes.chain([bytes, call.rest_beside(&facts.supplied)])))?;
+        let sizes = distinct.iter().map(|&&position| supply.sizes[position]);
+        let mut made = allocate(&Vec::from_iter(sizes.chain([bytes, rest])))?;
         let [state, first] =
             made.split_off(distinct.len()).try_into().ok().expect("each size has its buffer");
         let supplied = positions()
@@ -117,7 +124,7 @@ impl Cuda {
         }
         let (loaded, plan, shape) = (&visit.loaded, self.plan.clone(), visit.call.shape);
         let phases = &plan.regions[visit.call.region].phases;
-        if visit.call.reached.iter().any(|&phase| plan.kernels[phases[phase].kernel].effects.uses_heap) {
+        if loaded.facts.uses_heap {
             self.empty_heap()?;
         }
         if loaded.facts.has_ordered_scan && shape != Shape::Graph {
@@ -195,7 +202,12 @@ impl Cuda {
             mailbox::PAUSED => Ending::Paused,
             _ => return (Ending::Failed, 0),
         };
+        if let (Ending::NeedsRoom(bytes), true) = (ending, visit.call.is_dynamic) {
+            visit.call.longest = visit.call.longest.max(bytes);
+        }
         if ending == Ending::Done {
+            let words =
+                (mailbox::OUTPUTS..).step_by(if visit.call.is_dynamic { mailbox::DYNAMIC_WORDS } else { 1 });
             let region = &self.plan.regions[visit.call.region];
             let given = region.inputs.iter().chain(visit.call.saved(&self.plan));
             let given: Vec<_> = given.filter_map(|&reg| registers.buffers[slot(reg)].clone()).collect();
@@ -210,7 +222,7 @@ impl Cuda {
                         .find_map(|part| part.tail(address))
                 })
             };
-            for (&output, word) in region.outputs.iter().zip((mailbox::OUTPUTS..).map(get)) {
+            for (&output, word) in region.outputs.iter().zip(words.map(get)) {
                 match self.plan.registers[output] {
                     RegType::Scalar(ty) => {
                         registers.scalars[slot(output)] = Scalar::from_bits(ty, word).bits()
@@ -220,5 +232,27 @@ impl Cuda {
             }
         }
         (ending, get(mailbox::BARRIERS))
+    }
+
+    /// Gives each array that a dynamic region has made and returned a buffer of its own, and says how many that took.
+    pub(super) fn move_outputs(&self, visit: &Visit, registers: &mut Registers<Buffer>) -> RunResult<u64> {
+        let (outputs, mut moved) = (&self.plan.regions[visit.call.region].outputs, BTreeMap::new());
+        for (&output, word) in outputs.iter().zip((mailbox::OUTPUTS..).step_by(mailbox::DYNAMIC_WORDS)) {
+            let (address, bytes) = (self.mailbox.get(word), self.mailbox.get(word + 1));
+            if !self.plan.is_buffer(output) || bytes == 0 {
+                continue;
+            }
+            // With no room for a copy, it stays where it is.
+            if !moved.contains_key(&address)
+                && let Ok(own) = self.resources.pool.allocate(bytes)
+            {
+                self.gpu.copy(own.address(), address, bytes)?;
+                moved.insert(address, own);
+            }
+            if let Some(own) = moved.get(&address) {
+                registers.buffers[slot(output)] = Some(own.clone());
+            }
+        }
+        Ok(moved.len() as u64)
     }
 }

@@ -71,6 +71,8 @@ impl Card {
                 )?
                 .into(),
                 cache_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),
+                chip_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
+                    .into(),
                 block_threads: limit(
                     Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
                     portable.block_threads,

@@ -178,7 +178,7 @@ impl<D: Device> Runner for Executor<D> {
             .map(|(reg, &size)| (reg, Scalar::from_bits(plan.registers[reg].element(), size as u64).bits()));
         let constants =
             walk(&plan.setup).flat_map(Instr::writes).map(|reg| (reg, self.registers.bits(reg.into())));
-        Estimate::of(plan, &self.regions.machine, func, constants.chain(params), given)
+        Estimate::of(plan, &self.regions.machine, &plan.host_funcs[func].body, constants.chain(params), given)
     }
 
     fn call(

@@ -3,6 +3,7 @@
 //! The host runs ahead of the device. So before it fails or prints, it waits for any kernel that may
 //! have done either first, and in every loop it looks whether one has failed.
 
+mod ahead;
 mod entry;
 mod hot_loops;
 mod regions;
@@ -210,6 +211,8 @@ impl<D: Device> Executor<D> {
     ) -> RunResult<bool> {
         let trips =
             if let Instr::For { count, .. } = *looping { self.registers.index(count) } else { i64::MAX };
+        let foresight = ahead::foresight(looping.blocks()[0]).filter(|_| !self.regions.is_inside);
+        let mut start = 0;
         for iteration in 0..trips {
             let body = match looping {
                 Instr::For { index, body, .. } => {
@@ -220,10 +223,21 @@ impl<D: Device> Executor<D> {
                 _ => break,
             };
             self.may_go_on(trace)?;
-            if ends(self, trace)? {
+            if start == 0 && ends(self, trace)? {
                 return Ok(true);
             }
-            self.block(plan, body, trace)?;
+            match (looping, foresight.filter(|_| (iteration + 1) % ahead::PLAIN_EVERY > 0)) {
+                (&Instr::While { condition, .. }, Some(own)) => {
+                    self.iteration_ahead(
+                        plan,
+                        (condition, body),
+                        own,
+                        std::mem::replace(&mut start, own.1.prefix),
+                        trace,
+                    )?;
+                }
+                _ => self.block(plan, &body[std::mem::take(&mut start)..], trace)?,
+            }
         }
         Ok(false)
     }
@@ -260,7 +274,10 @@ impl<D: Device> Executor<D> {
                     > machine.launch;
                 // A thread's arrays can be registers once their size is known.
                 let scratch = kernel.thread_bytes.reg().filter(|reg| !kernel.params.contains(reg));
-                registers.integers(plan, kernel.inputs().chain(scratch).filter(|_| is_long))
+                registers.integers(
+                    plan,
+                    kernel.inputs().chain(scratch).filter(|&reg| is_long && !plan.is_buffer(reg)),
+                )
             });
         }
         let constants = self.constants(Unit::Kernel(id));
@@ -299,6 +316,7 @@ impl<D: Device> Executor<D> {
                 trace(&format!("{}{}", plan.messages[*message].pieces[0], array.plain()));
             }
             HostOp::Launch { kernel, .. } => self.launch(plan, *kernel)?,
+            HostOp::Foresee(_) => {}
             HostOp::Call(call) => self.nested_call(plan, call, trace)?,
             HostOp::Region { region, fallback, .. } => self.region(plan, *region, fallback, trace)?,
         }

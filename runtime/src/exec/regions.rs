@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use syncut_codegen::Control;
-use syncut_codegen::plan::{Form, HostReason, Plan, Reg, RegionId, Shape, Team, slot};
+use syncut_codegen::plan::{Dynamism, Form, HostReason, Plan, Reg, RegionId, Shape, Team, slot};
 use syncut_codegen::sites::Declined;
 use syncut_ir::SideTable;
 
@@ -20,6 +20,8 @@ use crate::{MachineProfile, RunOptions};
 
 /// The time on the host after which a region is worth compiling, whatever follows.
 pub(super) const WORTH_COMPILING: Duration = Duration::from_millis(50);
+/// What a dynamic region starts with, the first time.
+const FIRST_ARENA_BYTES: u64 = 32 << 20;
 /// A region with more takes so long to compile that only its two likeliest shapes are measured.
 const MANY_PHASES: usize = 24;
 
@@ -30,12 +32,17 @@ pub(super) struct Regions {
     by_default: (Control, Option<Form>),
     by_entry: BTreeMap<String, (Control, Option<Form>)>,
     team: Option<Team>,
+    has_fixed_sizes: bool,
     pub machine: MachineProfile,
     limit: Option<Duration>,
     /// For each region and number of blocks: the last forecast, and the values that it was made from.
     forecasts: FxHashMap<(RegionId, u64), (Vec<u64>, Arc<Forecast>)>,
     /// What earlier visits have needed beyond the forecast.
     pub shortfall: SideTable<RegionId, u64>,
+    /// What the last dynamic visit has needed in all.
+    pub arenas: SideTable<RegionId, u64>,
+    /// Whether the executor is standing in for a dynamic region.
+    pub is_inside: bool,
     /// The regions that the host has run itself.
     pub declined: Declined,
     /// In place of how many it is running code now, and for how many of those because their own is not ready.
@@ -52,6 +59,7 @@ impl Regions {
             by_default: (options.control, options.form),
             by_entry: options.entry_controls.clone(),
             team: options.team,
+            has_fixed_sizes: options.fixed_sizes,
             machine: options.machine.clone().unwrap_or_default(),
             limit: options.launch_limit,
             ..Self::default()
@@ -75,6 +83,9 @@ impl<D: Device> Executor<D> {
     pub(super) fn choose_shape(&mut self, plan: &Plan, id: RegionId) -> Result<Verdict, HostReason> {
         let (region, team) = (&plan.regions[id], self.regions.team);
         let (control, form) = self.regions.options.setting(plan, region).ok_or(HostReason::Asked)?;
+        if region.dynamism == Dynamism::ForRecursion && form == Some(Form::Graph) {
+            return Err(HostReason::Recursion);
+        }
         let is_auto = control == Control::Auto;
         let is_open = is_auto && form.is_none() && team.is_none();
         let choice = if is_open { self.settings.config.regions } else { RegionChoice::Forecast };
@@ -85,15 +96,31 @@ impl<D: Device> Executor<D> {
         if is_auto && !is_worth_compiling(region, forecast.reached.len()) {
             return Err(HostReason::TooLarge);
         }
+        for &input in &region.inputs {
+            if let Some(buffer) = &self.registers.buffers[slot(input)] {
+                self.registers.scalars[slot(input)] = D::length(buffer, plan.registers[input].element());
+            }
+        }
+        let is_allowed = |shape: &Shape| {
+            form.is_none_or(|form| form == shape.form())
+                && (*shape == Shape::Graph || team.is_none_or(|team| team == shape.team()))
+                && (region.dynamism < Dynamism::ForCode
+                    || form == Some(Form::Graph)
+                    || forecast.is_dynamic(*shape, team))
+        };
         let mut shapes = Shape::ALL;
-        shapes.sort_by(|&a, &b| forecast.time(a).total_cmp(&forecast.time(b)));
+        let is_second_choice =
+            |&shape: &Shape| forecast.is_dynamic(Shape::of(team), team) && shape != Shape::of(team);
+        shapes.sort_by(|a, b| {
+            is_second_choice(a)
+                .cmp(&is_second_choice(b))
+                .then(forecast.time(*a).total_cmp(&forecast.time(*b)))
+        });
         if let Some(observed) = self.observed.as_mut().filter(|_| is_auto) {
-            // The number of blocks depends on the shape.
-            let inputs = region.inputs.iter().copied().filter(|&reg| reg != region.blocks);
-            observed.note(Unit::Region(id), &self.registers, || self.registers.integers(plan, inputs));
+            observed.note(Unit::Region(id), &self.registers, || self.registers.sizes(plan, region));
             let (most, is_on_host) = (
                 if forecast.reached.len() > MANY_PHASES { 2 } else { shapes.len() },
-                forecast.objection(shapes[0]).is_some(),
+                forecast.objection(shapes[0], team).is_some(),
             );
             let others =
                 shapes[usize::from(!is_on_host)..most].iter().map(|&shape| RegionChoice::Device(shape));
@@ -104,17 +131,13 @@ impl<D: Device> Executor<D> {
                     && observed.choices.insert(other);
             }
         }
-        let is_allowed = |shape: &Shape| {
-            form.is_none_or(|form| form == shape.form())
-                && (*shape == Shape::Graph || team.is_none_or(|team| team == shape.team()))
-        };
         let measured = shapes.into_iter().find(|&shape| {
             choice == RegionChoice::Device(shape)
                 && forecast.is_plausible(choice, || self.meter.device.room())
         });
         let (mut wanted, mut first_reason) = (None, None);
         for shape in measured.into_iter().chain(shapes).filter(is_allowed) {
-            let objection = forecast.objection(shape).filter(|_| is_auto && measured != Some(shape));
+            let objection = forecast.objection(shape, team).filter(|_| is_auto && measured != Some(shape));
             let call = objection.map_or_else(|| self.region_call(shape, plan, id, &forecast), Err);
             match call.and_then(|call| self.request(call, is_auto, wanted.is_none())) {
                 Ok(Verdict::Compiling(call)) => _ = wanted.get_or_insert(call),
@@ -205,17 +228,26 @@ impl<D: Device> Executor<D> {
         // Scratch memory depends on the size of the grid.
         let own = region.inputs.contains(&region.blocks).then(|| self.forecast(plan, id, blocks));
         let Forecast { arena_bytes, supply, may_outgrow, .. } = own.as_deref().unwrap_or(forecast);
-        Ok(RegionCall {
+        let call = RegionCall {
             region: id,
+            is_dynamic: forecast.is_dynamic(shape, self.regions.team),
             start: None,
             reached: forecast.reached.clone(),
             shape,
             arena_bytes: arena_bytes.saturating_add(self.regions.shortfall.get(id).copied().unwrap_or(0)),
             supply: supply.clone(),
             may_outgrow: *may_outgrow,
-            constants: self.constants(Unit::Region(id)),
+            constants: match self.regions.has_fixed_sizes {
+                true => Some(self.registers.sizes(plan, region)),
+                false => self.constants(Unit::Region(id)),
+            },
             longest: self.longest_among(plan, &region.inputs),
             limit: self.regions.limit,
-        })
+        };
+        if !call.is_dynamic {
+            return Ok(call);
+        }
+        let arena_bytes = self.regions.arenas.get(id).copied().unwrap_or(FIRST_ARENA_BYTES);
+        Ok(RegionCall { arena_bytes, supply: Arc::default(), may_outgrow: false, constants: None, ..call })
     }
 }

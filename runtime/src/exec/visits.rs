@@ -25,7 +25,15 @@ impl<D: Device> Executor<D> {
         trace: Tracer<'_>,
     ) -> RunResult<()> {
         self.meter.receive(&mut self.registers, trace)?;
+        if self.regions.is_inside {
+            return self.block(plan, fallback, trace);
+        }
         let unready = match self.choose_shape(plan, id) {
+            Ok(Verdict::Ready(call))
+                if call.is_dynamic && self.meter.device.leaves_region_to_executor(Some(call.shape)) =>
+            {
+                return self.stand_in(plan, id, fallback, trace);
+            }
             Ok(Verdict::Ready(call)) => {
                 if self.visit(plan, call, trace)? {
                     return Ok(());
@@ -50,9 +58,28 @@ impl<D: Device> Executor<D> {
         outcome
     }
 
+    /// A dynamic region does what the host would, so a simulated one only differs from that in what is counted.
+    fn stand_in(
+        &mut self,
+        plan: &Plan,
+        id: RegionId,
+        code: &[Instr<HostOp>],
+        trace: Tracer<'_>,
+    ) -> RunResult<()> {
+        let suspended = self.meter.suspend();
+        self.regions.is_inside = true;
+        let outcome = self.block(plan, code, trace);
+        self.regions.is_inside = false;
+        let waited = self.meter.resume(suspended, trace);
+        self.meter.device.leaves_region_to_executor(None);
+        plan.regions[id].released.iter().for_each(|&reg| self.registers.buffers[slot(reg)] = None);
+        waited.and(outcome)
+    }
+
     /// Has the device run a region to its end. False if it cannot start it.
     fn visit(&mut self, plan: &Plan, call: RegionCall, trace: Tracer<'_>) -> RunResult<bool> {
         let (id, mut arena_bytes, mut has_begun) = (call.region, call.arena_bytes, false);
+        let is_dynamic = call.is_dynamic;
         let decline = |regions: &mut super::Regions, why| {
             regions.declined.insert(id, HostReason::Device(why));
             Ok(false)
@@ -60,6 +87,7 @@ impl<D: Device> Executor<D> {
         let mut visit = match self.meter.device.visit(call, &self.registers) {
             Err(RunError::OutOfMemory(_)) => {
                 self.regions.shortfall.remove(id);
+                self.regions.arenas.remove(id);
                 return decline(
                     &mut self.regions,
                     "the device has no room for all its arrays at once".into(),
@@ -76,17 +104,22 @@ impl<D: Device> Executor<D> {
                 Ok(Ending::Interrupted) => return Err(RunError::Interrupted),
                 Ok(Ending::NeedsRoom(needed)) => {
                     // Room to spare keeps the syncs few, but must not be what runs out of memory.
-                    let ample = needed.saturating_add((arena_bytes / 4).max(SPARE_BYTES));
+                    let ample = needed
+                        .saturating_add((arena_bytes / if is_dynamic { 2 } else { 4 }).max(SPARE_BYTES));
                     let mut extend = |bytes| self.meter.device.extend(&mut visit, bytes).map(|()| bytes);
                     let added = extend(ample).or_else(|_| extend(needed))?;
                     arena_bytes = arena_bytes.saturating_add(added);
-                    *self.regions.shortfall.entry(id).or_default() += added;
+                    *self.regions.shortfall.entry(id).or_default() += if is_dynamic { 0 } else { added };
                 }
                 Ok(Ending::Failed) => {
                     return Err(RunError::Fault("a region stopped, and did not say why".into()));
                 }
             }
             has_begun = true;
+        }
+        if is_dynamic {
+            let used = self.meter.end_visit(visit, &mut self.registers)?;
+            self.regions.arenas.insert(id, used + used / 16 + SPARE_BYTES / 32);
         }
         if self.regions.declined.get(&id) == Some(&HostReason::Compiling) {
             self.regions.declined.remove(&id);
@@ -110,7 +143,7 @@ impl<D: Device> Executor<D> {
         let mut run = || {
             for instr in fallback {
                 let head = instr.loop_id().and_then(|id| plan.regions[call.region].head_of(id));
-                if head.is_none() || call.shape.form() == Form::Graph {
+                if head.is_none() || call.is_dynamic || call.shape.form() == Form::Graph {
                     self.instr(plan, instr, trace)?;
                     continue;
                 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use syncut_codegen::cost::{TRIPS, Work};
 use syncut_codegen::cuda::{abi, loss_in_region};
 use syncut_codegen::plan::{
-    AllocationId, HostReason, Instr, Kernel, Plan, Reached, Reg, Region, RegionOp, Schedule, Shape, Supply,
+    AllocationId, Dynamism, HostReason, Instr, Kernel, Plan, Reached, Reg, Region, RegionOp, Schedule, Shape,
+    Supply, Team,
 };
 use syncut_ir::descend;
 
@@ -19,7 +20,7 @@ use crate::config::RegionChoice;
 const KEPT: f64 = 1.0 / TRIPS;
 /// Bounds on the room for arrays whose sizes depend on data.
 const SPARE_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=32 << 20;
-/// An arena does not reuse what such arrays have outgrown. If they might take more, the host runs the region.
+/// Only a dynamic region reuses what such arrays have outgrown. It is one if they might take more.
 const MOST_SPARE_BYTES: u64 = 256 << 20;
 /// How many times as long as the best a shape may be expected to take, and still turn out to be the best.
 const LARGEST_ERROR: f64 = 1.75;
@@ -30,6 +31,9 @@ pub(crate) struct Forecast {
     host_time: f64,
     /// Whether arrays of changing sizes may take far more memory than on the host, or make it wait more.
     may_overflow: bool,
+    /// Whether the usual persistent kernel is dynamic, and whether no other is of any use.
+    is_dynamic: bool,
+    is_only_dynamic: bool,
     /// The most that they are expected to take.
     spare_bytes: u64,
     pub arena_bytes: u64,
@@ -61,6 +65,7 @@ impl Forecast {
             host_time: 0.0,
             has_reads: false,
             growth: 0.0,
+            phases: 0.0,
             reached: Reached::new(),
             certain: BTreeMap::new(),
             spare_bytes: 0,
@@ -73,10 +78,24 @@ impl Forecast {
             bytes => bytes.clamp(*SPARE_BYTES.start(), *SPARE_BYTES.end()),
         };
         let supply = Supply::new(plan, region, walk.certain);
+        let may_overflow = walk.spare_bytes > MOST_SPARE_BYTES || growth > *SPARE_BYTES.end();
+        let is_only_dynamic = region.dynamism >= Dynamism::ForCode;
+        let is_dynamic = is_only_dynamic || (may_overflow && region.dynamism == Dynamism::ForMemory);
+        if region.dynamism == Dynamism::ForRecursion {
+            // Only the data say how deep it goes. Each level is taken to launch and to wait.
+            walk.host_time = TRIPS * (machine.launch + machine.read);
+            walk.times
+                .iter_mut()
+                .for_each(|time| *time += TRIPS * (machine.phase(Shape::Narrow) + machine.dynamic_phase()));
+        }
+        walk.times[Shape::Narrow as usize] +=
+            if is_dynamic { walk.phases * machine.dynamic_phase() } else { 0.0 };
         Self {
             times: walk.times,
             host_time: walk.host_time,
-            may_overflow: walk.spare_bytes > MOST_SPARE_BYTES || growth > *SPARE_BYTES.end(),
+            may_overflow,
+            is_dynamic,
+            is_only_dynamic,
             spare_bytes: walk.spare_bytes,
             reached: walk.reached,
             arena_bytes: supply.bytes().saturating_add(spare).min(abi::LARGEST_ARRAY),
@@ -89,12 +108,17 @@ impl Forecast {
         self.times[shape as usize]
     }
 
+    /// Whether it is dynamic in a shape. Only the usual one for its team can be, since each takes long to compile.
+    pub fn is_dynamic(&self, shape: Shape, team: Option<Team>) -> bool {
+        self.is_dynamic && shape == Shape::of(team)
+    }
+
     /// Why the host should run the region, rather than the device in this shape.
-    pub fn objection(&self, shape: Shape) -> Option<HostReason> {
+    pub fn objection(&self, shape: Shape, team: Option<Team>) -> Option<HostReason> {
         if self.time(shape) >= self.host_time {
             return Some(HostReason::NoGain);
         }
-        self.may_overflow.then_some(HostReason::Memory)
+        (self.may_overflow && !self.is_dynamic(shape, team)).then_some(HostReason::Memory)
     }
 
     /// Whether a choice is near enough to the best to be measured. The call is a real one, so it must not run out of `room`.
@@ -105,7 +129,12 @@ impl Forecast {
             RegionChoice::Device(shape) => (self.time(shape), LARGEST_ERROR),
             _ => (self.host_time, 2.0 * LARGEST_ERROR),
         };
-        let is_safe = || !self.may_overflow || choice == RegionChoice::Host || self.spare_bytes < room() / 8;
+        let is_safe = || match choice {
+            RegionChoice::Device(shape) if !self.is_dynamic(shape, None) => {
+                !self.is_only_dynamic && (!self.may_overflow || self.spare_bytes < room() / 8)
+            }
+            _ => true,
+        };
         time <= error * self.times.into_iter().fold(self.host_time, f64::min) && is_safe()
     }
 }
@@ -124,6 +153,7 @@ struct Walk<'a> {
     has_reads: bool,
     /// The bytes that arrays of changing sizes would take if each grew by its first size in every iteration.
     growth: f64,
+    phases: f64,
     reached: Reached,
     certain: BTreeMap<AllocationId, u64>,
     spare_bytes: u64,
@@ -159,7 +189,7 @@ impl Walk<'_> {
                     }
                 }
                 Instr::Op(RegionOp::Run(phase)) => {
-                    has_read = false;
+                    (has_read, self.phases) = (false, self.phases + times);
                     self.reached.insert(*phase);
                     let kernel = &self.plan.kernels[self.region.phases[*phase].kernel];
                     let (points, work) = self.work(kernel);
@@ -169,7 +199,7 @@ impl Walk<'_> {
                         self.times[shape as usize] += times * (machine.phase(shape) + work);
                     }
                 }
-                Instr::Op(RegionOp::Barrier(_) | RegionOp::AllReduce(_) | RegionOp::Pause(_)) => {}
+                Instr::Op(_) => {}
                 Instr::If { arms, otherwise } if !instr.is_scalar() => {
                     descend(|| match self.values.choice(arms, otherwise) {
                         Some(taken) => self.block(taken, times),
@@ -206,7 +236,7 @@ impl Walk<'_> {
 
     fn allocate(&mut self, id: AllocationId, times: f64) {
         let array = &self.region.allocations[id];
-        if array.is_replicated {
+        if array.is_replicated() {
             return;
         }
         let sizes: Option<Vec<_>> = array.shape.iter().map(|&size| self.values.get(size)).collect();

@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 use syncut_codegen::cost::{TRIPS, launch_time};
-use syncut_codegen::plan::{Atom, Block, HostFuncId, HostOp, Instr, KernelId, Plan, Reg, walk};
+use syncut_codegen::plan::{Atom, Block, HostOp, Instr, KernelId, Plan, Reg, RegionId, walk};
 use syncut_ir::{Operator, descend};
 
 use super::values::{Guess, Values};
@@ -33,22 +33,23 @@ pub(crate) struct Estimate {
     pub forks: Vec<(usize, i64)>,
     /// The kernels that it may launch, and for each whether that is only in place of a region.
     pub kernels: Vec<(KernelId, bool)>,
+    /// The regions that it may come to, each with those of its inputs that are certain. That of a buffer is its length.
+    pub visits: Vec<(RegionId, Vec<(Reg, u64)>)>,
     /// Whether it has a kernel whose time is not known.
     is_vague: bool,
 }
 
 impl Estimate {
-    /// `known` has the values of the constants and of the function's parameters. `given` thresholds stay as they are.
+    /// `known` has the values of the constants and of the code's parameters. `given` thresholds stay as they are.
     pub fn of(
         plan: &Plan,
         machine: &MachineProfile,
-        func: HostFuncId,
+        code: &[Instr<HostOp>],
         known: impl Iterator<Item = (Reg, u64)>,
         given: &Versions,
     ) -> Self {
         let (values, gates) = (Values::exactly(known), FxHashMap::default());
-        Walk { plan, machine, given, values, gates, is_in_region: false, steps: 0 }
-            .block(&plan.host_funcs[func].body)
+        Walk { plan, machine, given, values, gates, is_in_region: false, steps: 0 }.block(code)
     }
 
     /// Adds code that is run so often. Of two choices for one threshold, the first stands.
@@ -59,6 +60,7 @@ impl Estimate {
         }
         self.forks.extend(other.forks);
         self.kernels.extend(other.kernels);
+        self.visits.extend(other.visits);
     }
 }
 
@@ -117,7 +119,29 @@ impl Walk<'_> {
                 total.is_vague |= time.is_none();
                 total.kernels.push((*kernel, self.is_in_region));
             }
-            Instr::Op(HostOp::Region { fallback, .. }) => {
+            Instr::Op(HostOp::Alloc { dst, shape, .. }) => {
+                let exact = |&size: &Atom| {
+                    self.values
+                        .get(size)
+                        .filter(|guess| guess.is_exact)
+                        .map(|guess| (guess.bits as i64).max(0) as u64)
+                };
+                let length = shape.iter().try_fold(1u64, |length, size| length.checked_mul(exact(size)?));
+                self.values.set(*dst, length.map(|bits| Guess { bits, is_exact: true }));
+            }
+            Instr::Op(HostOp::Literal { dst, literal }) => {
+                self.values.set(
+                    *dst,
+                    Some(Guess { bits: self.plan.literals[*literal].values.len() as u64, is_exact: true }),
+                );
+            }
+            Instr::Op(HostOp::Region { region, fallback, .. }) => {
+                let exact = |&reg: &Reg| {
+                    Some((reg, self.values.get(reg.into()).filter(|guess| guess.is_exact)?.bits))
+                };
+                total
+                    .visits
+                    .push((*region, self.plan.regions[*region].inputs.iter().filter_map(exact).collect()));
                 let outer = std::mem::replace(&mut self.is_in_region, true);
                 total.add(self.block(fallback), 1.0);
                 self.is_in_region = outer;

@@ -1,11 +1,18 @@
 //! Writes a region in either of its forms.
 
+mod dynamic;
 mod graph;
 mod persistent;
+mod residents;
+mod steps;
+mod tiles;
 mod width;
 mod writer;
 
+pub(super) use dynamic::templates as dynamic_templates;
 pub use graph::{GraphKernel, Node};
+use std::sync::Arc;
+
 use syncut_ir::{Scalar, SideTable};
 
 use super::code::Writer;
@@ -13,10 +20,11 @@ use super::facts::streams;
 use super::schedule::{self, Turn};
 use super::{Build, Compiled, Structs, abi};
 use crate::plan::{
-    AllocationId, Distribution, Form, PhaseId, Plan, Reached, Reg, Region, RegionId, Schedule, Shape, Team,
-    slot,
+    AllocationId, Distribution, Form, Home, PhaseId, Plan, Reached, Reg, Region, RegionId, RegionOp,
+    Schedule, Shape, Supply, Team, ops, slot,
 };
-pub(super) use width::block_threads;
+use tiles::StencilCode;
+pub(crate) use width::block_threads;
 use writer::{PhaseCode, RegionWriter};
 
 /// What both forms call.
@@ -27,6 +35,9 @@ pub(super) const TEMPLATES: [&str; 5] = [
     include_str!("reductions.cuh"),
     include_str!("scans.cuh"),
 ];
+
+/// What a tailored region calls too.
+pub(super) const TAILORED_TEMPLATES: [&str; 2] = [include_str!("residents.cuh"), include_str!("tiles.cuh")];
 
 /// A phase whose number of points is a constant compiles to far less, and counts as a fraction of one.
 const MOST_INLINED_PHASES: usize = 24;
@@ -41,15 +52,23 @@ pub struct Style {
     pub build: Build,
     /// Whether it can pause and resume. Few runs need that, and it costs a persistent kernel registers.
     pub resumes: bool,
+    /// Whether it runs the host's code as it stands.
+    pub is_dynamic: bool,
 }
 
 impl Style {
     /// One that serves for these needs. There is only one for graphs.
     pub fn new(shape: Shape, build: Build, resumes: bool) -> Self {
         match shape {
-            Shape::Graph => Self { shape, build: Build::General, resumes: true },
-            _ => Self { shape, build, resumes },
+            Shape::Graph => Self { shape, build: Build::General, resumes: true, is_dynamic: false },
+            _ => Self { shape, build, resumes, is_dynamic: false },
         }
+    }
+
+    /// The same as a dynamic region, which can always resume.
+    #[must_use]
+    pub fn dynamic(self) -> Self {
+        Self { resumes: true, is_dynamic: true, ..self }
     }
 }
 
@@ -74,15 +93,21 @@ pub struct Variant {
 pub struct Constants {
     /// The blocks of the team.
     pub blocks: u64,
-    /// The values of some of the region's inputs.
+    /// The values of some of the region's inputs. That of a buffer is its length.
     pub inputs: Vec<(Reg, Scalar)>,
 }
 
 impl Variant {
     /// The one that has all the phases, and so serves any visit.
     pub fn whole(plan: &Plan, region: RegionId, style: Style) -> Self {
-        let reached = plan.regions[region].phases.iter().map(|(id, _)| id).collect();
+        let reached =
+            plan.regions[region].phases.iter().map(|(id, _)| id).filter(|_| !style.is_dynamic).collect();
         Self { region, reached, style, supplied: Vec::new(), constants: None }
+    }
+
+    /// Whether it may have other arrays and checkpoints than its region, since no visit goes on in another build.
+    pub(crate) fn can_be_tailored(&self) -> bool {
+        self.constants.is_some() && !self.style.resumes && self.style.build == Build::Compact
     }
 
     /// The blocks of its team, if the card allows so many. A team that shares out the tree of a reduction point by point
@@ -90,7 +115,7 @@ impl Variant {
     pub fn team_blocks(&self, plan: &Plan, most: u64) -> u64 {
         let shares_tree = |&phase: &PhaseId| {
             let phase = &plan.regions[self.region].phases[phase];
-            phase.distribution == Distribution::Deferred
+            (phase.distribution == Distribution::Deferred || self.can_be_tailored())
                 && matches!(&plan.kernels[phase.kernel].schedule, Schedule::Reduce(parts) if !parts.is_free())
         };
         if self.style.shape == Shape::Graph || !self.reached.iter().any(shares_tree) {
@@ -112,6 +137,7 @@ impl Variant {
             };
         let constant = self.reached.iter().filter(is_constant).count();
         self.style.shape != Shape::Graph
+            && self.constants.is_none()
             && self.reached.len() - constant + constant / CONSTANT_PHASES_TO_ONE > MOST_INLINED_PHASES
     }
 }
@@ -121,12 +147,16 @@ impl Variant {
 pub struct CompiledRegion {
     /// As in its [`Variant`]. The addresses of their buffers follow the inputs.
     pub supplied: Vec<AllocationId>,
+    /// All the memory that it needs, if it is tailored.
+    pub supply: Option<Arc<Supply>>,
     /// The bytes of partial results for each block.
     pub workspace_bytes: u64,
     /// Whether those must start as zeros, since they hold counters or stamps.
     pub needs_zeros: bool,
     /// Whether it needs [`abi::context::BARRIER_AND_STAMPS`].
     pub has_ordered_scan: bool,
+    /// Whether its threads keep arrays on the heap.
+    pub uses_heap: bool,
     /// The words for registers when a persistent kernel hands back.
     pub saved_words: u64,
     /// The bytes of the copy in device memory of what the blocks keep for themselves.
@@ -145,17 +175,21 @@ pub(super) fn write(
     block_threads: u32,
     structs: &mut Structs,
 ) -> CompiledRegion {
+    if variant.style.is_dynamic {
+        return dynamic::write(plan, variant.region, variant.style, structs);
+    }
     let (region, mut phases) = (&plan.regions[variant.region], SideTable::default());
     let Style { shape, build, .. } = variant.style;
     let (mut facts, form) =
         (CompiledRegion { supplied: variant.supplied.clone(), ..CompiledRegion::default() }, shape.form());
-    let constants: SideTable<_, _> =
-        variant.constants.iter().flat_map(|known| known.inputs.clone()).collect();
+    let constants = variant.constants.iter().flat_map(|known| known.inputs.clone());
+    let constants: SideTable<_, _> = constants.filter(|&(reg, _)| !plan.is_buffer(reg)).collect();
     let (written, mut post_bytes) = (region.written_by(&region.body), 0);
     for (id, phase) in variant.reached.iter().map(|&id| (id, &region.phases[id])) {
         let kernel = &plan.kernels[phase.kernel];
         let has_reciprocal = |reg| !written.contains(&reg) && !constants.contains_idx(reg);
         let mut compiled = Compiled::for_phase(plan, kernel, build, &has_reciprocal);
+        compiled.routes = residents::routes(plan, phase);
         if shape == Shape::Wide {
             // What the region has made may be a replica, and is likely to be read again soon.
             compiled.streamed = streams(plan, kernel);
@@ -175,6 +209,7 @@ pub(super) fn write(
         };
         let is_deferred = distribution == Distribution::Deferred;
         facts.has_ordered_scan |= distribution == Distribution::Divided && kernel.is_ordered_scan();
+        facts.uses_heap |= kernel.effects.uses_heap;
         let tuple_bytes = compiled.tuple_bytes as u64;
         let bytes = match tuple_bytes {
             0 => 0,
@@ -201,17 +236,23 @@ pub(super) fn write(
                 as u32;
         let name = structs.name(plan, kernel, &compiled);
         let turn = Turn { form, distribution, name, offset, bytes, has_passes };
-        let steps = schedule::with(plan, kernel, |mapping| mapping.steps(&turn));
+        let dealt = residents::step(plan, (id, phase), &turn.post("outgoing"));
+        let steps = dealt
+            .map_or_else(|| schedule::with(plan, kernel, |mapping| mapping.steps(&turn)), |step| vec![step]);
         phases.insert(id, PhaseCode { turn, steps, threads, shared_bytes, divisors: compiled.divisors });
     }
 
     let (mut slots, mut words, mut places) =
         (0, post_bytes * u64::from(abi::SMALL_TEAM) / 8, SideTable::default());
+    let (phases_bytes, blocks) =
+        (region.passing_bytes(plan) as u64, variant.constants.as_ref().map_or(1, |known| known.blocks));
+    let mut shared_bytes = phases_bytes;
     for (id, array) in region.allocations.iter() {
         let element = plan.registers[array.dst].element().bytes() as u64;
-        let (next, size) = match array.known_count().filter(|_| array.is_replicated) {
-            Some(count) => (&mut words, (count * element).div_ceil(8).max(1)),
-            None => (&mut slots, 1),
+        let (next, size) = match (array.home, array.known_count()) {
+            (Home::Device, _) | (_, None) => (&mut slots, 1),
+            (Home::Replicas, Some(count)) => (&mut words, (count * element).div_ceil(8).max(1)),
+            (home, Some(count)) => (&mut shared_bytes, home.chip_bytes(count, element, blocks)),
         };
         places.insert(id, (*next, size));
         *next += size * array.buffers() as u64;
@@ -226,7 +267,22 @@ pub(super) fn write(
         buffers += region.allocations[id].buffers();
     }
 
+    let stencils = region
+        .stencils
+        .iter()
+        .map(|own| (own.0, StencilCode::new(plan, own, structs, &mut facts.workspace_bytes)))
+        .collect();
+    let counters = facts.workspace_bytes;
+    if ops(&region.body).any(|op| matches!(op, RegionOp::MeetNeighbours(_))) {
+        (facts.workspace_bytes, facts.needs_zeros) = (counters + 8 * abi::COUNTER_WORDS, true);
+    }
+    let own_shared_bytes =
+        if shared_bytes > phases_bytes || !region.stencils.is_empty() { shared_bytes as u32 } else { 0 };
+
     let writer = RegionWriter {
+        stencils,
+        counters,
+        shared_bytes: own_shared_bytes,
         out: Writer::for_region(plan),
         plan,
         region,

@@ -34,6 +34,7 @@ pub(super) fn write(
         let line = format!("const u64 {0}_reciprocal = reciprocal({0});", writer.out.reg(divisor));
         writer.out.line(&line);
     }
+    writer.declare_held();
     writer.block(&region.body);
     writer.finish();
     writer.out.close("}");
@@ -47,7 +48,8 @@ pub(super) fn write(
     writer.out.line("end_team();");
     writer.out.close("}");
 
-    let shared_bytes = writer.phases.values().map(|phase| phase.shared_bytes).max().unwrap_or(0);
+    let shared_bytes =
+        writer.phases.values().map(|phase| phase.shared_bytes).fold(writer.shared_bytes, u32::max);
     facts.kernels.push(GraphKernel { name, threads, shared_bytes, most_blocks: Some(resident) });
     facts.saved_words =
         region.checkpoints.values().map(|checkpoint| checkpoint.saved.len() as u64).max().unwrap_or(0);

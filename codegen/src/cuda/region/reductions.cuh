@@ -38,9 +38,7 @@ template <class K> DEVICE u32 busy(const K& k, u32 step, u32 most) {
 }
 
 // Leaves a partial result for each block of the team or, if that is one block, for each warp.
-template <class K, class Post> PHASE void begin_reduce(const K k, Post post, bool backwards) {
-  typedef typename K::Tuple T;
-  T total = fold_own_points(k, backwards);
+template <class K, class Post, class T> DEVICE void post_total(const K& k, Post post, T total) {
   if constexpr (TEAM != BLOCK) {
     total = fold_warps<REGION_THREADS>(k, total, busy(k, team_blocks(), REGION_WARPS), threadIdx.x < WARP);
     if (threadIdx.x < WARP) post.send(total);
@@ -48,6 +46,8 @@ template <class K, class Post> PHASE void begin_reduce(const K k, Post post, boo
     ((T*)post.words)[threadIdx.x / WARP] = total;
   }
 }
+
+template <class K, class Post> PHASE void begin_reduce(const K k, Post post, bool backwards) { post_total(k, post, fold_own_points(k, backwards)); }
 
 // The subtree of every `step`th block from `first`, of which there are at most `MOST`. Only the first `count` have rows, but
 // all may ask to stop.

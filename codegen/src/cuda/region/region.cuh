@@ -77,6 +77,8 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
   u32 deliveries = 0, sent = 0;
   // The iterations of loops that need no meeting.
   u32 unmet = 0;
+  // The meetings with only its neighbours.
+  u64 nearby = 0;
 
   // Nothing may still be on its way to a block that has ended.
   DEVICE ~Grid() { if (sent) take_delivery(); }
@@ -105,7 +107,7 @@ template <u32 SLOTS, u32 WORDS> struct Grid {
     return launch;
   }
 
-  DEVICE bool arrive() { return ::arrive(visit.launch.context, meetings++, arrivals += team_blocks()); }
+  DEVICE bool arrive() { return ::arrive(visit.launch.context, meetings++, arrivals += all_blocks()); }
   DEVICE bool depart(bool must_stop) const { return ::depart(meetings - 1, must_stop); }
   DEVICE bool meet() { return IS_GRAPH || depart(arrive()); }
   DEVICE bool barrier() { return barriers++, meet(); }

@@ -144,7 +144,7 @@ template <bool HAS_PASSES, class K, class G> PHASE bool divide_scan(K k, G& grid
       return true;
     }
   }
-  const bool is_alone = TEAM == BLOCK || elements_of(k) <= SCAN_ITEMS<K> * REGION_THREADS;
+  const bool is_alone = TEAM == BLOCK || (IS_DYNAMIC && team_blocks() == 1) || elements_of(k) <= SCAN_ITEMS<K> * REGION_THREADS;
   if (is_alone && blockIdx.x != 0) return true;
   return scan_in_rounds(k, is_alone ? REGION_THREADS : team_threads(), [&](R& whole, R& earlier) {
     if (is_alone) return true;

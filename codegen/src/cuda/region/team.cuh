@@ -13,6 +13,7 @@ DEVICE void wait_in_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory
 DEVICE void meet_in_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 // The same place in the shared memory of another block of the cluster.
 template <class T> DEVICE T* in_block(T* own, u32 block) { T* other; asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(block)); return other; }
+template <class T> DEVICE void store_in_block(T* own, u32 block, T value) { *in_block(own, block) = value; }
 
 // A cluster's blocks send each other four words at a time, which count themselves in at an `mbarrier` of the receiver. That
 // opens once one thread has arrived and all the bytes that it expects are there.
@@ -22,7 +23,11 @@ DEVICE void send_to_block(u32* place, const u32* four, u64* barrier, u32 block) 
 DEVICE void arrive_expecting(u64* barrier, u32 bytes) { asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(in_window(barrier)), "r"(bytes) : "memory"); }
 DEVICE bool has_opened(u64* barrier, u32 parity) { u32 is_open; asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }" : "=r"(is_open) : "r"(in_window(barrier)), "r"(parity) : "memory"); return is_open; }
 
-DEVICE u32 team_blocks() { return KNOWN_BLOCKS ? KNOWN_BLOCKS : gridDim.x; }
+// A dynamic region gives a small phase to its first block alone.
+__shared__ u32 working_blocks;
+
+DEVICE u32 all_blocks() { return KNOWN_BLOCKS ? KNOWN_BLOCKS : gridDim.x; }
+DEVICE u32 team_blocks() { return IS_DYNAMIC && TEAM != BLOCK ? working_blocks : all_blocks(); }
 DEVICE i32 team_threads() { return team_blocks() * REGION_THREADS; }
 // In a persistent kernel, neighbouring warps are in different blocks, so that a small phase still uses every
 // multiprocessor.
@@ -46,7 +51,7 @@ __shared__ u64 mbarriers[2];
 
 DEVICE void stop_team(Context* context, u64 stop) {
   if constexpr (TEAM == CLUSTER)
-    for (u32 block = 0; block < team_blocks(); block++) atomicOr(in_block(&stops[stop >> 63], block), 1);
+    for (u32 block = 0; block < all_blocks(); block++) atomicOr(in_block(&stops[stop >> 63], block), 1);
   else if (!IS_GRAPH) atomicOr(&stops[stop >> 63], 1);
   if constexpr (TEAM == GRID)
     if (!(*(volatile u64*)&context->barrier & stop)) atomicOr(&context->barrier, stop), __threadfence();
@@ -54,6 +59,7 @@ DEVICE void stop_team(Context* context, u64 stop) {
 
 // No block of a cluster may write to another before that has started, or after it has ended.
 DEVICE void start_team() {
+  if (IS_DYNAMIC && threadIdx.x == 0) working_blocks = all_blocks();
   if (!IS_GRAPH && threadIdx.x < 2) stops[threadIdx.x] = 0;
   if constexpr (TEAM == CLUSTER) {
     if (threadIdx.x < 2) start_mbarrier(&mbarriers[threadIdx.x]);

@@ -5,23 +5,33 @@
 
 use rustc_hash::FxHashSet;
 
-use super::Variant;
 use crate::cuda::abi::{SMALL_TEAM, WARP};
-use crate::plan::{Distribution, Plan, Region, RegionOp, Schedule, Shape, ops, walk};
+use crate::plan::{Distribution, PhaseId, Plan, Region, RegionOp, Schedule, Shape, walk};
 
 /// How many points a thread may get of a phase that is in no loop, and how many elements of a segmented reduction.
 const POINTS_ONCE: u64 = 64;
 const ELEMENTS: u64 = 4;
 
-pub(in crate::cuda) fn block_threads(plan: &Plan, variant: &Variant) -> u32 {
+pub(crate) fn block_threads(
+    plan: &Plan,
+    region: &Region,
+    shape: Shape,
+    reached: impl Iterator<Item = PhaseId>,
+) -> u32 {
     let most = Region::THREADS as u64;
-    needed(plan, variant).map_or(most, |threads| threads.clamp(WARP.into(), most).next_power_of_two()) as u32
+    needed(plan, region, shape, reached)
+        .map_or(most, |threads| threads.clamp(WARP.into(), most).next_power_of_two()) as u32
 }
 
 /// `None` unless all phases are maps and reductions of constant sizes.
-fn needed(plan: &Plan, variant: &Variant) -> Option<u64> {
-    let region = &plan.regions[variant.region];
-    let blocks = match variant.style.shape {
+fn needed(
+    plan: &Plan,
+    region: &Region,
+    shape: Shape,
+    mut reached: impl Iterator<Item = PhaseId>,
+) -> Option<u64> {
+    let blocks = match shape {
+        _ if !region.stencils.is_empty() => return None,
         Shape::Block => 1,
         Shape::Cluster => SMALL_TEAM.into(),
         Shape::Narrow => 1 << plan.target.multiprocessors.ilog2(),
@@ -29,13 +39,11 @@ fn needed(plan: &Plan, variant: &Variant) -> Option<u64> {
     };
     let in_loops = walk(&region.body)
         .filter(|instr| instr.loop_id().is_some())
-        .flat_map(|looping| ops(looping.blocks()[0]));
-    let in_loops = FxHashSet::from_iter(
-        in_loops.filter_map(|op| if let RegionOp::Run(phase) = op { Some(*phase) } else { None }),
-    );
-    variant.reached.iter().try_fold(0, |most: u64, id| {
+        .flat_map(|looping| RegionOp::phases(looping.blocks()[0]));
+    let in_loops = FxHashSet::from_iter(in_loops);
+    reached.try_fold(0, |most: u64, id| {
         let (phase, known) =
-            (&region.phases[*id], |size: crate::plan::Atom| u64::try_from(size.known()?).ok());
+            (&region.phases[id], |size: crate::plan::Atom| u64::try_from(size.known()?).ok());
         let points = match &plan.kernels[phase.kernel].schedule {
             Schedule::Threads { count, .. } => known(*count)?,
             Schedule::Reduce(parts) => match known(parts.segments)? {
@@ -46,7 +54,7 @@ fn needed(plan: &Plan, variant: &Variant) -> Option<u64> {
         };
         Some(most.max(match phase.distribution {
             Distribution::Repeated => points,
-            _ => points.div_ceil(if in_loops.contains(id) { blocks } else { blocks * POINTS_ONCE }),
+            _ => points.div_ceil(if in_loops.contains(&id) { blocks } else { blocks * POINTS_ONCE }),
         }))
     })
 }

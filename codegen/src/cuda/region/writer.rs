@@ -7,11 +7,12 @@ use std::collections::BTreeSet;
 
 use syncut_ir::{Scalar, SideTable, descend};
 
+use super::tiles::StencilCode;
 use crate::cuda::code::Writer;
 use crate::cuda::schedule::Turn;
 use crate::plan::{
-    AllocationId, Atom, CheckpointId, Distribution, Form, Instr, PhaseId, Plan, Reg, Region, RegionOp, slot,
-    walk,
+    AllocationId, Atom, CheckpointId, Distribution, Form, Home, Instr, PhaseId, Plan, Reg, Region, RegionOp,
+    StencilId, slot, walk,
 };
 
 #[derive(Clone)]
@@ -35,7 +36,12 @@ pub(super) struct RegionWriter<'a> {
     pub sizes: String,
     /// Those that may be reached.
     pub phases: SideTable<PhaseId, PhaseCode>,
-    /// Each allocation's first slot or, if it is replicated, its first word and the words of one array.
+    pub stencils: SideTable<StencilId, StencilCode>,
+    /// Where the blocks count their meetings with their neighbours, in a block's share of the workspace.
+    pub counters: u64,
+    /// The dynamic shared memory, if tiles or arrays need any.
+    pub shared_bytes: u32,
+    /// Each allocation's first slot, word of the replicas or byte of shared memory, and how many of those one array takes.
     pub places: SideTable<AllocationId, (u64, u64)>,
     /// The first buffer of each allocation that the launcher supplies, and how many it brings in all.
     pub supplied: SideTable<AllocationId, usize>,
@@ -73,8 +79,12 @@ impl<'a> RegionWriter<'a> {
         let mut regs = self.region.written_by(code);
         for instr in walk(code) {
             // Only a persistent kernel finishes a reduction at a barrier, and it has every register anyway.
-            if !instr.op().is_some_and(RegionOp::is_meeting) {
+            if !matches!(instr, Instr::Op(RegionOp::Barrier(_) | RegionOp::AllReduce(_))) {
                 regs.extend(self.region.reads(instr, self.plan));
+            }
+            if let Instr::Op(RegionOp::Sweep(id)) = *instr {
+                let stages = self.region.stencils[id].stages.values();
+                regs.extend(stages.flat_map(|stage| self.plan.kernels[stage.general.kernel].inputs()));
             }
             if let Instr::Op(RegionOp::Alloc(_, made)) = instr {
                 regs.extend(made.iter().flat_map(|&id| &self.region.allocations[id].interfering));
@@ -83,15 +93,8 @@ impl<'a> RegionWriter<'a> {
         regs
     }
 
-    /// A run that comes to a block comes to all of its phases, and to some arm of each of its branches.
     pub fn is_ruled_out(&self, code: &[Instr<RegionOp>]) -> bool {
-        code.iter().any(|instr| match instr {
-            Instr::Op(RegionOp::Run(phase)) => !self.phases.contains_idx(*phase),
-            Instr::If { .. } | Instr::For { .. } | Instr::While { .. } => {
-                instr.blocks().into_iter().all(|nested| descend(|| self.is_ruled_out(nested)))
-            }
-            _ => false,
-        })
+        RegionOp::is_ruled_out(code, &|phase| self.phases.contains_idx(phase))
     }
 
     pub fn finish(&mut self) {
@@ -167,6 +170,14 @@ impl<'a> RegionWriter<'a> {
                 self.hand_back_unless("grid.has_time()", "PAUSED", checkpoint);
                 self.restore(checkpoint);
             }
+            RegionOp::Hold(phase) => self.hold(phase),
+            RegionOp::Sweep(stencil) => self.sweep(stencil),
+            RegionOp::MeetNeighbours(ref steps) => {
+                let steps = Vec::from_iter(steps.iter().map(i64::to_string)).join(", ");
+                let counters = format!("grid.area<u64>({}, 0, 0)", self.counters);
+                self.out
+                    .line(&format!("grid.barriers++, meet_neighbours<{steps}>({counters}, grid.nearby);"));
+            }
         }
     }
 
@@ -228,8 +239,9 @@ impl<'a> RegionWriter<'a> {
             let interfering: String =
                 array.interfering.iter().map(|&reg| format!(", {}", self.out.reg(reg))).collect();
             let dst = self.out.reg(array.dst);
-            if array.is_replicated {
-                certain.push(format!("grid.claim_replica({dst}, {first}, {words}{interfering});"));
+            if array.home != Home::Device {
+                let claim = if array.is_replicated() { "grid.claim_replica" } else { "claim_resident" };
+                certain.push(format!("{claim}({dst}, {first}, {words}{interfering});"));
             } else if let Some(first) = self.supplied.get(id) {
                 certain.push(format!("claim_supplied({dst}, buffers + {first}{interfering});"));
             } else {

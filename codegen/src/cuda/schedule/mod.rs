@@ -12,6 +12,9 @@ use super::geometry::{Capacity, Geometry};
 use super::{Compiled, abi};
 use crate::plan::{Atom, Distribution, Form, Kernel, Plan, Region, Schedule, Shape};
 
+pub(crate) use reduce::lanes_of_short_segment;
+pub(crate) use tuples::grain;
+
 /// In the order in which they need each other.
 pub(super) const TEMPLATES: [&str; 6] = [
     include_str!("threads.cuh"),

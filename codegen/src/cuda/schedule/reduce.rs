@@ -11,6 +11,17 @@ use crate::plan::{Atom, Combining, DeviceOp, Distribution, Instr, Kernel, Plan, 
 /// One block is done with so many elements before several would have met.
 const SHORT: u64 = 4 * THREADS;
 
+/// The lanes of `order_of` for several segments of a constant length, if each has a single row.
+pub(crate) fn lanes_of_short_segment(parts: &Combining) -> Option<i64> {
+    let size = |size: Atom| u64::try_from(size.known()?).ok().filter(|&size| size > 1);
+    let (segments, length, warp) =
+        (size(parts.segments)?.min(abi::LEAVES), size(parts.length)?, abi::WARP.into());
+    let grain = Some(2 * tuples::grain(parts) as u64).filter(|&doubled| doubled > 2).unwrap_or(1);
+    let leaves =
+        (2 * abi::LEAVES / segments.next_power_of_two()).min(length.div_ceil(grain).next_power_of_two());
+    (leaves <= warp).then(|| (length / 8).next_power_of_two().max(leaves).min(warp) as i64)
+}
+
 pub(super) struct Reduce<'a> {
     pub plan: &'a Plan,
     pub kernel: &'a Kernel,

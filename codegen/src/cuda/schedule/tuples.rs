@@ -9,12 +9,12 @@ use crate::plan::{Combining, Plan};
 
 /// How many elements take about as long as one wait for memory. The order of a reduction depends on it, so it must be the
 /// same in every build.
-pub(super) fn grain(parts: &Combining) -> usize {
-    match weight(&parts.element.body) {
+pub(crate) fn grain(parts: &Combining) -> usize {
+    parts.grain.unwrap_or_else(|| match weight(&parts.element.body) {
         0..=12 => 8,
         13..=48 => 4,
         _ => 1,
-    }
+    })
 }
 
 pub(super) fn describe(plan: &Plan, parts: &Combining, facts: &mut Compiled) {

@@ -9,14 +9,14 @@ use crate::passes::hazards::Share;
 use crate::plan::{Atom, DeviceOp, Instr, Kernel, Plan, Reg, Schedule, regs, walk};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Access {
+pub(crate) struct Access {
     pub buffer: Reg,
     pub writes: bool,
     pub share: Option<Share>,
 }
 
 /// What a piece of a kernel's code does to the kernel's parameters.
-pub(super) fn of(kernel: &Kernel, code: &[Instr<DeviceOp>], plan: &Plan) -> Vec<Access> {
+pub(crate) fn of(kernel: &Kernel, code: &[Instr<DeviceOp>], plan: &Plan) -> Vec<Access> {
     let points = match &kernel.schedule {
         Schedule::Threads { index, .. } => vec![*index],
         Schedule::Reduce(parts) if parts.commutative && parts.segments == Atom::ONE => {
@@ -80,6 +80,6 @@ pub(super) fn of(kernel: &Kernel, code: &[Instr<DeviceOp>], plan: &Plan) -> Vec<
 }
 
 /// What all of a kernel's code does.
-pub(super) fn of_all(kernel: &Kernel, plan: &Plan) -> Vec<Access> {
+pub(crate) fn of_all(kernel: &Kernel, plan: &Plan) -> Vec<Access> {
     kernel.schedule.blocks().into_iter().flat_map(|code| of(kernel, code, plan)).collect()
 }

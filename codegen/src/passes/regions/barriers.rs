@@ -198,7 +198,7 @@ impl Placer<'_> {
                 is_unfinished || may_have_failed || instr.tree().any(conflicts)
             }
             Instr::If { .. } => is_unfinished,
-            // What is left is a loop, which starts with nothing pending.
+            // Anything else, such as a loop, starts with nothing pending.
             _ => !pending.is_empty(),
         }
     }
@@ -211,6 +211,12 @@ impl Placer<'_> {
         let id = match *instr {
             Instr::Op(RegionOp::Load { buffer, .. }) => {
                 return vec![self.touch(Access { buffer, writes: false, share: None })];
+            }
+            Instr::Op(RegionOp::Hold(_)) => {
+                let buffers = self.region.reads(instr, self.plan).filter(|&reg| self.plan.is_buffer(reg));
+                return buffers
+                    .map(|buffer| self.touch(Access { buffer, writes: false, share: None }))
+                    .collect();
             }
             Instr::Op(RegionOp::Run(id)) => id,
             _ => return Vec::new(),

@@ -7,12 +7,10 @@
 use syncut_ir::{Operator, Origin, PrimType, ScalarOp, descend};
 
 use super::survey::Surveyor;
-use crate::plan::{
-    Atom, Block, DeviceOp, Effects, HostOp, Instr, Kernel, Plan, Read, Reg, RegType, Schedule, ids,
-};
+use crate::plan::{Atom, Block, DeviceOp, HostOp, Instr, Kernel, Plan, Read, Reg, RegType, Schedule, ids};
 
 /// Whether the standard for floats leaves open how an operation rounds.
-pub(super) fn differs_on_card(op: ScalarOp) -> bool {
+pub(crate) fn differs_on_card(op: ScalarOp) -> bool {
     use Operator::*;
     op.operator() == FPow || (op.is_library_function() && !matches!(op.operator(), Sqrt | Ldexp | NextAfter))
 }
@@ -72,18 +70,11 @@ fn on_card(dst: Reg, op: ScalarOp, args: [Atom; 3], origin: &Origin, plan: &mut 
         .map(|ty| plan.registers.alloc(ty));
     let store = DeviceOp::Store { buffer, position: Atom::ZERO, value: value.into() };
     let body = vec![Instr::Compute { dst: value, op, args }, Instr::Op(store)];
-    let kernel = plan.kernels.alloc(Kernel {
-        purpose: "gpu",
-        origin: origin.clone(),
-        params: Vec::new(),
-        schedule: Schedule::Threads { index, count: Atom::ONE, body },
-        thread_bytes: Atom::ZERO,
-        block_bytes: Atom::ZERO,
-        may_spill: false,
-        exact: true,
-        certifies: false,
-        effects: Effects::default(),
-    });
+    let kernel = plan.kernels.alloc(Kernel::new(
+        "gpu",
+        origin.clone(),
+        Schedule::Threads { index, count: Atom::ONE, body },
+    ));
     let reads = vec![Read { dst, buffer, position: Atom::ZERO, origin: origin.clone() }];
     [
         HostOp::Alloc { dst: buffer, shape: vec![Atom::ONE], unspecified: false },

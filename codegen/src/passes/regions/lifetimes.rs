@@ -68,9 +68,14 @@ impl Finder<'_> {
                     self.allocate(id);
                 }
             }
-            Instr::Op(RegionOp::Load { .. } | RegionOp::Run(_)) => {
+            Instr::Op(
+                op @ (RegionOp::Load { .. } | RegionOp::Run(_) | RegionOp::Hold(_) | RegionOp::Sweep(_)),
+            ) => {
                 pending.extend(self.held_by(self.region.reads(instr, self.plan)));
                 self.cover(pending, self.position);
+                if op.is_meeting() {
+                    pending.clear();
+                }
             }
             Instr::Op(RegionOp::Barrier(_)) => pending.clear(),
             Instr::If { .. } => {

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use super::access::{self, Access};
 use super::liveness::Liveness;
 use crate::plan::{
-    Allocation, AllocationId, Atom, DeviceOp, Distribution, Effects, HostOp, Instr, Kernel, PhaseId, Plan,
-    Reg, Region, Schedule, ops, walk,
+    Allocation, AllocationId, Atom, DeviceOp, Distribution, Effects, Home, HostOp, Instr, Kernel, PhaseId,
+    Plan, Reg, Region, Schedule, ops, walk,
 };
 
 /// The most bytes in one replicated array, and in all of them together.
@@ -70,11 +70,16 @@ impl HostMemory {
         }
         Self { groups }
     }
+
+    /// The groups of some registers.
+    pub fn groups(&self, regs: impl Iterator<Item = Reg>) -> FxHashMap<Reg, Reg> {
+        regs.filter_map(|reg| Some((reg, *self.groups.get(&reg)?))).collect()
+    }
 }
 
 /// Some buffers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Object {
+pub(crate) enum Object {
     /// Those that an allocation of the region makes.
     Allocation(AllocationId),
     /// Those that one of the host's groups had when the region began.
@@ -87,12 +92,12 @@ pub(super) enum Object {
     TileTotals,
 }
 
-pub(super) struct Memory {
+pub(crate) struct Memory {
     holds: FxHashMap<Reg, BTreeSet<Object>>,
 }
 
 impl Memory {
-    pub fn of(region: &Region, plan: &Plan, inputs: &BTreeSet<Reg>, host: &HostMemory) -> Self {
+    pub fn of(region: &Region, plan: &Plan, inputs: &BTreeSet<Reg>) -> Self {
         let mut flows: FxHashMap<Reg, Vec<Reg>> = FxHashMap::default();
         for instr in walk(&region.body) {
             if let Instr::Set { dst, src: Atom::Reg(src) } = *instr {
@@ -100,7 +105,8 @@ impl Memory {
             }
         }
         let given = inputs.iter().copied().filter(|&reg| plan.is_buffer(reg));
-        let mut next: Vec<_> = given.map(|reg| (reg, Object::Host(host.groups.get(&reg).copied()))).collect();
+        let mut next: Vec<_> =
+            given.map(|reg| (reg, Object::Host(region.groups.get(&reg).copied()))).collect();
         next.extend(region.allocations.iter().map(|(id, array)| (array.dst, Object::Allocation(id))));
         let mut holds: FxHashMap<_, BTreeSet<_>> = FxHashMap::default();
         while let Some((reg, object)) = next.pop() {
@@ -115,7 +121,7 @@ impl Memory {
         self.holds.get(&reg).into_iter().flatten().copied()
     }
 
-    pub fn find_interference(&self, region: &mut Region, live: &Liveness) {
+    pub(super) fn find_interference(&self, region: &mut Region, live: &Liveness) {
         for (id, array) in region.allocations.iter_mut() {
             let may_hold =
                 |reg: &Reg| self.holds.get(reg).is_some_and(|held| held.contains(&Object::Allocation(id)));
@@ -126,12 +132,12 @@ impl Memory {
     /// Replicates each small array of which every writer can be run by every block.
     pub fn replicate(&self, region: &mut Region, plan: &Plan) {
         let mut room = ALL_REPLICA_BYTES;
-        for array in region.allocations.values_mut() {
+        for array in region.allocations.values_mut().filter(|array| !array.is_settled) {
             let size = plan.registers[array.dst].element().bytes() as u64;
             let bytes =
                 array.known_count().map(|count| count.saturating_mul(size)).filter(|&b| b <= REPLICA_BYTES);
             let left = bytes.and_then(|bytes| room.checked_sub(bytes.max(8) * array.buffers() as u64));
-            (array.is_replicated, room) = (left.is_some(), left.unwrap_or(room));
+            (array.home, room) = left.map_or((Home::Device, room), |left| (Home::Replicas, left));
         }
         let accesses: Vec<_> =
             region.phases.values().map(|phase| access::of_all(&plan.kernels[phase.kernel], plan)).collect();
@@ -139,9 +145,11 @@ impl Memory {
         while !std::mem::replace(&mut is_stable, true) {
             for (phase, accesses) in region.phases.values_mut().zip(&accesses) {
                 let kernel = &plan.kernels[phase.kernel];
-                phase.distribution = self.distribution(kernel, plan, accesses, &|object| {
-                    is_replicated(object, &region.allocations)
-                });
+                // Its arrays may have been laid out for the distribution that it has.
+                if phase.residents.is_empty() && phase.deal.is_none() {
+                    let is_replicated = |object| is_replicated(object, &region.allocations);
+                    phase.distribution = self.distribution(kernel, plan, accesses, &is_replicated);
+                }
                 let divided = match (phase.distribution, &kernel.schedule) {
                     (Distribution::Divided, _) => accesses.clone(),
                     (Distribution::Deferred, Schedule::Reduce(parts)) => {
@@ -157,8 +165,10 @@ impl Memory {
                     .chain(rooms)
                     .flat_map(|b| self.objects(b))
                 {
-                    if let Object::Allocation(array) = object {
-                        is_stable &= !std::mem::take(&mut region.allocations[array].is_replicated);
+                    if let Object::Allocation(array) = object
+                        && region.allocations[array].is_replicated()
+                    {
+                        (region.allocations[array].home, is_stable) = (Home::Device, false);
                     }
                 }
             }
@@ -254,5 +264,5 @@ fn is_small_and_certain(kernel: &Kernel, accesses: &[Access]) -> bool {
 }
 
 pub(super) fn is_replicated(object: Object, allocations: &Arena<Allocation>) -> bool {
-    matches!(object, Object::Allocation(array) if allocations[array].is_replicated)
+    matches!(object, Object::Allocation(array) if allocations[array].is_replicated())
 }

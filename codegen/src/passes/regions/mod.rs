@@ -5,10 +5,10 @@
 //! stays, and regions are looked for inside it. They are also looked for in a region's own host code,
 //! for the runs in which the whole would not pay but one of its loops would.
 
-mod access;
+pub(crate) mod access;
 mod barriers;
 mod late_loads;
-pub(super) mod libraries;
+pub(crate) mod libraries;
 mod lifetimes;
 mod liveness;
 mod memory;
@@ -17,42 +17,82 @@ mod survey;
 mod translate;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use syncut_ir::{Origin, descend};
+use syncut_ir::descend;
 
+use crate::plan::liveness::live_before;
 use crate::plan::{
-    Block, Calls, HostFuncId, HostLoop, HostOp, HostReason, Instr, Plan, Reg, Region, Schedule, ids, ops,
-    regs, walk,
+    Block, Dynamism, HostFuncId, HostLoop, HostOp, HostReason, Instr, Loop, LoopId, Plan, Reg, Region,
+    Schedule, ids, ops, regs, walk,
 };
 use liveness::Liveness;
-use memory::{HostMemory, Memory};
-use survey::{Survey, Surveyor, spans};
+use memory::HostMemory;
+pub(crate) use memory::{Memory, Object};
+use survey::{Survey, Surveyor, recursion_in, spans};
 
 /// What a persistent kernel needs of its parameters and of its shared memory, whatever its region.
 const RESERVED_PARAMETER_BYTES: i64 = 512;
-const RESERVED_SHARED_BYTES: i64 = 8 * 1024;
+pub(crate) const RESERVED_SHARED_BYTES: i64 = 8 * 1024;
+
+/// With more, a kernel that may have to hand back at each of its allocations takes many seconds to compile.
+const MOST_STATIC_PHASES: usize = 48;
 
 /// How many regions may enclose the same code, beside that of its innermost loop. Each is a copy of that code.
 const DEEPEST_FALLBACK: usize = 4;
 
 pub(super) fn run(plan: &mut Plan) {
     let (mut surveyor, mut bodies) = (Surveyor::default(), Vec::new());
+    // Recursion repeats its launches and reads as a loop would.
+    let mut recursions = FxHashMap::default();
+    for (id, func) in plan.host_funcs.iter() {
+        let origin = recursion_in(&func.body, plan).filter(|_| surveyor.block(&func.body, plan).is_busy());
+        recursions.extend(origin.map(|origin| (id, origin)));
+    }
+    let recursions: Recursions = ids(&plan.host_funcs)
+        .filter_map(|id| {
+            Some((id, plan.loops.alloc(Loop { origin: recursions.remove(&id)?, is_pinned: false })))
+        })
+        .collect();
     // Callees are inlined as they were, so no function changes until all are done.
     for id in ids(&plan.host_funcs) {
-        let mut body = plan.host_funcs[id].body.clone();
-        // Recursion repeats its launches and reads as a loop would, and no region can hold it.
-        if let Some(recursion) = ops(&body).find_map(Calls::recursion)
-            && surveyor.block(&body, plan).is_busy()
-        {
-            let origin = plan.messages[recursion.too_deep].origin.clone();
-            plan.host_loops.push(HostLoop { origin, reason: HostReason::Recursion });
-        }
-        Finder::new(plan, &mut surveyor, id).search(&mut body, Place::default());
-        bodies.push(body);
+        let (mut body, known) = (plan.host_funcs[id].body.clone(), plan.host_loops.len());
+        Finder::new(plan, &mut surveyor, &recursions, id).search(&mut body, Place::default());
+        let own = recursions
+            .get(&id)
+            .map(|&own| HostLoop { origin: plan.loops[own].origin.clone(), reason: HostReason::Recursion });
+        bodies.push((body, Vec::from_iter(own.into_iter().chain(plan.host_loops.drain(known..)))));
     }
-    for (func, body) in plan.host_funcs.values_mut().zip(bodies) {
-        func.body = body;
-    }
+    let loops = Vec::from_iter(
+        plan.host_funcs.values_mut().zip(bodies).map(|(func, (body, loops))| (func.body = body, loops).1),
+    );
+    let on_host = outside_regions(plan);
+    plan.host_loops = ids(&plan.host_funcs)
+        .zip(loops)
+        .filter(|(id, _)| on_host.contains(id))
+        .flat_map(|own| own.1)
+        .collect();
 }
+
+/// The functions that the host runs even if the device runs every region.
+fn outside_regions(plan: &Plan) -> FxHashSet<HostFuncId> {
+    let mut found = FxHashSet::from_iter(plan.entries.iter().map(|entry| entry.func));
+    let mut pending =
+        Vec::from_iter(found.iter().map(|&func| &plan.host_funcs[func].body).chain([&plan.setup]));
+    while let Some(code) = pending.pop() {
+        for instr in code {
+            match instr.op() {
+                Some(HostOp::Call(call)) if found.insert(call.func) => {
+                    pending.push(&plan.host_funcs[call.func].body)
+                }
+                Some(_) => {}
+                None => pending.extend(instr.blocks()),
+            }
+        }
+    }
+    found
+}
+
+/// What stands for each recursive function among the loops.
+type Recursions = FxHashMap<HostFuncId, LoopId>;
 
 /// Makes one region of all that each entry point does after it has checked its arguments, if one kernel can hold that. The
 /// host never runs it, so its scalar code may round as the card does.
@@ -64,12 +104,9 @@ pub(super) fn run_for_guest(plan: &mut Plan) {
             body.iter().rposition(|instr| matches!(instr, Instr::Check { .. })).map_or(0, |last| last + 1),
         );
         let survey = surveyor.block(&code, plan);
-        let (literals, region) = Finder::new(plan, &mut surveyor, id).region(
-            &code,
-            survey.busy_loop.clone().unwrap_or_default(),
-            false,
-        );
-        if !survey.is_too_large() && fits_one_kernel(&region, plan) {
+        let (literals, region) =
+            Finder::new(plan, &mut surveyor, &Recursions::default(), id).region(&code, &survey, false);
+        if !survey.is_too_large() && !survey.recurses && fits_one_kernel(&region, plan) {
             let (site, region) = (plan.new_site(), plan.regions.alloc(region));
             plan.host_funcs[id].body =
                 [body, literals, vec![Instr::Op(HostOp::Region { site, region, fallback: code })]].concat();
@@ -82,6 +119,8 @@ pub(super) fn run_for_guest(plan: &mut Plan) {
 struct Place {
     is_in_loop: bool,
     regions: usize,
+    /// Whether one of them recurses. Another for the same recursion would only be as much code again.
+    is_in_recursion: bool,
 }
 
 /// Searches one function.
@@ -91,6 +130,7 @@ struct Finder<'a> {
     /// How often the function reads each register.
     readers: FxHashMap<Reg, usize>,
     memory: HostMemory,
+    recursions: &'a Recursions,
 }
 
 fn count(regs: impl Iterator<Item = Reg>) -> FxHashMap<Reg, usize> {
@@ -102,16 +142,24 @@ fn count(regs: impl Iterator<Item = Reg>) -> FxHashMap<Reg, usize> {
 }
 
 impl<'a> Finder<'a> {
-    fn new(plan: &'a mut Plan, surveyor: &'a mut Surveyor, id: HostFuncId) -> Self {
+    fn new(
+        plan: &'a mut Plan,
+        surveyor: &'a mut Surveyor,
+        recursions: &'a Recursions,
+        id: HostFuncId,
+    ) -> Self {
         let func = &plan.host_funcs[id];
         let readers =
             count(walk(&func.body).flat_map(Instr::reads).chain(regs(func.results.iter().copied())));
         let memory = HostMemory::of(&func.body, &func.params, plan);
-        Self { plan, surveyor, readers, memory }
+        Self { plan, surveyor, readers, memory, recursions }
     }
 
     fn search(&mut self, block: &mut Block<HostOp>, place: Place) {
-        let surveys: Vec<_> = block.iter().map(|instr| self.surveyor.instr(instr, self.plan)).collect();
+        let mut surveys: Vec<_> = block.iter().map(|instr| self.surveyor.instr(instr, self.plan)).collect();
+        for survey in surveys.iter_mut().filter(|survey| survey.recurses && place.is_in_recursion) {
+            survey.obstacle = Some(HostReason::Recursion);
+        }
         let mut spans = spans(&surveys).into_iter().peekable();
         let mut code = std::mem::take(block).into_iter().enumerate();
         while let Some((position, instr)) = code.next() {
@@ -145,18 +193,24 @@ impl<'a> Finder<'a> {
         if place.regions >= DEEPEST_FALLBACK && !is_innermost {
             return self.enclose_innermost(host, surveys, place, block);
         }
-        let origin = total.busy_loop.or(total.first_read).unwrap_or_default();
-        let (literals, mut region) = self.region(&host, origin, place.is_in_loop);
+        let (literals, mut region) = self.region(&host, &total, place.is_in_loop);
         if !fits_one_kernel(&region, self.plan) {
             return block
                 .extend(host.into_iter().map(|instr| self.leave(instr, Some(HostReason::TooLarge), place)));
         }
         let loops = surveys.iter().filter(|survey| survey.busy_loop.is_some()).count();
-        let (inside, mut fallback) = (Place { regions: place.regions + 1, ..place }, Block::new());
+        let (inside, mut fallback) = (
+            Place {
+                regions: place.regions + 1,
+                is_in_recursion: place.is_in_recursion || total.recurses,
+                ..place
+            },
+            Block::new(),
+        );
         for (mut instr, survey) in host.into_iter().zip(surveys) {
             if survey.busy_loop.is_none() {
                 fallback.push(instr);
-            } else if loops > 1 {
+            } else if loops > 1 && !survey.recurses {
                 self.enclose(
                     vec![instr],
                     std::slice::from_ref(survey),
@@ -165,7 +219,8 @@ impl<'a> Finder<'a> {
                     &mut fallback,
                 );
             } else {
-                region.is_one_loop = !matches!(instr, Instr::If { .. } | Instr::Op(HostOp::Call(_)));
+                region.is_one_loop =
+                    loops == 1 && !matches!(instr, Instr::If { .. } | Instr::Op(HostOp::Call(_)));
                 self.search_inside(&mut instr, inside);
                 fallback.push(instr);
             }
@@ -203,7 +258,7 @@ impl<'a> Finder<'a> {
         place: Place,
     ) -> Instr<HostOp> {
         let Some(reason) = obstacle else { return instr };
-        if instr.loop_id().is_some() {
+        if instr.loop_id().is_some() && !place.is_in_recursion {
             let origin = self.surveyor.instr(&instr, self.plan).busy_loop;
             self.plan.host_loops.extend(origin.map(|origin| HostLoop { origin, reason }));
         }
@@ -222,16 +277,17 @@ impl<'a> Finder<'a> {
     fn region(
         &mut self,
         host: &[Instr<HostOp>],
-        origin: Origin,
+        survey: &Survey,
         is_in_loop: bool,
     ) -> (Block<HostOp>, Region) {
-        let (literals, mut region) = translate::region(self.plan, host, origin);
+        let origin = survey.busy_loop.clone().or(survey.first_read.clone()).unwrap_or_default();
+        let (literals, mut region) = translate::region(self.plan, host, origin, survey.recurses);
         let (plan, inside) = (&*self.plan, count(walk(host).flat_map(Instr::reads)));
         let released =
             ops(host).filter_map(|op| if let HostOp::Release(reg) = *op { Some(reg) } else { None });
         // A loop around the region may bring what it wrote back to its start.
         let carried: FxHashSet<_> = match is_in_loop {
-            true => Liveness::of(&region, plan).at_start.into_iter().collect(),
+            true => live_before(host, &[]).into_iter().collect(),
             false => FxHashSet::default(),
         };
         let is_wanted = |reg: &Reg| self.readers.get(reg) != inside.get(reg) || carried.contains(reg);
@@ -241,20 +297,77 @@ impl<'a> Finder<'a> {
         region.released = released.chain(literals.iter().flat_map(Instr::writes)).collect();
         region.released.retain(|reg| !region.outputs.contains(reg));
 
-        let live = Liveness::of(&region, plan);
-        let memory = Memory::of(&region, plan, &live.at_start, &self.memory);
-        late_loads::sink(&mut region, plan, &memory);
-        let live = Liveness::of(&region, plan);
-        memory.find_interference(&mut region, &live);
-        memory.replicate(&mut region, plan);
-        barriers::place(&mut region, plan, &memory);
-        // A deferred reduction keeps its result alive for longer.
-        let live = Liveness::of(&region, plan);
-        lifetimes::record(&mut region, plan, &live);
-        live.record(&mut region);
-        memory.allow_taking_over(&mut region, plan);
+        region.groups = self.memory.groups(walk(host).flat_map(Instr::reads));
+        if survey.recurses {
+            let funcs = plan.callees(host);
+            let called = || funcs.iter().flat_map(|&func| walk(&plan.host_funcs[func].body));
+            let own = FxHashSet::from_iter(
+                called()
+                    .flat_map(Instr::writes)
+                    .chain(funcs.iter().flat_map(|&func| plan.host_funcs[func].params.clone())),
+            );
+            let returned = regs(funcs.iter().flat_map(|&func| plan.host_funcs[func].results.clone()));
+            let mut inputs = live_before(host, &region.outputs);
+            inputs.extend(called().flat_map(Instr::reads).chain(returned).filter(|reg| !own.contains(reg)));
+            region.inputs = inputs.into_iter().collect();
+            let loops =
+                walk(host).chain(called()).filter(|instr| !instr.is_scalar()).filter_map(Instr::loop_id);
+            region.loops =
+                funcs.iter().filter_map(|func| self.recursions.get(func)).copied().chain(loops).collect();
+        } else {
+            arrange(&mut region, plan);
+            region.dynamism = dynamism(&region, plan);
+        }
+        // The host's code reads all of them, even if the region's own does not.
+        region.inputs.extend(region.literals.iter().map(|own| own.1));
+        region.inputs.sort_unstable();
+        region.inputs.dedup();
         (literals, region)
     }
+}
+
+fn dynamism(region: &Region, plan: &Plan) -> Dynamism {
+    // What is set again, or loaded, may differ from one time to the next.
+    let mut varying = FxHashSet::default();
+    for instr in walk(&region.body) {
+        if !matches!(instr, Instr::Compute { .. })
+            || region.reads(instr, plan).any(|reg| varying.contains(&reg))
+        {
+            varying.extend(region.writes(instr).into_iter().filter(|&reg| !plan.is_buffer(reg)));
+        }
+        if instr.loop_id().is_some() {
+            varying.extend(
+                instr
+                    .tree()
+                    .filter(|inner| matches!(inner, Instr::Set { .. }))
+                    .flat_map(|inner| region.writes(inner)),
+            );
+        }
+    }
+    match regs(region.allocations.values().flat_map(|array| array.shape.clone()))
+        .any(|size| varying.contains(&size))
+    {
+        false => Dynamism::Never,
+        true if region.phases.len() > MOST_STATIC_PHASES => Dynamism::ForCode,
+        true => Dynamism::ForMemory,
+    }
+}
+
+/// Works out, for a region with no barriers, where its arrays are, who runs each phase and where its blocks meet.
+pub(crate) fn arrange(region: &mut Region, plan: &Plan) -> Memory {
+    let live = Liveness::of(region, plan);
+    let memory = Memory::of(region, plan, &live.at_start);
+    late_loads::sink(region, plan, &memory);
+    let live = Liveness::of(region, plan);
+    memory.find_interference(region, &live);
+    memory.replicate(region, plan);
+    barriers::place(region, plan, &memory);
+    // A deferred reduction keeps its result alive for longer.
+    let live = Liveness::of(region, plan);
+    lifetimes::record(region, plan, &live);
+    live.record(region);
+    memory.allow_taking_over(region, plan);
+    memory
 }
 
 fn fits_one_kernel(region: &Region, plan: &Plan) -> bool {
@@ -263,10 +376,10 @@ fn fits_one_kernel(region: &Region, plan: &Plan) -> bool {
 }
 
 /// A bound on what each block keeps: its allocations' buffers, and a tuple for each warp, once for each size of tuple.
-fn shared_bytes(region: &Region, plan: &Plan) -> usize {
+pub(crate) fn shared_bytes(region: &Region, plan: &Plan) -> usize {
     let arrays = region.allocations.values().map(|array| {
         let element = plan.registers[array.dst].element().bytes();
-        let replica = array.known_count().filter(|_| array.is_replicated).unwrap_or(0) as usize * element;
+        let replica = array.known_count().filter(|_| array.is_replicated()).unwrap_or(0) as usize * element;
         (16 + replica) * array.buffers()
     });
     let fields = region.phases.values().filter_map(|phase| match &plan.kernels[phase.kernel].schedule {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use syncut_ir::{Origin, descend};
 
-use crate::plan::{DeviceOp, HostFuncId, HostOp, HostReason, Instr, Kernel, Plan, Region, Space};
+use crate::plan::{Calls, DeviceOp, HostFuncId, HostOp, HostReason, Instr, Kernel, Plan, Region, Space, ops};
 
 /// Limits on one region, which keep its analysis and its compilation quick.
 const MOST_PHASES: usize = 1024;
@@ -20,6 +20,8 @@ pub(super) struct Survey {
     pub first_read: Option<Origin>,
     /// How many of its loops launch or read.
     pub busy_loops: usize,
+    /// Whether it calls a recursive function that launches or reads.
+    pub recurses: bool,
     instructions: usize,
     phases: usize,
     waits: usize,
@@ -37,6 +39,7 @@ impl Survey {
         self.phases = self.phases.saturating_add(other.phases);
         self.waits = self.waits.saturating_add(other.waits);
         self.branches |= other.branches;
+        self.recurses |= other.recurses;
         if self.is_too_large() {
             self.obstacle.get_or_insert(HostReason::TooLarge);
         }
@@ -59,7 +62,16 @@ impl Survey {
 
 /// Surveys each function once.
 #[derive(Default)]
-pub(super) struct Surveyor(FxHashMap<HostFuncId, Survey>);
+pub(super) struct Surveyor {
+    funcs: FxHashMap<HostFuncId, Survey>,
+    /// While the functions of a recursion are summed up one by one.
+    skips_calls: bool,
+}
+
+/// Where a function's first recursive call is.
+pub(super) fn recursion_in(code: &[Instr<HostOp>], plan: &Plan) -> Option<Origin> {
+    ops(code).find_map(Calls::recursion).map(|recursion| plan.messages[recursion.too_deep].origin.clone())
+}
 
 impl Surveyor {
     pub fn instr(&mut self, instr: &Instr<HostOp>, plan: &Plan) -> Survey {
@@ -89,19 +101,37 @@ impl Surveyor {
             Instr::Op(HostOp::Launch { kernel, .. }) => {
                 (own.phases, own.obstacle) = (1, obstacle(&plan.kernels[*kernel]))
             }
+            Instr::Op(HostOp::Call(_)) if self.skips_calls => {}
             Instr::Op(HostOp::Call(call)) if call.recursion.is_some() => {
                 own.obstacle = Some(HostReason::Recursion)
             }
             Instr::Op(HostOp::Call(call)) => {
-                if !self.0.contains_key(&call.func) {
-                    let callee = self.block(&plan.host_funcs[call.func].body, plan);
-                    self.0.insert(call.func, callee);
+                if !self.funcs.contains_key(&call.func) {
+                    let callee = self.func(call.func, plan);
+                    self.funcs.insert(call.func, callee);
                 }
-                own.add(&self.0[&call.func]);
+                own.add(&self.funcs[&call.func]);
             }
             _ => {}
         }
         own
+    }
+
+    /// A call from outside into a recursion is one that a region can hold, with each function once.
+    fn func(&mut self, id: HostFuncId, plan: &Plan) -> Survey {
+        let body = &plan.host_funcs[id].body;
+        let Some(origin) = recursion_in(body, plan) else { return self.block(body, plan) };
+        let (mut total, mut surveyor) = (Survey::default(), Self { skips_calls: true, ..Self::default() });
+        plan.callees(body)
+            .into_iter()
+            .for_each(|func| total.add(&surveyor.block(&plan.host_funcs[func].body, plan)));
+        match total.is_busy() {
+            true => {
+                Survey { recurses: true, busy_loop: Some(origin), busy_loops: total.busy_loops + 1, ..total }
+            }
+            // The host is far quicker at that.
+            false => Survey { obstacle: Some(HostReason::Recursion), ..total },
+        }
     }
 
     pub fn block(&mut self, code: &[Instr<HostOp>], plan: &Plan) -> Survey {

@@ -5,38 +5,61 @@ use la_arena::Arena;
 use syncut_ir::{Operator, Origin, PrimType, ScalarOp, descend};
 
 use crate::plan::{
-    Allocation, Atom, Block, Checkpoint, Distribution, HostOp, Instr, Kernel, KernelId, LoopId, Phase, Plan,
-    Reg, RegType, Region, RegionOp,
+    Allocation, Atom, Block, Checkpoint, Dynamism, HostOp, Instr, Kernel, KernelId, LoopId, Phase, Plan, Reg,
+    RegType, Region, RegionOp, ops,
 };
 
-/// The region, and the instructions that give it its constant arrays.
-pub(super) fn region(plan: &mut Plan, host: &[Instr<HostOp>], origin: Origin) -> (Block<HostOp>, Region) {
-    let mut registers = std::mem::take(&mut plan.registers);
-    let region = Region {
+/// The region, and the instructions that give it its constant arrays. One that `recurses` gets no code of its own.
+pub(super) fn region(
+    plan: &mut Plan,
+    host: &[Instr<HostOp>],
+    origin: Origin,
+    recurses: bool,
+) -> (Block<HostOp>, Region) {
+    let (loops, body, literals, inputs, outputs, released, groups) = Default::default();
+    let (allocations, phases, checkpoints, stencils) = Default::default();
+    let (blocks, dynamism) =
+        (plan.like(Atom::ZERO), if recurses { Dynamism::ForRecursion } else { Dynamism::Never });
+    let mut region = Region {
         origin,
         is_one_loop: false,
-        loops: Vec::new(),
-        body: Block::new(),
-        inputs: Vec::new(),
-        outputs: Vec::new(),
-        released: Vec::new(),
-        blocks: registers.alloc(RegType::Scalar(PrimType::I64)),
-        allocations: Arena::new(),
-        phases: Arena::new(),
-        checkpoints: Arena::new(),
+        loops,
+        body,
+        dynamism,
+        literals,
+        inputs,
+        outputs,
+        released,
+        blocks,
+        allocations,
+        phases,
+        checkpoints,
+        stencils,
+        groups,
     };
-    let mut translator = Translator { plan, registers, region, literals: Block::new() };
-    translator.region.body = translator.block(host);
-    let Translator { registers, region, literals, .. } = translator;
+    let mut registers = std::mem::take(&mut plan.registers);
+    let code = plan.callees(host).into_iter().map(|func| &plan.host_funcs[func].body[..]).chain([host]);
+    for op in code.flat_map(ops) {
+        if let HostOp::Literal { dst, literal } = *op
+            && region.literals.iter().all(|known| known.0 != literal)
+        {
+            region.literals.push((literal, registers.alloc(registers[dst])));
+        }
+    }
+    let mut translator = Translator { plan, registers, region };
+    translator.region.body = translator.block(if recurses { &[] } else { host });
+    let Translator { registers, region, .. } = translator;
     plan.registers = registers;
-    (literals, region)
+    (
+        region.literals.iter().map(|&(literal, dst)| Instr::Op(HostOp::Literal { dst, literal })).collect(),
+        region,
+    )
 }
 
 struct Translator<'a> {
     plan: &'a Plan,
     registers: Arena<RegType>,
     region: Region,
-    literals: Block<HostOp>,
 }
 
 impl Translator<'_> {
@@ -90,9 +113,8 @@ impl Translator<'_> {
                 self.allocate(dst, shape.clone(), unspecified, out)
             }
             HostOp::Literal { dst, literal } => {
-                let table = self.registers.alloc(self.registers[dst]);
-                self.literals.push(Instr::Op(HostOp::Literal { dst: table, literal }));
-                out.push(Instr::Set { dst, src: table.into() });
+                let tables = self.region.literals.iter().filter(|own| own.0 == literal);
+                out.extend(tables.map(|own| Instr::Set { dst, src: own.1.into() }));
             }
             HostOp::Fetch { ref reads, .. } => {
                 for read in reads {
@@ -111,7 +133,7 @@ impl Translator<'_> {
                 self.append(&callee.body, out);
                 out.extend(call.results.iter().zip(&callee.results).map(set));
             }
-            HostOp::Await(_) | HostOp::Release(_) => {}
+            HostOp::Await(_) | HostOp::Release(_) | HostOp::Foresee(_) => {}
             HostOp::Trace { .. } | HostOp::TraceArray { .. } | HostOp::Region { .. } => {
                 unreachable!("a region holds only host code that the device can run")
             }
@@ -119,9 +141,7 @@ impl Translator<'_> {
     }
 
     fn allocate(&mut self, dst: Reg, shape: Vec<Atom>, unspecified: bool, out: &mut Block<RegionOp>) {
-        let (interfering, lifetime) = Default::default();
-        let allocation = Allocation { dst, shape, unspecified, interfering, lifetime, is_replicated: false };
-        let id = self.region.allocations.alloc(allocation);
+        let id = self.region.allocations.alloc(Allocation::new(dst, shape, unspecified));
         match out.last_mut() {
             Some(Instr::Op(RegionOp::Alloc(_, made))) => made.push(id),
             _ => out.push(Instr::Op(RegionOp::Alloc(
@@ -162,8 +182,7 @@ impl Translator<'_> {
             }
             self.room(vec![thread_bytes, holders], out)
         });
-        let phase =
-            Phase { kernel, distribution: Distribution::Divided, is_independent: true, scratch, spill };
+        let phase = Phase { scratch, spill, ..Phase::new(kernel) };
         out.push(Instr::Op(RegionOp::Run(self.region.phases.alloc(phase))));
     }
 }

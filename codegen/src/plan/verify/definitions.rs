@@ -5,8 +5,8 @@ use syncut_ir::descend;
 
 use super::{Checked, InvalidPlan, in_setup, within};
 use crate::plan::{
-    Atom, Call, DeviceOp, HostOp, Instr, Kernel, Operation, Plan, Reg, Region, RegionOp, Schedule, regs,
-    slot, walk,
+    Atom, Call, DeviceOp, Dynamism, HostOp, Instr, Kernel, Operation, Plan, Reg, Region, RegionOp, Schedule,
+    regs, slot, walk,
 };
 
 /// What a register holds. Where paths meet, the least of their states holds.
@@ -36,7 +36,7 @@ pub(super) fn check(plan: &Plan) -> Result<(), InvalidPlan> {
     for (id, kernel) in plan.kernels.iter() {
         within("kernel", slot(id), in_kernel(plan, kernel))?;
     }
-    for (id, region) in plan.regions.iter() {
+    for (id, region) in plan.regions.iter().filter(|(_, region)| region.dynamism != Dynamism::ForRecursion) {
         let outputs: Vec<_> = region.outputs.iter().map(|&reg| Atom::Reg(reg)).collect();
         let flow = Flow::new(plan, None);
         let checked =
@@ -211,6 +211,9 @@ impl<'a> Flow<'a> {
                 self.change(arrived, State::Set);
             }
             HostOp::Call(call) => self.call(call)?,
+            HostOp::Foresee(foresight) => {
+                _ = self.trial(|this| this.block(&foresight.test, &Self::host_op))?
+            }
             HostOp::Region { fallback, .. } => descend(|| self.block(fallback, &Self::host_op))?,
             _ => {}
         }

@@ -119,7 +119,7 @@ impl Types<'_> {
                 self.buffer(*buffer).and(self.sizes(&[*position])).and(self.sizes(shape))
             }
             HostOp::Call(call) => self.call(call, &self.0.host_funcs[call.func]),
-            HostOp::Await(_) | HostOp::Launch { .. } | HostOp::Region { .. } => Ok(()),
+            HostOp::Await(_) | HostOp::Launch { .. } | HostOp::Region { .. } | HostOp::Foresee(_) => Ok(()),
         }
     }
 
@@ -181,7 +181,7 @@ impl Types<'_> {
             RegionOp::Alloc(_, ref made) => made.iter().try_for_each(|&id| {
                 self.buffer(region.allocations[id].dst).and(self.sizes(&region.allocations[id].shape))
             }),
-            RegionOp::Run(_) | RegionOp::Barrier(_) | RegionOp::AllReduce(_) | RegionOp::Pause(_) => Ok(()),
+            _ => Ok(()),
         }
     }
 }

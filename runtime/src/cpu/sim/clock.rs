@@ -16,11 +16,13 @@ pub(in crate::cpu) struct Clock {
     device: f64,
     /// When the last transfer will have started, and what waiting for it adds.
     transfer: Option<(f64, f64)>,
+    /// The shape of the dynamic region that the executor is standing in for.
+    region: Option<Shape>,
 }
 
 impl Clock {
     pub fn new(machine: MachineProfile) -> Self {
-        Self { machine, host: 0.0, device: 0.0, transfer: None }
+        Self { machine, host: 0.0, device: 0.0, transfer: None, region: None }
     }
 
     pub fn now(&self) -> Duration {
@@ -32,7 +34,20 @@ impl Clock {
         self.machine.launch / 2.0
     }
 
+    pub fn set_region(&mut self, shape: Option<Shape>) {
+        self.region = None;
+        if shape.is_some() {
+            self.launch()
+        } else {
+            self.wait(true)
+        }
+        self.region = shape;
+    }
+
     pub fn launch(&mut self) {
+        if let Some(shape) = self.region {
+            return self.device += self.machine.phase(shape) + self.machine.dynamic_phase();
+        }
         self.host += self.machine.launch;
         self.device = self.device.max(self.host);
     }
@@ -45,7 +60,8 @@ impl Clock {
         registers: &Registers<B>,
         shape: Option<Shape>,
     ) {
-        let (points, work) = Work::of_launch(kernel, plan, |size| registers.size(size));
+        let (shape, (points, work)) =
+            (shape.or(self.region), Work::of_launch(kernel, plan, |size| registers.size(size)));
         let work = self.machine.kernel((points, work));
         let combines = matches!(kernel.schedule, Schedule::Reduce(_) | Schedule::Scan(_));
         self.device += work * (1.0 + shape.map_or(0.0, |shape| loss_in_region(plan, kernel, points, shape)))
@@ -71,6 +87,8 @@ impl Clock {
     pub fn wait(&mut self, everything: bool) {
         let (started, price) = self.transfer.take().unwrap_or((self.device, self.machine.read));
         let ready = if everything { self.device } else { started };
-        self.host = self.host.max(ready + (price - self.small_kernel()).max(0.0));
+        if self.region.is_none() {
+            self.host = self.host.max(ready + (price - self.small_kernel()).max(0.0));
+        }
     }
 }

@@ -219,6 +219,9 @@ impl Grid<'_> {
                 let is_late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
                 if is_late { Err(self.hand_back(checkpoint, Ending::Paused)) } else { Ok(()) }
             }
+            RegionOp::Hold(_) | RegionOp::Sweep(_) | RegionOp::MeetNeighbours(_) => {
+                unreachable!("only a card's builds are tailored")
+            }
         }
     }
 
@@ -270,7 +273,7 @@ impl Grid<'_> {
         let bytes = count.saturating_mul(element).clamp(1, abi::LARGEST_ARRAY);
         if bytes > free.capacity {
             let capacity = bytes.max(2 * free.capacity).next_multiple_of(abi::ARENA_ALIGNMENT);
-            match self.visit.room.checked_sub(if array.is_replicated { 0 } else { capacity }) {
+            match self.visit.room.checked_sub(if array.is_replicated() { 0 } else { capacity }) {
                 Some(room) => (self.visit.room, *free) = (room, Slot { buffer: None, capacity }),
                 None => return Err(self.hand_back(checkpoint, Ending::NeedsRoom(capacity))),
             }
@@ -280,7 +283,7 @@ impl Grid<'_> {
             None => self.device.allocate(self.plan.registers[array.dst].element(), count, array.unspecified),
         };
         let buffer = free.buffer.insert(buffer?);
-        buffer.set_replicated(array.is_replicated);
+        buffer.set_replicated(array.is_replicated());
         self.registers.buffers[slot(array.dst)] = Some(buffer.clone());
         Ok(())
     }
