@@ -1,16 +1,20 @@
 //! Kernels that were compiled ahead of time, and their stored form.
 //!
 //! That is [`HEADER`] and the version on a line, the SHA-256 digest of the rest, and the rest in postcard's format.
+//! From version 2 on, the rest is deflated.
 
 use std::collections::BTreeMap;
+use std::io::{self, Read};
 use std::sync::Arc;
 
+use flate2::Compression;
+use flate2::bufread::{DeflateDecoder, DeflateEncoder};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use syncut_ir::Error;
 
 const HEADER: &[u8] = b"syncut kernel bundle ";
-const VERSION: &str = "1";
+const VERSION: &str = "2";
 
 /// A program's kernels and regions as machine code, for some architectures. With one in
 /// [`crate::RunOptions::kernels`] a program starts quickly, and needs no NVRTC.
@@ -70,6 +74,7 @@ impl KernelBundle {
     /// Its stored form, which has a version.
     pub fn to_bytes(&self) -> Vec<u8> {
         let body = postcard::to_allocvec(&*self.0).expect("numbers and bytes can always be written");
+        let body = all_of(DeflateEncoder::new(&body[..], Compression::best())).expect("it is in memory");
         [HEADER, VERSION.as_bytes(), b"\n", &Sha256::digest(&body), &body].concat()
     }
 
@@ -82,19 +87,24 @@ impl KernelBundle {
         let rest = bytes.strip_prefix(HEADER).ok_or_else(|| Error::new("this is not a bundle of kernels"))?;
         let (version, rest) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
         let rest = rest.strip_prefix(b"\n").ok_or_else(damaged)?;
-        if version != VERSION.as_bytes() {
+        if version != VERSION.as_bytes() && version != b"1" {
             let version = String::from_utf8_lossy(version);
             return Err(Error::new(format!(
-                "this syncut reads bundles of version {VERSION}, not {version:.20}"
+                "this syncut reads bundles up to version {VERSION}, not {version:.20}"
             )));
         }
-        match rest.split_at_checked(Sha256::output_size()) {
-            Some((digest, body)) if *digest == Sha256::digest(body)[..] => {
-                postcard::from_bytes(body).map(Self::new).map_err(|_| damaged())
-            }
-            _ => Err(damaged()),
+        let (digest, body) = rest.split_at_checked(Sha256::output_size()).ok_or_else(damaged)?;
+        if *digest != Sha256::digest(body)[..] {
+            return Err(damaged());
         }
+        let body = if version == b"1" { all_of(body) } else { all_of(DeflateDecoder::new(body)) };
+        postcard::from_bytes(&body.map_err(|_| damaged())?).map(Self::new).map_err(|_| damaged())
     }
+}
+
+fn all_of(mut reader: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.read_to_end(&mut bytes).map(|_| bytes)
 }
 
 #[cfg(test)]
@@ -133,7 +143,16 @@ mod tests {
                     && KernelBundle::from_bytes(&changed).is_err()
             );
         }
-        let later = KernelBundle::from_bytes(b"syncut kernel bundle 2\n").unwrap_err();
-        assert!(later.message().contains("of version 1, not 2"));
+        let later = KernelBundle::from_bytes(b"syncut kernel bundle 3\n").unwrap_err();
+        assert!(later.message().contains("up to version 2, not 3"));
+    }
+
+    #[test]
+    fn version_1_still_opens() {
+        // One architecture, its toolkit, and one image of two bytes.
+        let body = [&[1, 90, 13, 1][..], &Sha256::digest("source"), &[2, 7, 8]].concat();
+        let stored = [&b"syncut kernel bundle 1\n"[..], &Sha256::digest(&body), &body].concat();
+        let bundle = KernelBundle::from_bytes(&stored).unwrap();
+        assert_eq!(bundle.for_card(90, 13).unwrap().get("source"), Some(&[7, 8][..]));
     }
 }

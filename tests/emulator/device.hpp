@@ -188,6 +188,7 @@ inline unsigned long long nanoseconds() {
   return now.tv_sec * 1000000000ull + now.tv_nsec;
 }
 inline unsigned cycles() { return nanoseconds(); }
+inline float rough_reciprocal(float x) { return 1 / x; }
 
 // What the driver looks for beside each kernel.
 template <class K> constexpr unsigned long parameter_bytes(void (*)(K)) { return sizeof(K); }

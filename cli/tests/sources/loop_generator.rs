@@ -79,6 +79,14 @@ fn stencil(rng: &mut Rng, seed: u64) -> Parts {
         let sum = Vec::from_iter((0..4).map(|_| neighbour(rng, &format!("u{}", stage - 1)))).join(" + ");
         let (element, place) =
             (format!("({sum} + u0[{own}]) / 6 + source[{own}]"), format!("{} == n / 2", indices.join(" + ")));
+        let edges = axes
+            .iter()
+            .flat_map(|(index, extent)| [format!("{index} == 0"), format!("{index} == {extent} - 1")]);
+        let arms = edges.filter(|_| seed % 5 < 2).map(|edge| {
+            let [a, b, c] = [(); 3].map(|()| neighbour(rng, &format!("u{}", stage - 1)));
+            format!("if {edge} then {a} / 7 + {b} / 5 + {c} / 9 + source[{own}] else ")
+        });
+        let element = format!("({}{element})", String::from_iter(arms));
         // Sweeps do not run ahead of the loop's test if their count decides what they read.
         let element = match ending {
             _ if stage < stages => element,

@@ -151,6 +151,9 @@ impl<'a> Writer<'a> {
         if width != Width::Whole {
             return scalar::narrow_expression(op, &args, width == Width::Low);
         }
+        if self.routes.is_some_and(|routes| routes.quotients.contains(&dst)) {
+            return format!("cell.divide({})", args.join(", "));
+        }
         let plain = scalar::expression(op, &args, self.exact);
         match Division::of(op) {
             Some(division) if self.divisors.iter().any(|&divisor| operands[1] == divisor.into()) => {

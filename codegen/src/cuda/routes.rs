@@ -13,6 +13,8 @@ pub(super) struct Routes {
     pub stores: FxHashMap<Reg, String>,
     /// By buffer: what gives a reference to the element.
     pub places: FxHashMap<Reg, String>,
+    /// The registers whose quotients the member `cell` works out.
+    pub quotients: Vec<Reg>,
     /// The registers whose values are the fields of the member `held`.
     pub held: Vec<Reg>,
     /// The member of the kernel's struct that these need.

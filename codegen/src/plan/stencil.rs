@@ -83,6 +83,8 @@ pub struct StageKernel {
     pub kernel: KernelId,
     /// Each load from a field, by the register that it sets, with the way to its cell if that is the same from all cells.
     pub reads: Vec<(Reg, Option<Vector>)>,
+    /// The registers whose quotients may be wrong for extreme operands, if their cells are then mended.
+    pub quotients: Vec<Reg>,
 }
 
 /// How an array is cut into tiles.
@@ -98,6 +100,8 @@ pub struct Tiling {
     pub depth: i64,
     /// The cells at each end of an axis that a tile must not have to count as interior.
     pub margin: i64,
+    /// Whether every cell runs the interior's code, and those for which that is wrong are mended afterwards.
+    pub mends: bool,
     /// How far outside a tile, in the order of its cells, its outermost may read.
     pub pad: i64,
     /// The most fields that a stage publishes, and the bytes of shared memory for each.

@@ -37,7 +37,8 @@ pub(super) const TEMPLATES: [&str; 5] = [
 ];
 
 /// What a tailored region calls too.
-pub(super) const TAILORED_TEMPLATES: [&str; 2] = [include_str!("residents.cuh"), include_str!("tiles.cuh")];
+pub(super) const TAILORED_TEMPLATES: [&str; 3] =
+    [include_str!("residents.cuh"), include_str!("tiles.cuh"), include_str!("mending.cuh")];
 
 /// A phase whose number of points is a constant compiles to far less, and counts as a fraction of one.
 const MOST_INLINED_PHASES: usize = 24;

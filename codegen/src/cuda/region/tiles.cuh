@@ -37,9 +37,11 @@ template <class G> DEVICE bool is_interior(u32 tile) {
 template <class G, bool IS_INTERIOR> struct Strip {
   static constexpr int ROWS = G::ROWS;
   // The coordinates of its first cell, and that cell's place in the tile.
-  i32 first[3], at = 0;
+  i32 first[3]{}, at = 0;
   // A bit for each of its cells that this tile answers for. Every cell of the array has one such tile.
   u32 owned = (1 << ROWS) - 1;
+  // A bit for each that is in a margin, if the tiling mends those.
+  u32 margins = 0;
 
   static DEVICE bool exists() { return G::CELLS == ROWS * REGION_THREADS || threadIdx.x < G::CELLS / ROWS; }
 
@@ -55,10 +57,19 @@ template <class G, bool IS_INTERIOR> struct Strip {
       first[axis] = start_of(own, place) + thread % across * rows;
       at += thread % across * rows * stride_of<G>(axis, &Axis::side), thread /= across;
 #pragma unroll
-      for (int row = 0; row < ROWS; row++)
+      for (int row = 0; row < ROWS; row++) {
         if (u32(first[axis] + (axis == G::ALONG ? row : 0) - begin) >= u32(end - begin)) owned &= ~(1 << row);
+        if (G::MENDS && coordinate(axis, row) != inwards().coordinate(axis, row)) margins |= 1 << row;
+      }
     }
     if (!exists()) owned = 0;
+  }
+
+  // The same, but each cell in a margin stands for the nearest that is not.
+  DEVICE Strip<G, true> inwards() const {
+    Strip<G, true> other;
+    other.first[0] = first[0], other.first[1] = first[1], other.first[2] = first[2], other.at = at, other.owned = owned, other.margins = margins;
+    return other;
   }
 
   DEVICE bool owns(int row) const { return owned >> row & 1; }
@@ -67,8 +78,9 @@ template <class G, bool IS_INTERIOR> struct Strip {
   DEVICE i32 coordinate(int axis, int row) const {
     const Axis own = G::axis(axis);
     const i32 raw = first[axis] + (axis == G::ALONG ? row : 0);
-    if (IS_INTERIOR && own.extent > 2 * G::MARGIN + 1) return raw;
-    return own.wraps ? u32(raw + own.side * own.extent) % u32(own.extent) : own.side > own.extent ? sc_smin(raw, own.extent - 1) : raw;
+    const i32 real = own.wraps ? u32(raw + own.side * own.extent) % u32(own.extent) : own.side > own.extent ? sc_smin(raw, own.extent - 1) : raw;
+    if (!IS_INTERIOR || own.extent <= 2 * G::MARGIN + 1) return real;
+    return G::MENDS ? sc_smin(sc_smax(real, i32(G::MARGIN)), own.extent - G::MARGIN - 1) : raw;
   }
 
   DEVICE i64 point(int row) const {
@@ -103,17 +115,30 @@ template <class G, bool IS_INTERIOR> struct Strip {
   }
 };
 
+DEVICE f32 rough_reciprocal(f32 x) { f32 y; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; }
+
 // What a stage's code reads and writes the fields through.
 template <class G, bool IS_INTERIOR> struct Cell {
+  // A cell that is being mended is by itself.
+  static constexpr int IS_MENDED = G::MENDS && !IS_INTERIOR, ROWS = IS_MENDED ? 1 : G::ROWS;
   Strip<G, IS_INTERIOR> strip;
   int row, sweep;
   u32 turn;
+  mutable bool is_doubtful;
+
+  // The card's own steps, which round correctly while nothing underflows or overflows. Its test of that is a branch for each
+  // division, which also takes a dividend of zero the long way round.
+  DEVICE f32 divide(f32 a, f32 b) const {
+    const f32 rough = rough_reciprocal(b), reciprocal = fmaf(rough, fmaf(-b, rough, 1), rough), first = a * reciprocal;
+    is_doubtful |= !((fabsf(b) > 0x1p-40f) & (fabsf(b) < 0x1p40f) & (fabsf(a) < 0x1p80f) & ((fabsf(a) > 0x1p-80f) | (a == 0)));
+    return copysignf(fmaf(reciprocal, fmaf(-b, first, a), first), first);
+  }
 
   template <class T> DEVICE T& own(T* field, i64) const { return field[row]; }
 
   template <int PLANE, int Z, int Y, int X, class T> DEVICE T near(const T* field, i64) const {
     constexpr int STEP = G::ALONG == 0 ? Z : G::ALONG == 1 ? Y : X;
-    if (!!Z + !!Y + !!X == !!STEP && u32(row + STEP) < G::ROWS) return field[row + STEP];
+    if (!IS_MENDED && !!Z + !!Y + !!X == !!STEP && u32(row + STEP) < ROWS) return field[row + STEP];
     return strip.template in_plane<T>(PLANE, turn, row)[(Z * G::axis(1).side + Y) * G::axis(2).side + X];
   }
 
@@ -131,7 +156,7 @@ template <class G, bool IS_INTERIOR> struct Cell {
   }
 
   template <class T> DEVICE void term(T* terms, i64 point, T value) const {
-    if (strip.owns(row)) terms[sweep * G::POINTS + i32(point)] = value;
+    if (strip.owns(row) && !is_doubtful) terms[sweep * G::POINTS + i32(point)] = value;
   }
 };
 
@@ -142,15 +167,19 @@ template <class G> DEVICE void begin_tiles() {
   __syncthreads();
 }
 
-// False if a check has failed in a cell that the tile answers for.
-template <class K, class S> DEVICE bool sweep_cells(K k, const S& strip, int sweep, u32 turn) {
-  bool passed = true;
+// Gives a bit for each cell that is doubtful, or in which a check has failed. `run` takes the cell's point.
+template <class K, class S, class Run> DEVICE u32 each_cell(K& k, const S& strip, int sweep, u32 turn, Run run) {
+  u32 failed = 0;
 #pragma unroll
-  for (int row = 0; row < S::ROWS; row++) {
-    k.cell = {strip, row, sweep, turn};
-    passed &= k.thread(strip.point(row), nullptr, [] {}) || !strip.owns(row);
+  for (int row = 0; row < decltype(k.cell)::ROWS; row++) {
+    k.cell = {strip, row, sweep, turn, bool(strip.margins >> row & 1)};
+    if (!run(strip.point(row)) || k.cell.is_doubtful) failed |= 1 << row;
   }
-  return passed;
+  return failed;
+}
+
+template <class K, class S> DEVICE u32 sweep_cells(K k, const S& strip, int sweep, u32 turn) {
+  return each_cell(k, strip, sweep, turn, [&](i64 point) { return k.thread(point, nullptr, [] {}); });
 }
 
 // Each thread keeps a total for each sweep in shared memory, from this `offset` on.
@@ -162,18 +191,16 @@ template <class G, class K> DEVICE void clear_totals(const K& k, u32 offset) {
   for (int sweep = 0; sweep < G::DEPTH; sweep++) own_total<K>(offset, sweep) = k.neutral();
 }
 
-template <class K, class S> DEVICE bool sweep_cells(K k, const S& strip, int sweep, u32 turn, u32 offset) {
-  bool passed = true;
+template <class K, class S> DEVICE u32 sweep_cells(K k, const S& strip, int sweep, u32 turn, u32 offset) {
   auto total = own_total<K>(offset, sweep);
-#pragma unroll
-  for (int row = 0; row < S::ROWS; row++) {
+  const u32 failed = each_cell(k, strip, sweep, turn, [&](i64 point) {
     auto value = k.neutral();
-    k.cell = {strip, row, sweep, turn};
-    passed &= k.element(0, strip.point(row), strip.point(row), value, [] {}) || !strip.owns(row);
-    if (strip.owns(row)) total = combine(k, total, value);
-  }
+    const bool passed = k.element(0, point, point, value, [] {});
+    if (passed && !k.cell.is_doubtful && strip.owns(k.cell.row)) total = combine(k, total, value);
+    return passed;
+  });
   own_total<K>(offset, sweep) = total;
-  return passed;
+  return failed;
 }
 
 template <class G> DEVICE u32 busy_blocks() { return min(team_blocks(), u32(G::TILES)); }

@@ -47,7 +47,7 @@ impl StencilCode {
         _ = write!(
             structs.text,
             "\nstruct {tiling} {{\n  \
-             static constexpr int POINTS = {}, TILES = {}, CELLS = {}, ALONG = {}, ROWS = {}, DEPTH = {}, MARGIN = {}, PAD = {}, PLANES = {}, PLANE_BYTES = {};\n  \
+             static constexpr int POINTS = {}, TILES = {}, CELLS = {}, ALONG = {}, ROWS = {}, DEPTH = {}, MARGIN = {}, PAD = {}, PLANES = {}, PLANE_BYTES = {}, MENDS = {};\n  \
              static DEVICE Axis axis(int at) {{ return at == 0 ? {} : at == 1 ? {} : {}; }}\n}};\n",
             own.axes.iter().map(|axis| axis.extent).product::<i64>(),
             own.tiles(),
@@ -59,6 +59,7 @@ impl StencilCode {
             own.pad,
             own.planes.0,
             own.planes.1,
+            own.mends,
             axis(0),
             axis(1),
             axis(2),
@@ -67,12 +68,13 @@ impl StencilCode {
         for stage in stencil.stages.values() {
             let kernels = [(&stage.general, false)]
                 .into_iter()
-                .chain(own.has_interior().then_some((&stage.interior, true)));
+                .chain((own.mends || own.has_interior()).then_some((&stage.interior, true)));
             let names = kernels.map(|(code, is_interior)| {
                 let kernel = &plan.kernels[code.kernel];
                 let mut facts = Compiled::for_phase(plan, kernel, Build::Compact, &|_| false);
                 (facts.batch, facts.overlaps) = (1, false);
-                facts.routes = routes(plan, stage, code, format!("Cell<{tiling}, {is_interior}> cell;"));
+                facts.routes =
+                    routes(plan, stage, code, format!("Cell<{tiling}, {is_interior}> cell;"), own.mends);
                 structs.name(plan, kernel, &facts)
             });
             let mut code = StageCode { names: names.collect(), totals: None };
@@ -93,8 +95,9 @@ impl StencilCode {
     }
 }
 
-fn routes(plan: &Plan, stage: &Stage, code: &StageKernel, member: String) -> Routes {
-    let mut routes = Routes { member, is_silent: true, ..Routes::default() };
+fn routes(plan: &Plan, stage: &Stage, code: &StageKernel, member: String, mends: bool) -> Routes {
+    let quotients = if mends { code.quotients.clone() } else { Vec::new() };
+    let mut routes = Routes { member, quotients, is_silent: true, ..Routes::default() };
     for op in crate::plan::ops(plan.kernels[code.kernel].schedule.blocks()[0]) {
         match *op {
             DeviceOp::Load { dst, buffer, .. } => {
@@ -102,7 +105,7 @@ fn routes(plan: &Plan, stage: &Stage, code: &StageKernel, member: String) -> Rou
                 routes.loads.insert(
                     dst,
                     match (stage.published.iter().position(|&field| field == buffer), way) {
-                        (None, _) | (_, Some([0, 0, 0])) => "cell.own".into(),
+                        (None, _) => "cell.own".into(),
                         (Some(plane), Some([z, y, x])) => format!("cell.near<{plane}, {z}, {y}, {x}>"),
                         (Some(plane), None) => format!("cell.found<{plane}>"),
                     },
@@ -143,7 +146,7 @@ impl RegionWriter<'_> {
         self.out.open(&format!(
             "for (u32 tile = blockIdx.x, turn = 0; tile < {tiling}::TILES; tile += team_blocks()) {{"
         ));
-        if stencil.tiling.has_interior() {
+        if stencil.tiling.has_interior() && !stencil.tiling.mends {
             self.out.open(&format!("if (is_interior<{tiling}>(tile)) {{"));
             self.tile(stencil, &code, true);
             self.out.line("continue;");
@@ -220,9 +223,12 @@ impl RegionWriter<'_> {
                     self.out.line(&line);
                 }
                 Instr::Op(StencilOp::Load { dst, buffer, position }) => self.out.load(dst, buffer, position),
-                Instr::Op(StencilOp::Run(id)) => {
-                    self.run_stage(&stencil.stages[id], &code.stages[slot(id)], is_interior)
-                }
+                Instr::Op(StencilOp::Run(id)) => self.run_stage(
+                    (stencil, &code.tiling),
+                    &stencil.stages[id],
+                    &code.stages[slot(id)],
+                    is_interior,
+                ),
                 _ => self.out.statement(instr, &|_, _| unreachable!("scalar code has no operations")),
             }
         }
@@ -233,7 +239,13 @@ impl RegionWriter<'_> {
         }
     }
 
-    fn run_stage(&mut self, stage: &Stage, code: &StageCode, is_interior: bool) {
+    fn run_stage(
+        &mut self,
+        (stencil, tiling): (&Stencil, &str),
+        stage: &Stage,
+        code: &StageCode,
+        is_interior: bool,
+    ) {
         if !stage.published.is_empty() {
             let planes = stage.published.iter().enumerate();
             let publishing: String = planes
@@ -241,11 +253,42 @@ impl RegionWriter<'_> {
                 .collect();
             self.out.line(&format!("turn ^= 1;{publishing} __syncthreads();"));
         }
-        let k = self.stage(
-            &code.names[usize::from(is_interior)],
-            if is_interior { &stage.interior } else { &stage.general }.kernel,
-        );
         let totals = code.totals.map_or(String::new(), |(shared, _)| format!(", {shared}"));
-        self.out.line(&format!("passed &= sweep_cells({k}, strip, sweep, turn{totals});"));
+        let sweep = |own: &mut Self, is_interior: bool, strip: &str| {
+            let kernel = if is_interior { &stage.interior } else { &stage.general }.kernel;
+            format!(
+                "sweep_cells({}, {strip}, sweep, turn{totals})",
+                own.stage(&code.names[usize::from(is_interior)], kernel)
+            )
+        };
+        if !stencil.tiling.mends {
+            let failed = sweep(self, is_interior, "strip");
+            return self.out.line(&format!("passed &= !({failed} & strip.owned);"));
+        }
+        let failed = sweep(self, true, "strip.inwards()");
+        self.out.open(&format!("for (Mender<{tiling}> mender(strip, {failed}); mender.next();) {{"));
+        let (kernel, mut hidden, mut given) =
+            (&self.plan.kernels[stage.general.kernel], String::new(), String::new());
+        for &field in kernel.params.iter().filter(|param| stencil.fields.contains(param)) {
+            let stores = |op: &DeviceOp| matches!(*op, DeviceOp::Store { buffer, .. } if buffer == field);
+            let (name, is_read) =
+                (self.out.reg(field), !crate::plan::ops(kernel.schedule.blocks()[0]).any(stores));
+            let value = if is_read && !stage.published.contains(&field) {
+                format!("mender.borrow({name})")
+            } else {
+                String::new()
+            };
+            self.out.line(&format!("{} one_{name}[1]{{{value}}};", self.plan.registers[field].element()));
+            _ = write!(hidden, "auto {name} = one_{name}; ");
+            if !is_read {
+                _ = write!(given, "mender.give_back({name}, one_{name}[0]); ");
+            }
+        }
+        let failed = sweep(self, false, "mender.strip");
+        self.out.line(&format!(
+            "if (mender.has_cell()) {{ {hidden}passed &= !({failed} & mender.strip.owned); }}"
+        ));
+        self.out.line(given.trim_end());
+        self.out.close("}");
     }
 }

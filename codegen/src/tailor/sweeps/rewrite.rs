@@ -178,6 +178,7 @@ impl Tailor {
                     [&stage.interior, &stage.general].map(|own| tiling::work(&plan.kernels[own.kernel]))
                 })
                 .collect(),
+            saved: stages.values().map(|stage| tiling::saved(plan, stage)).sum::<f64>() / stages.len() as f64,
             loaded: incoming,
             stored: bytes(plan, &parts.outgoing),
             kept: (incoming + made).max(bytes(plan, &(&steady | &parts.outgoing)) + made).max(4),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
-use syncut_ir::{Operator, descend};
+use syncut_ir::{Operator, PrimType, descend};
 
 use super::parts::{Parts, Regs};
 use crate::passes::dead_code;
@@ -33,6 +33,8 @@ pub(super) struct Reach {
     ways: BTreeMap<Reg, Vec<(Vector, bool)>>,
     /// The loads that would cross an edge if some condition let them, with the way that they take elsewhere.
     guarded: BTreeMap<Reg, Vector>,
+    /// The registers that may hold anything, with no harm.
+    spoilt: FxHashSet<Reg>,
 }
 
 impl Reach {
@@ -81,7 +83,7 @@ impl Reach {
         let is_safe = |dst, buffer| parts.fields.contains(&buffer) || is_inside(dst);
         // The second round sees what the kernel's loops carry.
         let survives = (0..2).all(|_| survives(code.body, false, &mut spoilt, &is_safe));
-        if survives { Ok(reach) } else { Err(Obstacle::Data) }
+        if survives { Ok(Self { spoilt, ..reach }) } else { Err(Obstacle::Data) }
     }
 
     fn add(&mut self, lattice: &Lattice, survey: &Survey, seen: &Sighting, dst: Reg) -> Result<(), Obstacle> {
@@ -113,7 +115,7 @@ impl Reach {
         self.ways.values().flatten().map(|way| way.0)
     }
 
-    /// The stage's code for the interior, or for any tile.
+    /// The stage's code for the interior, or for any cell.
     pub fn kernel(
         &self,
         plan: &mut Plan,
@@ -146,7 +148,18 @@ impl Reach {
         let mut kernel = original.clone();
         *kernel.schedule.blocks_mut()[0] = body;
         dead_code::in_kernel(&mut kernel.schedule);
-        StageKernel { kernel: plan.add_kernel(kernel), reads }
+        let quotient = |instr: &Instr<DeviceOp>| match *instr {
+            Instr::Compute { dst, op, args }
+                if (op.operator(), op.ty()) == (Operator::FDiv, PrimType::F32) =>
+            {
+                // A division by a power of two becomes a product.
+                let is_product = matches!(args[1], Atom::Const(divisor) if divisor.bits() << 41 == 0);
+                (is_interior && !is_product && self.spoilt.contains(&dst)).then_some(dst)
+            }
+            _ => None,
+        };
+        let quotients = kernel.schedule.instrs().filter_map(quotient).collect();
+        StageKernel { kernel: plan.add_kernel(kernel), reads, quotients }
     }
 }
 

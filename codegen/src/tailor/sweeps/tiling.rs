@@ -4,7 +4,7 @@ use syncut_ir::{Operator, PrimType};
 
 use super::stages::Reach;
 use crate::cuda::abi::WARP;
-use crate::plan::{AXES, Axis, DeviceOp, Instr, Kernel, Region, Shape, Tiling};
+use crate::plan::{AXES, Axis, DeviceOp, Instr, Kernel, Plan, Region, Shape, Stage, StageKernel, Tiling};
 use crate::tailor::Crew;
 use crate::tailor::lattice::Lattice;
 
@@ -18,6 +18,8 @@ const GAIN: f64 = 0.9;
 /// A wait for memory, and one for a block's threads and its shared memory.
 const MEMORY_LATENCY: f64 = 700.0;
 const STAGE_LATENCY: f64 = 90.0;
+/// What a warp takes to share out its cells that need mending, and to mend them.
+const MENDING: f64 = 600.0;
 /// The bytes that a multiprocessor moves in a cycle while all do, from the cache and from device memory.
 const BANDWIDTHS: [f64; 2] = [24.0, 12.0];
 
@@ -27,6 +29,8 @@ pub(super) struct Demands<'a> {
     pub reaches: &'a [Reach],
     /// The instructions that a warp issues for a cell of each stage, in the interior and elsewhere.
     pub work: Vec<[f64; 2]>,
+    /// The cycles that mending saves a cell at an edge, on average over the stages.
+    pub saved: f64,
     /// The bytes for each cell that a tile loads, stores, and keeps in registers at once.
     pub loaded: i64,
     pub stored: i64,
@@ -77,6 +81,18 @@ pub(super) fn work(kernel: &Kernel) -> f64 {
         code.iter().map(one).sum()
     }
     kernel.schedule.blocks().into_iter().map(|code| of(code)).sum()
+}
+
+/// The cycles by which a stage's general code is slower than the interior's, since each arm has arithmetic of its own and each
+/// division is a branch.
+pub(super) fn saved(plan: &Plan, stage: &Stage) -> f64 {
+    let is_heavy = |instr: &&Instr<DeviceOp>| match instr {
+        Instr::Compute { op, .. } => op.ty().is_float(),
+        _ => instr.op().is_some(),
+    };
+    let heavy =
+        |own: &StageKernel| plan.kernels[own.kernel].schedule.instrs().filter(is_heavy).count() as f64;
+    5.0 * (heavy(&stage.general) - heavy(&stage.interior)) + 80.0 * stage.interior.quotients.len() as f64
 }
 
 fn meeting(shape: Shape) -> f64 {
@@ -139,7 +155,9 @@ impl Demands<'_> {
         let axes = [axis(0)?, axis(1)?, axis(2)?];
         let distance = |way: [i64; AXES]| ((way[0] * axes[1].side + way[1]) * axes[2].side + way[2]).abs();
         let pad = self.reaches.iter().flat_map(Reach::ways).map(distance).max()?;
-        let mut tiling = Tiling { axes, along, rows, depth, margin, pad, planes: (0, 0), shared_bytes: 0 };
+        let mends = rows as f64 * self.saved > MENDING;
+        let mut tiling =
+            Tiling { axes, along, rows, depth, margin, mends, pad, planes: (0, 0), shared_bytes: 0 };
         let planes = self.reaches.iter().map(|reach| reach.published.len() as i64).max()?;
         tiling.planes = (planes, ((tiling.cells() + 2 * pad) * self.widest + 15) / 16 * 16);
         tiling.shared_bytes = 2 * planes * tiling.planes.1 + depth * Region::THREADS * self.totals;
@@ -168,11 +186,14 @@ impl Demands<'_> {
             (tiles.min(crew.blocks) + crew.processors() - 1) / crew.processors(),
         );
         let edges = if waves > 1 && tiling.has_interior() { 1.0 / waves as f64 } else { 1.0 };
+        let (general, at_edge) =
+            if tiling.mends { (0.0, MENDING) } else { (edges, tiling.rows as f64 * self.saved) };
         let per_thread =
-            |work: &[f64; 2]| 2.0 + (work[0] + edges * (work[1] - work[0])) * tiling.rows as f64 + 8.0;
+            |work: &[f64; 2]| 2.0 + (work[0] + general * (work[1] - work[0])) * tiling.rows as f64 + 8.0;
         let warps = (cells / tiling.rows as f64 / f64::from(WARP)).ceil();
         let issued = depth * self.work.iter().map(per_thread).sum::<f64>() * (warps / 4.0).ceil();
-        let latency = depth * self.work.iter().map(|work| STAGE_LATENCY + 3.0 * work[0]).sum::<f64>();
+        let latency =
+            depth * self.work.iter().map(|work| STAGE_LATENCY + 3.0 * work[0] + edges * at_edge).sum::<f64>();
         let core = tiling.axes.iter().map(|axis| axis.step() as f64).product::<f64>();
         let bytes = cells * (self.loaded as f64 + depth * self.streamed as f64) + core * self.stored as f64;
         let moved = bytes / self.bandwidth(crew);
