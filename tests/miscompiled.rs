@@ -38,11 +38,13 @@ fn a_partial_tile_is_read_from_its_own_offset() {
 
 #[test]
 fn idle_threads_bring_their_part_of_a_tile() {
-    let text = fs::read_to_string(&fixtures("miscompiled", "fut_gpu")[1]).unwrap();
-    let program = syncut::parse(&text).unwrap();
-    check_fixture(1, &program);
-    let mended = program.to_string();
-    assert_eq!(syncut::parse(&mended).unwrap().to_string(), mended, "it is mended only once");
+    for number in [1, 2] {
+        let text = fs::read_to_string(&fixtures("miscompiled", "fut_gpu")[number]).unwrap();
+        let program = syncut::parse(&text).unwrap();
+        check_fixture(number, &program);
+        let mended = program.to_string();
+        assert_eq!(syncut::parse(&mended).unwrap().to_string(), mended, "it is mended only once");
+    }
 }
 
 #[test]

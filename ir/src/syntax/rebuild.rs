@@ -11,7 +11,7 @@ impl Function {
         new.entry.clone_from(&self.entry);
         new.attributes.clone_from(&self.attributes);
         new.source.position = self.source.position;
-        let mut copier = Copier { old: self, new, vars: SideTable::default() };
+        let mut copier = Copier { old: self, new: &mut new, vars: SideTable::default() };
 
         let (mut imports, mut results) = (self.imports.clone(), self.results.clone());
         for import in &mut imports {
@@ -22,16 +22,29 @@ impl Function {
         }
         let body = copier.body(self.body);
 
-        let mut new = copier.new;
         (new.imports, new.results) = (imports, results);
         new.bodies[new.body] = body;
         new
+    }
+
+    /// Adds a copy of a body with variables of its own, which some statement must then hold.
+    pub fn copy_of(&mut self, body: BodyId) -> BodyId {
+        let old = self.clone();
+        let mut vars: SideTable<_, _> = old.variables().map(|var| (var, var)).collect();
+        let inner = old
+            .statements_in(body)
+            .flat_map(|stm| old.pattern(stm).iter().copied().chain(old.inner_binders(stm)));
+        for var in inner.chain(old[body].params.iter().copied()) {
+            vars.remove(var);
+        }
+        let copy = Copier { old: &old, new: self, vars }.body(body);
+        self.add_body(copy)
     }
 }
 
 struct Copier<'a> {
     old: &'a Function,
-    new: Function,
+    new: &'a mut Function,
     vars: SideTable<VarId, VarId>,
 }
 

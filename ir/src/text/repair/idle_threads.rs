@@ -2,7 +2,8 @@
 //!
 //! An array that is the same for all of a block's threads is tiled even if each thread makes it for itself, as a histogram
 //! or a loop does. Each thread then brings one element of its own copy. But in the last block, the threads past the end
-//! have skipped that work. So those are made to repeat the work of the last thread that has any.
+//! have skipped that work. In two dimensions, a thread that is idle in one of them still brings an element for the other, from
+//! a position that it has not worked out. So idle threads are made to repeat the work of the last thread that has any.
 
 use rustc_hash::FxHashSet;
 
@@ -35,6 +36,11 @@ fn at_level(function: &Function, stm: StmId, level: Level) -> Option<&SegOp> {
     }
 }
 
+/// A step of a block's threads. Tiles of two dimensions are filled at the level of threads.
+fn step(function: &Function, stm: StmId) -> Option<&SegOp> {
+    at_level(function, stm, Level::InBlock).or_else(|| at_level(function, stm, Level::Thread))
+}
+
 /// The first statement that fills a tile from an array that the block's threads keep to themselves.
 fn load_of_own_array(function: &Function, kernel: &SegOp) -> Option<StmId> {
     let is_tiled =
@@ -44,7 +50,7 @@ fn load_of_own_array(function: &Function, kernel: &SegOp) -> Option<StmId> {
         inside().flat_map(|stm| function.pattern(stm).iter().copied().chain(function.inner_binders(stm)));
     let own: FxHashSet<_> = bound.filter(|&var| function.ty(var).shape().len() > 1).collect();
     inside().find(|&stm| {
-        let Some(seg) = at_level(function, stm, Level::InBlock) else { return false };
+        let Some(seg) = step(function, stm) else { return false };
         let mut reads_own = false;
         function.for_each_use_in(seg.body, &mut |var| reads_own |= own.contains(&var));
         reads_own && function[seg.body].results.iter().any(|result| result.form == ResultForm::Manifest)
@@ -77,7 +83,7 @@ fn guards_of(function: &Function, kernel: &SegOp) -> Vec<Guard> {
             binary(stm, Operator::MulNoWrap).filter(|&(_, args)| uses(args, &blocks)).map(|(var, _)| var),
         );
     }
-    for seg in function.statements_in(kernel.body).filter_map(|stm| at_level(function, stm, Level::InBlock)) {
+    for seg in function.statements_in(kernel.body).filter_map(|stm| step(function, stm)) {
         let (threads, stms) = (Vec::from_iter(seg.indices()), &function[seg.body].stms);
         for &index in stms {
             let sum = binary(index, Operator::AddNoWrap);
