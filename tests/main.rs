@@ -9,6 +9,7 @@ mod cards;
 mod choices;
 mod common;
 mod context;
+mod contractions;
 mod cpu;
 mod dialects;
 mod external;

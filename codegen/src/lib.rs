@@ -6,6 +6,7 @@
 
 mod accesses;
 mod build;
+mod contraction;
 pub mod cost;
 pub mod cuda;
 mod lower;

@@ -127,22 +127,51 @@ inline double emulated_sinpi(double x) {
 #define half_fadd(a, b) narrow(widen(a) + widen(b))
 #define half_fsub(a, b) narrow(widen(a) - widen(b))
 #define half_fmul(a, b) narrow(widen(a) * widen(b))
-// A lane has the element of `a` in row `lane / 4` and column `lane % 4`, and that of `b` the other way round.
-inline void multiply_tiles(double a, double b, double& left, double& right) {
-  unsigned all[2][32][2];
-  const double own[] = {a, b};
-  for (int word = 0; word < 4; word++) {
-    const unsigned* words = emulated_warp_exchange(__builtin_bit_cast(unsigned long long, own[word / 2]) >> word % 2 * 32);
-    for (int lane = 0; lane < 32; lane++) all[word / 2][lane][word % 2] = words[lane];
-  }
-  auto element = [&](int matrix, int lane) { return __builtin_bit_cast(double, all[matrix][lane]); };
-  const int row = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
-  left = right = -0.0;
-  for (int i = 0; i < 4; i++) {
-    left += element(0, 4 * row + i) * element(1, 4 * column + i);
-    right += element(0, 4 * row + i) * element(1, 4 * column + 4 + i);
+template <class T> T __ldcg(const T* place) { return *place; }
+inline void start_copy(void* to, const void* from) {
+  if ((size_t(to) | size_t(from)) % 16) __builtin_trap();
+  memcpy(to, from, 16);
+}
+template <class S> void start_small_copy(S* to, const S* from) { *to = *from; }
+inline void close_copies() {}
+template <int> void await_copies() {}
+template <class T> void gather_lanes(T (&all)[32], T own) {
+  for (int word = 0; word < sizeof(T) / 4; word++) {
+    const unsigned* words = emulated_warp_exchange(((const unsigned*)&own)[word]);
+    for (int lane = 0; lane < 32; lane++) ((unsigned*)&all[lane])[word] = words[lane];
   }
 }
+// A lane has the element of `a` in row `lane / 4` and column `lane % 4`, and that of `b` the other way round.
+inline void multiply_tiles(double a, double b, double& left, double& right) {
+  struct Pair { double a, b; } all[32];
+  gather_lanes(all, Pair{a, b});
+  const int row = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
+  left = right = -0.0;
+  for (int i = 0; i < 4; i++) left += all[4 * row + i].a * all[4 * column + i].b, right += all[4 * row + i].a * all[4 * column + 4 + i].b;
+}
+template <bool TURNS> void load_squares(unsigned* to, const void* row) {
+  unsigned rows[32], own = threadIdx.x % 32 / 4, pair = threadIdx.x % 4 * 2;
+  gather_lanes(rows, unsigned((const char*)row - shared_memory));
+  for (int square = 0; square < 4; square++) {
+    auto at = [&](int line, int i) -> unsigned { return ((const unsigned short*)(shared_memory + rows[8 * square + line]))[i]; };
+    to[square] = TURNS ? at(pair, own) | at(pair + 1, own) << 16 : at(own, pair) | at(own, pair + 1) << 16;
+  }
+}
+inline void add_product(float* sums, const unsigned* a, unsigned b0, unsigned b1) {
+  struct Words { unsigned a[4], b[2]; } all[32];
+  gather_lanes(all, Words{{a[0], a[1], a[2], a[3]}, {b0, b1}});
+  auto half = [](unsigned word, int k) { return float(__builtin_bit_cast(_Float16, (unsigned short)(word >> k % 2 * 16))); };
+  for (int i = 0; i < 4; i++)
+    for (int k = 0; k < 16; k++)
+      sums[i] += half(all[threadIdx.x % 32 / 4 * 4 + k % 8 / 2].a[i / 2 + k / 8 * 2], k) * half(all[(threadIdx.x % 4 * 2 + i % 2) * 4 + k % 8 / 2].b[k / 8], k);
+}
+inline void add_product(double* sums, const double* a, double b) {
+  struct Words { double a[2], b; } all[32];
+  gather_lanes(all, Words{{a[0], a[1]}, b});
+  for (int i = 0; i < 4; i++)
+    for (int k = 0; k < 4; k++) sums[i] = fma(all[threadIdx.x % 32 / 4 * 4 + k].a[i / 2], all[(threadIdx.x % 4 * 2 + i % 2) * 4 + k].b, sums[i]);
+}
+inline void order_loads() { __threadfence(); }
 inline void release_to_grid() { __threadfence(); }
 inline void add_relaxed(unsigned long long* word, unsigned long long value) { __atomic_fetch_add(word, value, __ATOMIC_RELAXED); }
 inline unsigned long long load_relaxed(unsigned long long* word) { return sched_yield(), __atomic_load_n(word, __ATOMIC_RELAXED); }

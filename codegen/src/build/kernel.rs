@@ -41,6 +41,11 @@ impl Builder {
         self.open_kernel().fits = true;
     }
 
+    /// Gives each block of the open kernel shared memory that its schedule lays out.
+    pub fn allow_shared_memory(&mut self, bytes: i64) {
+        self.open_kernel().block_bytes = Atom::index(bytes);
+    }
+
     /// Whether the host has a value that the open kernel uses.
     pub(super) fn is_on_host(&self, atom: Atom) -> bool {
         match (atom, &self.kernel) {

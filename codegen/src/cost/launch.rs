@@ -84,6 +84,13 @@ pub fn launch_time(plan: &Plan, kernel: &Kernel, size: Sizes<'_>) -> Option<f64>
             let (length, is_scan) = (size(parts.length)?, matches!(kernel.schedule, Schedule::Scan(_)));
             walk.strides.extend([(parts.position, 1.0), (parts.flat, 1.0)]);
             let mut cost = walk.block(&parts.element.body);
+            if parts.matrices.is_some() {
+                let mut product = Cost::of(1.0);
+                product.add(cost, 1.0 / super::reuse(parts), 0.0);
+                return Some(
+                    size(parts.segments)? * length * product.instructions / INSTRUCTIONS / processors,
+                );
+            }
             // Its loads are batched.
             cost.waiting /= UNROLLED;
             let (combining, stores) = if is_scan { (3.0, 1.0) } else { (1.5, 1.0 / length.max(1.0)) };

@@ -15,3 +15,8 @@ const LIBRARY_FUNCTION: f64 = 20.0;
 
 /// Gives the sizes that are known.
 pub type Sizes<'a> = &'a dyn Fn(Atom) -> Option<f64>;
+
+/// How many of a reduction's elements share one computation of their factors.
+fn reuse(parts: &crate::plan::Combining) -> f64 {
+    if parts.matrices.is_some() { 64.0 } else { 1.0 }
+}

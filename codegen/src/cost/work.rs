@@ -30,7 +30,7 @@ impl Work {
         let each = |share| Self { instructions: share, bytes: share, in_sequence: 1.0 };
         match &kernel.schedule {
             Schedule::Reduce(parts) => {
-                work.add(&parts.element.body, each(1.0), plan, size);
+                work.add(&parts.element.body, each(1.0 / super::reuse(parts)), plan, size);
                 work.add(&parts.operator.body, each(1.0), plan, size);
                 work.add(&parts.store, each(1.0 / size(parts.length).unwrap_or(TRIPS).max(1.0)), plan, size);
             }

@@ -38,15 +38,15 @@ extern __shared__ __align__(16) char shared_memory[];
 DEVICE i64 all_threads() { return i64(gridDim.x) * blockDim.x; }
 DEVICE i64 own_thread() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 
-// The work is inside the loop, so that the holder never waits for the rest of its warp.
+// A lock counts up, and is odd while it is held. The work is inside the loop, so that the holder never waits for the rest of its warp.
 template <class Work> DEVICE bool holding(u32* lock, Work work) {
   bool passed = false;
   for (bool done = false; !done;) {
-    if (*(volatile u32*)lock == 0 && atomicCAS(lock, 0, 1) == 0) {
+    if (const u32 count = *(volatile u32*)lock; count % 2 == 0 && atomicCAS(lock, count, count + 1) == count) {
       __threadfence();
       passed = work();
       __threadfence();
-      atomicExch(lock, 0);
+      atomicExch(lock, count + 2);
       done = true;
     }
   }
@@ -167,9 +167,8 @@ struct Launch {
     return fail(point, HEAP_EXHAUSTED);
   }
 
-  template <class Work> DEVICE bool locked(i64 key, Work work) const {
-    return holding(&context->locks[u64(key) % LOCKS], work);
-  }
+  DEVICE u32* lock(i64 key) const { return &context->locks[u64(key) % LOCKS]; }
+  template <class Work> DEVICE bool locked(i64 key, Work work) const { return holding(lock(key), work); }
 };
 
 // A load of what no thread writes during the launch, which the compiler may therefore start ahead of any store.

@@ -238,7 +238,8 @@ impl<'a> Surroundings<'a> {
                 self.nested(out, &open, body);
                 format!("  next = {}; return true; }})) return false;", out.atom(new))
             }
-            DeviceOp::Locked { key, ref body } => {
+            DeviceOp::Locked { key, ref body, selects: true } => self.selection(out, key, body),
+            DeviceOp::Locked { key, ref body, .. } => {
                 let open = format!("if (!launch.locked({}, [&] {{", out.atom(key));
                 self.nested(out, &open, body);
                 "  return true; })) return false;".into()
@@ -254,6 +255,28 @@ impl<'a> Surroundings<'a> {
             DeviceOp::Barrier => "__syncthreads();".into(),
         };
         out.line(&last_line);
+    }
+
+    /// Gives the line that closes it.
+    fn selection(self, out: &mut Writer<'_>, key: Atom, body: &[Instr<DeviceOp>]) -> String {
+        let is_store = |instr: &Instr<DeviceOp>| matches!(instr, Instr::Op(DeviceOp::Store { .. }));
+        let (stores, decision): (Vec<_>, Vec<_>) = body.iter().cloned().partition(is_store);
+        let differs = |op: &DeviceOp| match *op {
+            DeviceOp::Store { buffer, position, value } => {
+                format!(
+                    "to_word({}) != to_word({}({}))",
+                    out.element(buffer, position),
+                    out.type_name(value),
+                    out.atom(value)
+                )
+            }
+            _ => unreachable!("these are the stores"),
+        };
+        let changes = Vec::from_iter(ops(&stores).map(differs)).join(" || ");
+        let open = format!("select_under(launch.lock({}), [&] {{", out.atom(key));
+        self.nested(out, &open, &decision);
+        self.nested(out, &format!("  return {changes}; }}, [&] {{"), &stores);
+        "});".into()
     }
 
     fn reservation(self, out: &mut Writer<'_>, dst: Reg, count: Atom, space: Space) -> String {

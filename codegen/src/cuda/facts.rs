@@ -29,6 +29,10 @@ pub struct Compiled {
     pub name: String,
     /// The threads in a block, if the code depends on that.
     pub threads: Option<u32>,
+    /// The shared memory that a launch gives each block, if that is more than the plan says.
+    pub shared_bytes: u32,
+    /// The room for a block's partial results, if those are more than a tuple.
+    pub(super) partial_bytes: u64,
     /// The bytes of the tuple that a reduction or scan combines.
     pub(super) tuple_bytes: usize,
     /// The most elements that one thread of a scan takes at a time.
@@ -67,6 +71,8 @@ impl Compiled {
         let mut facts = Self {
             name: String::new(),
             threads: Some(abi::THREADS),
+            shared_bytes: 0,
+            partial_bytes: 0,
             tuple_bytes: 0,
             items: 1,
             batch: 1,

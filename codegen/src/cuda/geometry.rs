@@ -72,7 +72,8 @@ impl Geometry {
         shape.blocks = shape.blocks.min(most_blocks);
         shape.scratch_bytes = scratch.saturating_mul(shape.blocks);
         shape.workspace_bytes += spilled.saturating_mul(shape.blocks);
-        (shape.shared_bytes, shape.spills) = (block_bytes - spilled + on_chip, spilled > 0);
+        shape.shared_bytes = (block_bytes - spilled + on_chip).max(facts.shared_bytes.into());
+        shape.spills = spilled > 0;
         Some(shape)
     }
 }

@@ -35,8 +35,12 @@ pub(crate) use schedule::{grain, lanes_of_short_segment};
 pub(crate) use unrolling::loops as unrolled_loops;
 
 /// What all kernels call.
-const TEMPLATES: [&str; 3] =
-    [include_str!("scalar.cuh"), include_str!("context.cuh"), include_str!("warps.cuh")];
+const TEMPLATES: [&str; 4] = [
+    include_str!("scalar.cuh"),
+    include_str!("context.cuh"),
+    include_str!("selections.cuh"),
+    include_str!("warps.cuh"),
+];
 
 /// The source for one kernel that the host launches. It says nothing of the kernel's place in the program, so an edit
 /// elsewhere leaves it as it is.

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use syncut_ir::{AccInput, BodyId, Function, Op, Operand, Operator, PrimType, ScalarOp, VarId};
+use syncut_ir::{AccInput, BodyId, Function, Op, Operand, Operator, PrimType, ScalarOp, StmId, VarId};
 
 use super::scope::{Accumulator, Scope, Value, write_all};
 use crate::build::{Builder, Level, View};
@@ -87,7 +87,8 @@ pub(super) fn combine_into(
         }
         _ => {
             let (body, ()) = b.fragment(in_sequence);
-            b.device_op(DeviceOp::Locked { key: places[0].offset, body: body.into() });
+            let selects = only_selects(s.function, operator);
+            b.device_op(DeviceOp::Locked { key: places[0].offset, body: body.into(), selects });
         }
     }
 }
@@ -111,4 +112,18 @@ pub(super) fn native_operations(
         (exists && op.ty().bytes() >= 4 && (args[..] == [a, b] || args[..] == [b, a])).then_some(*op)
     };
     (0..count).map(native).collect::<Option<_>>().filter(|_| body.stms.len() == count)
+}
+
+/// Whether an operator on scalars only compares its operands and chooses among them.
+pub(super) fn only_selects(function: &Function, operator: BodyId) -> bool {
+    use Operator::*;
+    let selects = |stm: StmId| match function[stm].op {
+        Op::Scalar { op, .. } => {
+            op.result_type() == PrimType::Bool
+                || matches!(op.operator(), Select | SMin | SMax | UMin | UMax | FMin | FMax | FAbs)
+        }
+        _ => matches!(function[stm].op, Op::Atom(_) | Op::Match { .. }),
+    };
+    function[operator].params.iter().all(|&param| function.ty(param).scalar().is_some())
+        && function.statements_in(operator).all(selects)
 }

@@ -1,14 +1,16 @@
 //! Lowers reductions and scans.
 //!
 //! Tuples of scalars get a schedule of their own, which makes one pass. Anything else stores its elements first. A
-//! block then scans tuples of scalars in one operation, and the rest is combined in rounds of doubling distance.
+//! block then scans tuples of scalars in one operation, and the rest, but for a [`wide_scan`], is combined in rounds of doubling distance.
 
-use syncut_ir::{BodyId, Operator, PrimType, Reducer, SegOp, VarId};
+use syncut_ir::{BodyId, DimIndex, Operand, Operator, PrimType, Reducer, SegOp, Stm, VarId};
 
 use super::parallel::{bind_point, destinations, point, store_row};
 use super::scope::{Scope, Value, write_all};
+use super::wide_scan;
 use crate::build::{Builder, Level, View};
-use crate::plan::{Atom, BlockScan, Code, Combining, DeviceOp, Reg, Schedule};
+use crate::contraction::{self, Contraction};
+use crate::plan::{Atom, BlockScan, Code, Combining, DeviceOp, Factor, Matrices, Reg, Schedule};
 
 pub(super) const MOST_SCALARS: usize = Combining::MOST_SCALARS;
 
@@ -21,7 +23,7 @@ fn operand_count(reducers: &[Reducer]) -> usize {
 }
 
 /// The arrays of each operator.
-fn by_operator(values: &[Value], reducers: &[Reducer]) -> Vec<Vec<View>> {
+pub(super) fn by_operator(values: &[Value], reducers: &[Reducer]) -> Vec<Vec<View>> {
     let mut views = arrays(values).into_iter();
     reducers.iter().map(|reducer| views.by_ref().take(reducer.neutral.len()).collect()).collect()
 }
@@ -29,15 +31,22 @@ fn by_operator(values: &[Value], reducers: &[Reducer]) -> Vec<Vec<View>> {
 pub(super) fn reduce(
     b: &mut Builder,
     s: &Scope<'_>,
-    pattern: &[VarId],
+    stm: &Stm,
     seg: &SegOp,
     reducers: &[Reducer],
 ) -> Vec<Value> {
-    let count = operand_count(reducers);
+    let (pattern, count) = (&stm.pattern, operand_count(reducers));
     let totals: Vec<_> = pattern[..count].iter().map(|&var| s.fresh(b, s.function.ty(var))).collect();
     let mapped = destinations(b, s, seg, &pattern[count..], &s.function[seg.body].results[count..]);
     if fits_one_pass(b, s, seg, reducers) {
-        one_pass(b, s, seg, &totals, &mapped, ("segred", Schedule::Reduce));
+        let matrices = matrices(b, s, stm, seg);
+        one_pass(b, s, seg, &totals, &mapped, "segred", |b, mut parts| {
+            if matrices.is_some() {
+                b.allow_shared_memory(Matrices::SHARED_BYTES);
+            }
+            parts.matrices = matrices;
+            Schedule::Reduce(parts)
+        });
         return [totals, mapped].concat();
     }
 
@@ -91,23 +100,15 @@ pub(super) fn scan(
     let (prefixes, mapped) = stored.split_at(operand_count(reducers));
     let dims = s.atoms(&seg.dims());
     if fits_one_pass(b, s, seg, reducers) {
-        one_pass(b, s, seg, prefixes, mapped, ("segscan", Schedule::Scan));
+        one_pass(b, s, seg, prefixes, mapped, "segscan", |_, parts| Schedule::Scan(parts));
+    } else if is_on_host_scalars(b, s, seg, reducers) {
+        wide_scan::lower(b, s, seg, reducers, [prefixes, mapped]);
     } else {
         store_elements(b, s, seg, prefixes, mapped);
-        let length = dims[dims.len() - 1];
         for (reducer, elements) in reducers.iter().zip(by_operator(prefixes, reducers)) {
-            if scan_in_block(b, s, seg, reducer, &elements) {
-                continue;
+            if !scan_in_block(b, s, seg, reducer, &elements) {
+                scan_in_rounds(b, s, seg, reducer, &elements, dims[dims.len() - 1]);
             }
-            // In each aligned run of twice the distance, the first half's total joins all of the second.
-            rounds(b, length, |b, distance| {
-                combine_pairs(b, s, seg, reducer, &elements, length, |b, position| {
-                    let (half, mask) =
-                        (b.binary(Operator::And, position, distance), b.sub(Atom::ZERO, distance));
-                    let start = b.binary(Operator::And, position, mask);
-                    (b.less(Atom::ZERO, half), [b.sub(start, Atom::ONE), position, position])
-                });
-            });
         }
     }
     let Some(post) = post else { return stored };
@@ -127,6 +128,25 @@ pub(super) fn scan(
         }
     });
     outputs
+}
+
+/// Scans each segment's first `length` elements in place. In each aligned run of twice the distance, the first half's total joins
+/// all of the second.
+pub(super) fn scan_in_rounds(
+    b: &mut Builder,
+    s: &Scope<'_>,
+    seg: &SegOp,
+    reducer: &Reducer,
+    elements: &[View],
+    length: Atom,
+) {
+    rounds(b, length, |b, distance| {
+        combine_pairs(b, s, seg, reducer, elements, length, |b, position| {
+            let (half, mask) = (b.binary(Operator::And, position, distance), b.sub(Atom::ZERO, distance));
+            let start = b.binary(Operator::And, position, mask);
+            (b.less(Atom::ZERO, half), [b.sub(start, Atom::ONE), position, position])
+        });
+    });
 }
 
 /// Arrays for the first `count` results of every point.
@@ -215,14 +235,32 @@ pub(super) fn is_on_plain_scalars(s: &Scope<'_>, seg: &SegOp, reducer: &Reducer)
     !uses_index && reducer.neutral.iter().all(|&value| s.function.type_of(value).scalar().is_some())
 }
 
-fn fits_one_pass(b: &Builder, s: &Scope<'_>, seg: &SegOp, reducers: &[Reducer]) -> bool {
+/// Whether the host launches it, and its operators are on plain scalars.
+fn is_on_host_scalars(b: &Builder, s: &Scope<'_>, seg: &SegOp, reducers: &[Reducer]) -> bool {
     b.level() == Level::Host
-        && (1..=MOST_SCALARS).contains(&operand_count(reducers))
+        && operand_count(reducers) > 0
         && reducers.iter().all(|reducer| reducer.shape.is_empty() && is_on_plain_scalars(s, seg, reducer))
 }
 
-/// A kernel's purpose, and its schedule.
-type Kind = (&'static str, fn(Box<Combining>) -> Schedule);
+fn fits_one_pass(b: &Builder, s: &Scope<'_>, seg: &SegOp, reducers: &[Reducer]) -> bool {
+    operand_count(reducers) <= MOST_SCALARS && is_on_host_scalars(b, s, seg, reducers)
+}
+
+/// Those of a contraction that is to be computed on tiles.
+fn matrices(b: &mut Builder, s: &Scope<'_>, stm: &Stm, seg: &SegOp) -> Option<Matrices> {
+    let own = Contraction::of(s.function, stm).filter(|_| stm.has_attribute(contraction::ATTRIBUTE))?;
+    let factors = [0, 1].map(|side| {
+        let source = contraction::source(s.function, seg, own.factors[side]);
+        let steps_by_one = |space: &[(VarId, Operand)]| {
+            let index = DimIndex::Fix(space[space.len() - 1].0.into());
+            let mut axes = source.iter().flat_map(|own| own.slice.iter().zip(s.view(own.array).strides));
+            axes.any(|axis| axis == (&index, Atom::ONE))
+        };
+        let is_across = !steps_by_one(&seg.space) && (side == 1 || steps_by_one(own.sides(&seg.space)[side]));
+        Factor { is_across, is_plain: source.is_some_and(|own| own.is_plain) }
+    });
+    Some(Matrices { sides: own.sides(&s.atoms(&seg.dims())).map(|side| b.volume(side)), factors })
+}
 
 fn one_pass(
     b: &mut Builder,
@@ -230,7 +268,8 @@ fn one_pass(
     seg: &SegOp,
     combined: &[Value],
     mapped: &[Value],
-    (purpose, schedule): Kind,
+    purpose: &'static str,
+    schedule: impl FnOnce(&mut Builder, Box<Combining>) -> Schedule,
 ) {
     let dims = s.atoms(&seg.dims());
     let (&length, outer) = dims.split_last().expect("a reduction or scan has a dimension");
@@ -247,7 +286,8 @@ fn one_pass(
         arrays(combined).into_iter().map(place).collect()
     };
     b.launch(purpose, |b| {
-        schedule(combining(b, s, [segments, length], &seg.kind.reducers(), element, places))
+        let parts = combining(b, s, [segments, length], &seg.kind.reducers(), element, places);
+        schedule(b, parts)
     });
 }
 
@@ -273,6 +313,7 @@ pub(super) fn combining(
     let commutative = reducers.iter().all(|reducer| reducer.commutative);
     Box::new(Combining {
         grain: None,
+        matrices: None,
         segments,
         length,
         commutative,
@@ -298,14 +339,24 @@ fn operator(b: &mut Builder, s: &Scope<'_>, reducers: &[&Reducer]) -> (Vec<Reg>,
     let neutral: Vec<_> = reducers.iter().flat_map(|reducer| s.atoms(&reducer.neutral)).collect();
     let [left, right]: [Vec<Reg>; 2] =
         [(); 2].map(|()| neutral.iter().map(|&atom| b.scalar_reg(b.type_of(atom))).collect());
-    let operator = code(b, |b| {
-        let mut results = Vec::new();
-        for reducer in reducers {
-            let own = results.len()..results.len() + reducer.neutral.len();
-            let operands = left[own.clone()].iter().chain(&right[own]);
-            results.extend(s.body(b, reducer.body, operands.map(|&reg| Value::Scalar(reg.into()))));
-        }
-        results
-    });
+    let [first, second] =
+        [&left, &right].map(|regs| Vec::from_iter(regs.iter().map(|&reg| Value::Scalar(reg.into()))));
+    let operator = code(b, |b| apply(b, s, reducers, &first, &second));
     (left, right, operator)
+}
+
+/// Applies operators side by side.
+pub(super) fn apply(
+    b: &mut Builder,
+    s: &Scope<'_>,
+    reducers: &[&Reducer],
+    left: &[Value],
+    right: &[Value],
+) -> Vec<Value> {
+    let mut results = Vec::new();
+    for reducer in reducers {
+        let own = results.len()..results.len() + reducer.neutral.len();
+        results.extend(s.body(b, reducer.body, left[own.clone()].iter().chain(&right[own]).cloned()));
+    }
+    results
 }

@@ -9,6 +9,7 @@ mod basic;
 mod branch;
 mod call;
 mod carried;
+mod chosen_rows;
 mod combine;
 mod concatenation;
 mod entry;
@@ -22,9 +23,10 @@ mod parallel;
 mod scope;
 mod sizes;
 mod slot;
+mod wide_scan;
 
 use scope::{Constants, Lowering, Scope, Value};
-use syncut_ir::{BodyId, Error, FunctionId, Op, PrimType, Program, SegKind, SegOp, StmId, VarId, descend};
+use syncut_ir::{BodyId, Error, FunctionId, Op, PrimType, Program, SegKind, SegOp, Stm, StmId, descend};
 
 use crate::build::{Builder, Level};
 use crate::options::Options;
@@ -89,7 +91,7 @@ impl Scope<'_> {
             }
             Op::Call(call) => call::lower(b, self, id, call),
             Op::WithAcc { inputs, body } => accumulate::with_acc(b, self, inputs, *body),
-            Op::Seg(seg) => seg_op(b, self, &stm.pattern, seg),
+            Op::Seg(seg) => seg_op(b, self, stm, seg),
             Op::Gpu(body) => parallel::one_thread(b, self, &stm.pattern, *body),
             op => vec![basic::lower(b, self, op, stm.pattern[0])],
         };
@@ -97,13 +99,14 @@ impl Scope<'_> {
     }
 }
 
-fn seg_op(b: &mut Builder, s: &Scope<'_>, pattern: &[VarId], seg: &SegOp) -> Vec<Value> {
+fn seg_op(b: &mut Builder, s: &Scope<'_>, stm: &Stm, seg: &SegOp) -> Vec<Value> {
+    let pattern = &stm.pattern;
     if b.level() == Level::Thread {
         b.refuse("a parallel operation inside an accumulator's operator");
     }
     let results = match &seg.kind {
         SegKind::Map => parallel::map(b, s, pattern, seg),
-        SegKind::Reduce(reducers) => combine::reduce(b, s, pattern, seg, reducers),
+        SegKind::Reduce(reducers) => combine::reduce(b, s, stm, seg, reducers),
         SegKind::Scan(reducers, post) => combine::scan(b, s, pattern, seg, reducers, *post),
         SegKind::Hist(ops) => histogram::lower(b, s, seg, ops),
     };

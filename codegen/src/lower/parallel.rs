@@ -2,8 +2,8 @@
 
 use syncut_ir::{BodyId, BodyResult, Operand, ResultForm, SegKind, SegOp, VarId};
 
-use super::homes;
 use super::scope::{Scope, Value};
+use super::{chosen_rows, homes};
 use crate::build::{Builder, Level, View};
 use crate::plan::Atom;
 
@@ -49,7 +49,7 @@ pub(super) fn map(b: &mut Builder, s: &Scope<'_>, pattern: &[VarId], seg: &SegOp
     if seg.level == syncut_ir::Level::Block && b.level() == Level::Host {
         let threads = seg.grid.map_or(Atom::index(DEFAULT_THREADS), |grid| s.atom(grid.threads));
         b.for_each_block("segmap", &dims, threads, each);
-    } else {
+    } else if !chosen_rows::lower(b, s, pattern, seg, &mapped) {
         b.for_each_point("segmap", &dims, each);
     }
     mapped

@@ -6,6 +6,7 @@
 
 use syncut_ir::descend;
 
+use super::sizes::Sizes;
 use crate::plan::{
     Atom, Block, DeviceOp, HostOp, Instr, Kernel, KernelId, Plan, Reg, Schedule, ops, substitute,
 };
@@ -14,16 +15,16 @@ use crate::plan::{
 const MOST_INSTRUCTIONS: usize = 32;
 
 pub(super) fn run(plan: &mut Plan) {
-    plan.edit_host_code(fuse_in);
+    plan.edit_host_code(|plan, code| fuse_in(plan, &Sizes::of(code), code));
 }
 
-fn fuse_in(plan: &mut Plan, block: &mut Block<HostOp>) {
+fn fuse_in(plan: &mut Plan, sizes: &Sizes, block: &mut Block<HostOp>) {
     for mut instr in std::mem::take(block) {
         for nested in instr.blocks_mut() {
-            descend(|| fuse_in(plan, nested));
+            descend(|| fuse_in(plan, sizes, nested));
         }
         let is_fused =
-            matches!(instr, Instr::Op(HostOp::Launch { kernel, .. }) if try_fuse(plan, block, kernel));
+            matches!(instr, Instr::Op(HostOp::Launch { kernel, .. }) if try_fuse(plan, sizes, block, kernel));
         if !is_fused {
             block.push(instr);
         }
@@ -39,14 +40,14 @@ pub(super) fn made_last(code: &[Instr<HostOp>]) -> (usize, Vec<Reg>) {
 }
 
 /// Makes a map part of the last launch of the code `before` it, if that is a reduction that can take it.
-fn try_fuse(plan: &mut Plan, before: &mut Block<HostOp>, map: KernelId) -> bool {
+fn try_fuse(plan: &mut Plan, sizes: &Sizes, before: &mut Block<HostOp>, map: KernelId) -> bool {
     let (gap, outputs) = made_last(before);
     let Some((&Instr::Op(HostOp::Launch { kernel: reduction, .. }), earlier)) = before[..gap].split_last()
     else {
         return false;
     };
     let Some(epilogue) =
-        epilogue(&plan.kernels[reduction], &made_last(earlier).1, &plan.kernels[map], &outputs)
+        epilogue(&plan.kernels[reduction], &made_last(earlier).1, &plan.kernels[map], &outputs, sizes)
     else {
         return false;
     };
@@ -59,7 +60,13 @@ fn try_fuse(plan: &mut Plan, before: &mut Block<HostOp>, map: KernelId) -> bool 
 }
 
 /// The map as code for the reduction's store. `fresh` and `outputs` are the buffers that were made for each.
-fn epilogue(reduction: &Kernel, fresh: &[Reg], map: &Kernel, outputs: &[Reg]) -> Option<Block<DeviceOp>> {
+fn epilogue(
+    reduction: &Kernel,
+    fresh: &[Reg],
+    map: &Kernel,
+    outputs: &[Reg],
+    sizes: &Sizes,
+) -> Option<Block<DeviceOp>> {
     let &Schedule::Threads { index, count, ref body } = &map.schedule else { return None };
     let (parts, results, own) = match &reduction.schedule {
         Schedule::Reduce(parts) => (parts, parts.segments, parts.segment),
@@ -88,12 +95,16 @@ fn epilogue(reduction: &Kernel, fresh: &[Reg], map: &Kernel, outputs: &[Reg]) ->
         DeviceOp::Store { buffer, .. } => !fresh.contains(buffer),
         _ => matches!(op, DeviceOp::Atomic { .. } | DeviceOp::Exchange { .. } | DeviceOp::Call(_)),
     };
+    let pays = match parts.matrices {
+        // All its threads store.
+        Some(_) => sizes.are_equal(count, results),
+        None => count == results && parts.store.len() + body.len() <= MOST_INSTRUCTIONS,
+    };
     // Every block of a region finishes a lone total for itself, which is better still.
     let fits = count != Atom::ONE
-        && count == results
+        && pays
         && !reduction.effects.may_fail
         && reduction.exact == map.exact
-        && parts.store.len() + body.len() <= MOST_INSTRUCTIONS
         && ops(&parts.store).all(stores_own)
         && body.iter().all(keeps_to_its_segment)
         && !ops(&parts.element.body).chain(ops(&parts.store)).any(writes_elsewhere);

@@ -9,9 +9,12 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use syncut_ir::{
-    Body, BodyId, Case, DimIndex, Function, Level, LoopForm, MatchKind, Name, Op, Operand, Operator, Origin,
-    Program, Scalar, ScalarOp, SegKind, SegOp, Stm, StmId, VarId, descend,
+    Body, BodyId, Case, DimIndex, Function, Level, LoopForm, MatchKind, Op, Operand, Operator, Program,
+    Scalar, SegKind, SegOp, StmId, VarId, descend,
 };
+
+use super::emitter::Emitter;
+use crate::contraction;
 
 /// With less than any of these, the copy would not pay.
 const LEAST_ELEMENTS: i64 = 1 << 15;
@@ -107,6 +110,10 @@ impl Layouts<'_> {
         let mut pending = code.to_vec();
         while let Some(stm) = pending.pop() {
             own.extend(function.pattern(stm).iter().copied().chain(function.inner_binders(stm)));
+            if function[stm].has_attribute(contraction::ATTRIBUTE) {
+                // Tiles read a matrix whichever way it lies.
+                continue;
+            }
             if let Op::Seg(seg) = &function[stm].op {
                 let uses = match reader {
                     Reader::Kernel(_) if seg.level == Level::Block => {
@@ -179,47 +186,7 @@ fn agreed(function: &Function, uses: Vec<(VarId, Option<usize>)>) -> impl Iterat
     axes.into_iter().filter_map(|(matrix, axis)| Some((matrix, axis?)))
 }
 
-/// Adds statements ahead of a loop.
-struct Emitter<'a> {
-    function: &'a mut Function,
-    stms: &'a mut Vec<StmId>,
-    origin: &'a Origin,
-}
-
 impl Emitter<'_> {
-    fn statement(&mut self, var: VarId, op: Op) -> StmId {
-        self.function.add_stm(Stm::new([var], op), self.origin.clone())
-    }
-
-    fn binary(&mut self, operator: Operator, a: Operand, b: Operand) -> Operand {
-        let op = ScalarOp::new(operator, self.function.type_of(a).element())
-            .expect("the operator takes its operands");
-        let var = self
-            .function
-            .add_var(Name { base: operator.stem().into(), number: None }, op.result_type().into());
-        let stm = self.statement(var, Op::Scalar { op, args: [a, b].into() });
-        self.stms.push(stm);
-        var.into()
-    }
-
-    /// Whether `all` holds, and a comparison does for each pair.
-    fn and_all(&mut self, mut all: Operand, comparison: Operator, pairs: &[(Operand, Operand)]) -> Operand {
-        for &(left, right) in pairs {
-            let holds = self.binary(comparison, left, right);
-            all = self.binary(Operator::LogAnd, all, holds);
-        }
-        all
-    }
-
-    fn volume(&mut self, shape: &[Operand]) -> Operand {
-        let mut volume = 1i64.into();
-        for &size in shape {
-            let size = self.binary(Operator::SMax, size, 0i64.into());
-            volume = self.binary(Operator::MulNoWrap, volume, size);
-        }
-        volume
-    }
-
     /// Whether all of an array is inside its buffer, unless that cannot be told. A view costs nothing, so it may have
     /// been made ahead of the check or branch that guards its use.
     fn is_readable(&mut self, mut array: VarId, definitions: &FxHashMap<VarId, &Op>) -> Option<Operand> {

@@ -6,9 +6,11 @@
 
 mod barriers;
 mod contract;
+mod contractions;
 mod copies;
 mod dead_arrays;
 pub(crate) mod dead_code;
+mod emitter;
 mod fuse;
 pub(crate) mod hazards;
 mod layouts;
@@ -18,6 +20,7 @@ mod producers;
 pub(crate) mod regions;
 mod release;
 pub(crate) mod simplify;
+mod sizes;
 mod speculate;
 mod tail_calls;
 mod versions;
@@ -33,6 +36,7 @@ use crate::target::Target;
 pub const PASSES: &[Pass] = &[
     Pass::on_program("versions", versions::run),
     Pass::on_program("copies", copies::run),
+    Pass::on_program("contractions", contractions::run).only_for_gpus(),
     Pass::on_program("siblings", syncut_fusion::siblings).only_under(&[
         Control::Host,
         Control::Device,

@@ -3,10 +3,11 @@
 //! Futhark does not fuse across a change of shape, as in a stencil and the test of its convergence. As one kernel they
 //! save a launch, and a pass over the array. The results are still stored, for whatever else reads them.
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use syncut_ir::{Operator, descend};
+use rustc_hash::FxHashMap;
+use syncut_ir::descend;
 
 use super::fuse::made_last;
+use super::sizes::Sizes;
 use crate::plan::{
     Atom, Block, DeviceOp, HostOp, Instr, Kernel, KernelId, Plan, Reg, Schedule, ops, substitute, walk,
 };
@@ -40,42 +41,6 @@ fn take_producer(plan: &mut Plan, sizes: &Sizes, before: &mut Block<HostOp>, con
     if let Some(fused) = producer.fused_with(&plan.kernels[consumer], &outputs, sizes) {
         plan.kernels[consumer] = fused;
         before.remove(gap - 1);
-    }
-}
-
-/// How the host's sizes are made from others.
-struct Sizes(FxHashMap<Reg, Vec<Atom>>);
-
-impl Sizes {
-    /// The most factors that are kept apart.
-    const MOST: usize = 16;
-
-    fn of(code: &[Instr<HostOp>]) -> Self {
-        let setters = walk(code).filter(|instr| matches!(instr, Instr::Set { .. }));
-        let changing: FxHashSet<_> = setters.flat_map(Instr::writes).collect();
-        let mut sizes = Self(FxHashMap::default());
-        for instr in walk(code) {
-            let Instr::Compute { dst, op, args: [a, b, _] } = *instr else { continue };
-            let factors = match op.operator() {
-                _ if instr.reads().chain([dst]).any(|reg| changing.contains(&reg)) => continue,
-                Operator::Mul | Operator::MulNoWrap => [sizes.factors(a), sizes.factors(b)].concat(),
-                // An array with a negative size has no element to read.
-                Operator::SMax if b == Atom::ZERO => sizes.factors(a),
-                _ => continue,
-            };
-            if factors.len() <= Self::MOST {
-                sizes.0.insert(dst, factors);
-            }
-        }
-        sizes
-    }
-
-    fn factors(&self, size: Atom) -> Vec<Atom> {
-        size.reg().and_then(|reg| self.0.get(&reg).cloned()).unwrap_or_else(|| vec![size])
-    }
-
-    fn are_equal(&self, a: Atom, b: Atom) -> bool {
-        self.factors(a) == self.factors(b)
     }
 }
 

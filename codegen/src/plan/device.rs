@@ -27,8 +27,9 @@ pub enum DeviceOp {
     /// Combines `value` into an element by compare-and-swap. `body` computes `new` from the two `operands`. It must be
     /// associative and commutative, since it may run again, and on the values of several threads first.
     Exchange { buffer: Reg, position: Atom, value: Atom, operands: [Reg; 2], body: Block<Self>, new: Atom },
-    /// Runs `body` while no other thread runs one with the same key.
-    Locked { key: Atom, body: Block<Self> },
+    /// Runs `body` while no other thread runs one with the same key. If it `selects`, it loads a bin, chooses among scalars, and ends
+    /// by storing all of the bin, so it may be tried out with no lock.
+    Locked { key: Atom, body: Block<Self>, selects: bool },
     /// Has the host print the message with one value, at its next wait.
     Trace { message: MessageId, value: Atom },
     /// Runs a device function in this thread.

@@ -80,6 +80,32 @@ pub struct Combining {
     pub store: Block<DeviceOp>,
     /// In code that has been rewritten for one build: the grain of the original, on which the order of a reduction depends.
     pub grain: Option<usize>,
+    /// If it is a contraction that a card computes on tiles.
+    pub matrices: Option<Matrices>,
+}
+
+/// A reduction's segments as a batch of matrices. Its element is the product of a factor that is the same in all columns, and
+/// one that is the same in all rows.
+#[derive(Clone, Debug)]
+pub struct Matrices {
+    /// The rows and the columns of each.
+    pub sides: [Atom; 2],
+    /// How those two factors lie in memory.
+    pub factors: [Factor; 2],
+}
+
+/// How a factor of a contraction lies in memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Factor {
+    /// Whether its neighbours in memory belong to other sums.
+    pub is_across: bool,
+    /// Whether it is just an element of an array, whose position is linear in each index.
+    pub is_plain: bool,
+}
+
+impl Matrices {
+    /// The shared memory that a block needs at least.
+    pub const SHARED_BYTES: i64 = 36 * 1024;
 }
 
 impl Combining {
@@ -187,7 +213,10 @@ impl Kernel {
         let mut sizes = match &mut kernel.schedule {
             Schedule::Threads { count, .. } => vec![count],
             Schedule::Blocks { count, threads, .. } => vec![count, threads],
-            Schedule::Reduce(parts) | Schedule::Scan(parts) => vec![&mut parts.segments, &mut parts.length],
+            Schedule::Reduce(parts) | Schedule::Scan(parts) => {
+                let sides = parts.matrices.iter_mut().flat_map(|own| &mut own.sides);
+                [&mut parts.segments, &mut parts.length].into_iter().chain(sides).collect()
+            }
         };
         sizes.push(&mut kernel.thread_bytes);
         for size in sizes {
@@ -201,6 +230,11 @@ impl Kernel {
         let Schedule::Threads { index, count: Atom::ONE, ref body } = self.schedule else { return None };
         let [Instr::Op(DeviceOp::Store { buffer, position, value })] = body[..] else { return None };
         (![position, value].contains(&index.into())).then_some((buffer, position, value))
+    }
+
+    /// Its matrices, if it is a contraction on tiles.
+    pub fn matrices(&self) -> Option<&Matrices> {
+        if let Schedule::Reduce(parts) = &self.schedule { parts.matrices.as_ref() } else { None }
     }
 
     /// Whether it is a scan whose order is fixed, since its operator rounds.
@@ -282,7 +316,8 @@ impl Schedule {
         match self {
             Self::Threads { count, .. } | Self::Blocks { count, .. } => vec![*count],
             Self::Reduce(parts) | Self::Scan(parts) => [
-                &[parts.segments, parts.length],
+                &[parts.segments, parts.length][..],
+                &Vec::from_iter(parts.matrices.iter().flat_map(|own| own.sides)),
                 &parts.neutral[..],
                 &parts.element.results,
                 &parts.operator.results,

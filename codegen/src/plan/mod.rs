@@ -34,7 +34,7 @@ pub use device::{BlockScan, Code, DeviceFuncId, DeviceOp, Effects, Space};
 pub use host::{Foresight, HostFuncId, HostOp, Read, SiteId};
 pub(crate) use instr::edit_ops;
 pub use instr::{Block, Instr, Loop, LoopId, Nesting, Operation, ops, walk};
-pub use kernel::{Combining, Kernel, Schedule};
+pub use kernel::{Combining, Factor, Kernel, Matrices, Schedule};
 use la_arena::{Arena, Idx};
 pub use region::{
     Allocation, AllocationId, Checkpoint, CheckpointId, Distribution, Dynamism, HostLoop, HostReason,

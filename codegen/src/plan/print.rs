@@ -9,7 +9,7 @@ use super::call::{Call, Func};
 use super::device::{Code, DeviceOp, Space};
 use super::host::HostOp;
 use super::instr::Instr;
-use super::kernel::{Combining, Kernel, Schedule};
+use super::kernel::{Combining, Kernel, Matrices, Schedule};
 use super::region::{AllocationId, CheckpointId, Distribution, Dynamism, Region, RegionOp};
 use super::{Home, MessageId, Plan, slot};
 
@@ -258,7 +258,9 @@ impl<'a> Printer<'a> {
                 );
                 self.code(&head, body, &[new]);
             }
-            DeviceOp::Locked { key, ref body } => self.code(&format!("locked {key}"), body, &[]),
+            DeviceOp::Locked { key, ref body, selects } => {
+                self.code(&format!("locked {key}{}", if selects { " if it changes" } else { "" }), body, &[])
+            }
             DeviceOp::Trace { message, value } => line!(self, "trace {}({value})", self.message(message)),
             DeviceOp::Call(ref call) => self.call("device", call),
             DeviceOp::ParallelFor { index, count, ref body, joins } => {
@@ -324,6 +326,13 @@ impl<'a> Printer<'a> {
         let [segment, position, flat] = [parts.segment, parts.position, parts.flat].map(Atom::Reg);
         let order = if parts.commutative { " commutative" } else { "" };
         line!(self, "{kind}{order} {segment} < {segments}, {position} < {length}, flat {flat}");
+        if let Some(Matrices { sides: [rows, columns], factors }) = &parts.matrices {
+            let [left, right] = factors.map(|own| {
+                let kind = if own.is_plain { "copied" } else { "computed" };
+                format!("{kind} {} the sums", if own.is_across { "across" } else { "along" })
+            });
+            line!(self, "on tiles of {rows} by {columns} matrices, from factors that are {left} and {right}");
+        }
         line!(self, "neutral {}", list(&parts.neutral));
         let operands = format!("operator ({}) ({})", self.typed(&parts.left), self.typed(&parts.right));
         for (head, Code { body, results }) in [("element", element), (&*operands, operator)] {

@@ -102,10 +102,16 @@ pub fn generate_region(plan: &Plan, variant: &Variant) -> (String, CompiledRegio
 }
 
 impl Tailored {
-    /// `None` unless the variant is specialised so far that all its arrays have constant sizes.
+    /// `None` unless the variant is specialised so far that all its arrays have constant sizes. A contraction has the shared
+    /// memory to itself, and takes far longer than a meeting.
     pub fn new(original: &Plan, variant: &Variant) -> Option<Self> {
         let (constants, shape) =
             (variant.constants.as_ref().filter(|_| variant.can_be_tailored())?, variant.style.shape);
+        let kernel =
+            |&phase: &PhaseId| &original.kernels[original.regions[variant.region].phases[phase].kernel];
+        if variant.reached.iter().any(|phase| kernel(phase).matrices().is_some()) {
+            return None;
+        }
         let (mut plan, mut region) = (original.clone(), original.regions[variant.region].clone());
         let (blocks, inputs) = (constants.blocks as i64, region.inputs.clone());
         let given =

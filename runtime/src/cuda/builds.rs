@@ -206,7 +206,9 @@ impl Maker {
             let occupancy = match kernel.schedule {
                 // That depends on the launch, so this is a guess.
                 Schedule::Blocks { .. } => BLOCKS_PER_PROCESSOR,
-                _ => module.resident_blocks(0, facts.threads.unwrap_or(abi::THREADS), 0)?.into(),
+                _ => module
+                    .resident_blocks(0, facts.threads.unwrap_or(abi::THREADS), facts.shared_bytes)?
+                    .into(),
             };
             Ok(LoadedKernel {
                 module,

@@ -214,6 +214,7 @@ pub(super) fn write(
         let tuple_bytes = compiled.tuple_bytes as u64;
         let bytes = match tuple_bytes {
             0 => 0,
+            _ if compiled.partial_bytes > 0 => compiled.partial_bytes,
             // With its stop bit, in whole parcels.
             _ if is_deferred && shape == Shape::Cluster => (tuple_bytes + 1).next_multiple_of(16),
             // Half of each word is its stamp.

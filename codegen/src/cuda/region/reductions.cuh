@@ -14,6 +14,10 @@ template <class K> PHASE void divide_reduce(const K k, typename K::Tuple* partia
   reduce_segments<REGION_THREADS>(k, team_blocks(), team_thread(), partials, finished);
 }
 
+template <class K> PHASE void divide_contraction(const K k, typename K::Sum* partials, u32* finished) {
+  contract_small_tiles<REGION_THREADS>(k, team_blocks(), partials, finished);
+}
+
 // Gives a warp's first lane the total of its threads' own points. Unless the operator is free, the team has a power of two of
 // blocks, and no more warps than there can be rows. So a warp's points are whole rows, and a block's are a subtree.
 template <class K> DEVICE typename K::Tuple fold_own_points(const K& k, bool backwards) {

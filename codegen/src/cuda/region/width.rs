@@ -46,6 +46,7 @@ fn needed(
             (&region.phases[id], |size: crate::plan::Atom| u64::try_from(size.known()?).ok());
         let points = match &plan.kernels[phase.kernel].schedule {
             Schedule::Threads { count, .. } => known(*count)?,
+            Schedule::Reduce(parts) if parts.matrices.is_some() => return None,
             Schedule::Reduce(parts) => match known(parts.segments)? {
                 1 => known(parts.length)?,
                 segments => segments.saturating_mul(known(parts.length)?) / ELEMENTS,

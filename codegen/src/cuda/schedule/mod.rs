@@ -2,6 +2,7 @@
 //! loses there. Each has a module here, and its templates in the `.cuh` file of the same name.
 
 mod blocks;
+mod contraction;
 mod reduce;
 mod scan;
 mod threads;
@@ -16,11 +17,12 @@ pub(crate) use reduce::lanes_of_short_segment;
 pub(crate) use tuples::grain;
 
 /// In the order in which they need each other.
-pub(super) const TEMPLATES: [&str; 6] = [
+pub(super) const TEMPLATES: [&str; 7] = [
     include_str!("threads.cuh"),
     include_str!("tuples.cuh"),
     include_str!("blocks.cuh"),
     include_str!("reduce.cuh"),
+    include_str!("contraction.cuh"),
     include_str!("scan.cuh"),
     include_str!("ordered_scan.cuh"),
 ];
@@ -66,7 +68,10 @@ pub(super) fn with<T>(plan: &Plan, kernel: &Kernel, work: impl FnOnce(&dyn Mappi
         Schedule::Blocks { index, count, threads, ref body } => {
             work(&blocks::Blocks { plan, kernel, index, count, threads, body })
         }
-        Schedule::Reduce(ref parts) => work(&reduce::Reduce { plan, kernel, parts }),
+        Schedule::Reduce(ref parts) => match &parts.matrices {
+            Some(matrices) => work(&contraction::Contraction { plan, parts, matrices }),
+            None => work(&reduce::Reduce { plan, kernel, parts }),
+        },
         Schedule::Scan(ref parts) => work(&scan::Scan { plan, kernel, parts }),
     }
 }

@@ -7,6 +7,7 @@ use syncut_ir::{HistOp, Operator};
 
 use super::{Arrays, Histogram, one_copy};
 use crate::build::{Builder, View};
+use crate::lower::accumulate::only_selects;
 use crate::lower::combine::rounds;
 use crate::lower::parallel::bind_point;
 use crate::plan::Atom;
@@ -22,7 +23,9 @@ pub(super) fn if_crowded(b: &mut Builder, histogram: &Histogram<'_>) {
     let worthwhile = b.mul(bins, Atom::index(2));
     let is_private = b.less(bins, Atom::index(MOST_PRIVATE_BINS + 1));
     // Shared copies together need only about one bin for each thread of the card.
-    let enough_shared = b.divide_up(Atom::index(threads), bins);
+    // A selection seldom takes its lock.
+    let selects = histogram.ops.iter().all(|op| only_selects(histogram.s.function, op.reducer.body));
+    let enough_shared = if selects { Atom::ONE } else { b.divide_up(Atom::index(threads), bins) };
     let enough = b.select(is_private, Atom::index(threads), enough_shared);
     let (paying, fitting) =
         (b.divide_up(histogram.points, worthwhile), b.divide_up(Atom::index(MOST_BYTES), bytes));
@@ -35,7 +38,7 @@ pub(super) fn if_crowded(b: &mut Builder, histogram: &Histogram<'_>) {
             initialise(b, histogram, op, room, dests, copies);
         }
         b.either(
-            is_private,
+            if selects { Atom::TRUE } else { is_private },
             |b| tally_privately(b, histogram, &room, copies),
             |b| {
                 b.for_each_point("seghist", &[histogram.points], |b, _, flat| {
