@@ -19,6 +19,7 @@ mod generator;
 mod guarded;
 mod listing;
 mod machines;
+mod memory;
 mod miscompiled;
 mod modules;
 mod pipelines;

@@ -16,6 +16,9 @@ use crate::interrupt::Interrupt;
 use crate::jit::{Need, Pending};
 use crate::timing::Timestamp;
 
+/// The least heap of a call that has only one try.
+pub(crate) const AMPLE_HEAP_BYTES: u64 = 1 << 30;
+
 /// A device that runs the kernels of one plan, in the order in which they are launched.
 pub(crate) trait Device: Send {
     /// A handle on device memory, which goes back to the device's pool with the last clone.
@@ -23,6 +26,21 @@ pub(crate) trait Device: Send {
     type Buffer: Clone + Send + Sync + 'static;
     /// A region and its arena, from its first launch until it is done.
     type Visit;
+    /// Whether its threads share a heap that cannot grow while they run.
+    const HAS_HEAP: bool = false;
+
+    /// Starts a call, which `may_repeat` if it is ready to be made again with a larger heap.
+    fn begin_call(&mut self, _may_repeat: bool) {}
+
+    /// The size of the heap, if that call has launched a kernel which uses it.
+    fn heap_in_use(&self) -> Option<u64> {
+        None
+    }
+
+    /// False unless a kernel has been found to have exhausted the heap, and there is room for a larger one.
+    fn enlarge_heap(&mut self) -> bool {
+        false
+    }
 
     /// Has these kernels compiled side by side in the background.
     fn request_kernels(&mut self, _kernels: &[KernelId], _build: Build) -> Pending {
@@ -35,6 +53,10 @@ pub(crate) trait Device: Send {
     }
 
     fn allocate(&mut self, element: PrimType, count: u64, unspecified: bool) -> RunResult<Self::Buffer>;
+
+    /// Another handle on a buffer, to stand for a fresh one of `count` such elements as it has. There is none unless the
+    /// buffer is of about that size, is the pool's, and has no other handle.
+    fn recycled(buffer: &Self::Buffer, element: PrimType, count: u64) -> Option<Self::Buffer>;
 
     /// A buffer of zeros. This does not wait.
     fn zeros(&mut self, element: PrimType, count: u64) -> RunResult<Self::Buffer>;

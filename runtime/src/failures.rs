@@ -129,7 +129,8 @@ impl Ledger {
         Ok(self.pending.len() + 1 < CALL_SLOTS && self.sources.0.len() <= Guard::MOST_SOURCES)
     }
 
-    fn check_sources(&self) -> RunResult<()> {
+    /// It is an error if an argument of the call under way is lost.
+    pub fn check_sources(&self) -> RunResult<()> {
         self.sources.loss().map_or(Ok(()), |loss| Err(loss.cause.clone()))
     }
 

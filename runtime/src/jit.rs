@@ -79,7 +79,7 @@ impl<T> Job<T> {
 }
 
 /// Does some work, during which no thread forks.
-fn without_forks<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn without_forks<T>(work: impl FnOnce() -> T) -> T {
     static GATE: PerProcess<RwLock<()>> = PerProcess::new();
     extern "C" fn close() {
         std::mem::forget(GATE.get_or_init(RwLock::default).write());

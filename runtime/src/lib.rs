@@ -26,6 +26,8 @@ mod error;
 mod exec;
 mod executable;
 mod failures;
+#[expect(unsafe_code, reason = "it asks the C library to tell it of the exit")]
+mod idle;
 mod interpret;
 mod interrupt;
 #[expect(unsafe_code, reason = "it asks the C library about threads, and to end the process")]

@@ -23,7 +23,7 @@ impl Builder {
         // Certificates take no room.
         let stored = if element == PrimType::Unit { vec![Atom::ZERO] } else { dims.clone() };
         if self.level == Level::Host {
-            self.host_op(HostOp::Alloc { dst, shape: stored, unspecified });
+            self.host_op(HostOp::Alloc { dst, shape: stored, unspecified, over: Vec::new() });
             return self.dense_view(dst, Atom::ZERO, dims, Atom::ONE);
         }
         let count = self.volume(&stored);

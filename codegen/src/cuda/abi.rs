@@ -32,8 +32,12 @@ pub const FAILURE_VALUES: usize = 64;
 pub const CALL_SLOTS: usize = 1 << 11;
 /// The most traces that are kept between two syncs.
 pub const TRACES: usize = 4096;
-/// The message of a kernel that found the heap exhausted.
+/// The message of a kernel that found the heap exhausted. Its value is the bytes that it asked for.
 pub const HEAP_EXHAUSTED: u64 = u32::MAX as u64;
+/// That value, if no heap would do because the array has more than [`COMPACT_LIMIT`] elements.
+pub const ARRAY_TOO_LONG: u64 = u64::MAX;
+/// The lists in which threads leave the frames of their recursions for each other.
+const SPARE_LISTS: usize = 1 << 13;
 
 /// The most blocks in a cluster, and the warps in a block of a region.
 pub const SMALL_TEAM: u32 = Region::THREADS as u32 / WARP;
@@ -231,7 +235,7 @@ pub mod mailbox {
 pub mod context {
     use std::ops::Range;
 
-    use super::{CALL_SLOTS, LARGEST_RUN_WORDS, LOCKS, SPLIT_SEGMENTS, TILE_RING, tile_slots};
+    use super::{CALL_SLOTS, LARGEST_RUN_WORDS, LOCKS, SPARE_LISTS, SPLIT_SEGMENTS, TILE_RING, tile_slots};
 
     const TILE_SLOTS: usize = tile_slots(TILE_RING) as usize;
 
@@ -244,6 +248,8 @@ pub mod context {
         barrier: u64,
         tile_stamps: [u64; TILE_SLOTS],
         tile_totals: [[u64; LARGEST_RUN_WORDS]; TILE_SLOTS],
+        heap_round: u64,
+        spares: [[u64; 4]; SPARE_LISTS],
         failures: u64,
         calls: [[u64; 2]; CALL_SLOTS],
         counters_and_locks: [u32; 2 + SPLIT_SEGMENTS + LOCKS],
@@ -274,6 +280,7 @@ pub mod report {
     struct Layout {
         failed: u64,
         traces_lost: u64,
+        heap_is_needed: u64,
         traces: [[u64; 2]; super::TRACES],
         failures: [[u64; FAILURE_WORDS]; super::CALL_SLOTS],
     }
@@ -282,6 +289,8 @@ pub mod report {
     pub const FAILED: usize = word!(failed);
     /// Not zero if there were more traces than are kept.
     pub const TRACES_LOST: usize = word!(traces_lost);
+    /// Not zero if a kernel has used more than a quarter of the heap.
+    pub const HEAP_IS_NEEDED: usize = word!(heap_is_needed);
     /// Pairs of a message, plus one, and a value. A zero ends them.
     pub const TRACES: std::ops::Range<usize> = word!(traces)..FAILURES;
     /// For each failure: its call's slot, its message, and its values.
@@ -299,7 +308,8 @@ pub(super) fn constants() -> String {
          constexpr int COMPACT_LIMIT = {COMPACT_LIMIT}, FAILURE_VALUES = {FAILURE_VALUES}, TRACES = {TRACES};\n\
          constexpr unsigned HEAP_EXHAUSTED = {HEAP_EXHAUSTED}u, LEAVES = {LEAVES}, TILE_THREADS = {}, TILE_RING = {TILE_RING};\n\
          constexpr unsigned LEAST_TILE_SLOTS = {LEAST_TILE_SLOTS}, TILE_SLOTS = {}, LARGEST_RUN_WORDS = {LARGEST_RUN_WORDS};\n\
-         constexpr int CONTEXT_WORDS = {}, REPORT_WORDS = {};\n",
+         constexpr unsigned long long ARRAY_TOO_LONG = {ARRAY_TOO_LONG}ull;\n\
+         constexpr int SPARE_LISTS = {SPARE_LISTS}, CONTEXT_WORDS = {}, REPORT_WORDS = {};\n",
         Region::THREADS,
         tile_slots(TILE_RING),
         context::WORDS,

@@ -23,7 +23,8 @@ pub(super) fn open_frames(out: &mut Writer<'_>, id: DeviceFuncId, recursions: &[
     let saved: BTreeSet<Reg> = recursions.iter().flat_map(|recursion| &recursion.frame).copied().collect();
     let fields: String =
         saved.into_iter().map(|reg| format!(" {} {};", out.type_name(reg), out.reg(reg))).collect();
-    out.line(&format!("struct Frame {{{fields} u32 call; }};"));
+    let number = if recursions.len() <= 256 { "unsigned char" } else { "u32" };
+    out.line(&format!("struct Frame {{{fields} {number} call; }};"));
     out.line("CallStack<Frame> stack;");
     out.line("enter:;");
     let mut forget_arrays = String::new();
@@ -33,6 +34,14 @@ pub(super) fn open_frames(out: &mut Writer<'_>, id: DeviceFuncId, recursions: &[
         }
     }
     Frames { forget_arrays, calls: Cell::new(0) }
+}
+
+/// At a function's end: goes back to the call that the top frame names, unless there is none.
+pub(super) fn close_frames(out: &mut Writer<'_>, frames: &Frames) {
+    for call in 0..frames.calls.get() {
+        out.line(&format!("if (stack.depth > 0 && stack.top().call == {call}) goto returned_{call};"));
+    }
+    out.line("stack.finish(launch);");
 }
 
 pub(super) fn write_call(out: &mut Writer<'_>, call: &Call<DeviceOp>, frames: Option<&Frames>) {

@@ -4,7 +4,7 @@ constexpr i64 LAST_POINT = 0x7fffffffffffffffll;
 
 // Host memory.
 struct Report {
-  u64 failed, traces_lost, traces[TRACES][2];
+  u64 failed, traces_lost, heap_is_needed, traces[TRACES][2];
   struct { u64 call, message, values[FAILURE_VALUES]; } failures[CALL_SLOTS];
 };
 
@@ -13,6 +13,19 @@ struct CallStatus {
   u64 failed_launch;
   // The complement of the first point that has failed, so that zero means none.
   u64 failed_point;
+};
+
+// The start of a piece of the heap that has held frames.
+struct Spare {
+  Spare* next;
+  i64 bytes;
+};
+
+// A list is only good for the launch and the round that it was left in.
+struct SpareList {
+  u32 lock;
+  u64 launch, round;
+  Spare* first;
 };
 
 struct Context {
@@ -26,6 +39,9 @@ struct Context {
   u64 barrier;
   // What the tiles of a region's scans publish.
   u64 tile_stamps[TILE_SLOTS], tile_totals[TILE_SLOTS][LARGEST_RUN_WORDS];
+  // How often regions have emptied the heap.
+  u64 heap_round;
+  SpareList spares[SPARE_LISTS];
   u64 failures;
   CallStatus calls[CALL_SLOTS];
   u32 report_lock, scan_ticket;
@@ -131,14 +147,21 @@ struct Launch {
 
   DEVICE char* block_memory(i64 bytes) const { return workspace ? workspace + blockIdx.x * bytes : shared_memory; }
 
+  // The offset of so many new bytes, which may lie past the heap's end.
+  DEVICE u64 take_heap(u64 bytes) const {
+    const u64 start = atomicAdd(&context->heap_used, bytes), quarter = context->heap_bytes / 4;
+    if (start <= quarter && quarter < start + bytes) context->report->heap_is_needed = 1;
+    return start;
+  }
+
   // Nothing is freed before the launch ends, so an array that grows takes twice what it had.
   template <class T> DEVICE bool reserve(i64 point, T*& array, i64& room, i64 count) const {
     if (count <= room) return true;
-    room = sc_smax(sc_smax(count, 2 * room), 0ll);
-    if (u64(room) > context->heap_bytes) return fail(point, HEAP_EXHAUSTED);
-    u64 bytes = (room * sizeof(T) + 7) / 8 * 8, start = atomicAdd(&context->heap_used, bytes);
+    if (count > COMPACT_LIMIT) return fail(point, HEAP_EXHAUSTED, i64(ARRAY_TOO_LONG));
+    room = sc_smin(sc_smax(sc_smax(count, 2 * room), 0ll), i64(COMPACT_LIMIT));
+    const u64 bytes = (room * sizeof(T) + 7) / 8 * 8, start = take_heap(bytes);
     array = (T*)(context->heap + start);
-    return start + bytes <= context->heap_bytes || fail(point, HEAP_EXHAUSTED);
+    return start + bytes <= context->heap_bytes || fail(point, HEAP_EXHAUSTED, i64(bytes));
   }
 
   // The threads of a warp that are here together take their memory together, with room for the longest array in each
@@ -147,24 +170,25 @@ struct Launch {
     const u32 active = __activemask(), own = 1u << threadIdx.x % 32;
     const bool grows = count > room.count;
     if (!__any_sync(active, grows)) return true;
-    const i64 limit = context->heap_bytes;
-    const u32 wanted = sc_smin(sc_smax(grows ? sc_smax(count, room.count * 3 / 2) : room.count, 0ll), limit + 1);
+    const u32 wanted = sc_smin(sc_smax(grows ? sc_smax(count, room.count * 3 / 2) : room.count, 0ll), i64(COMPACT_LIMIT));
     i64 most = 0, total = 0;
     for (u32 rest = active; rest; rest &= rest - 1) {
       const i64 other = __shfl_sync(active, wanted, __ffs(rest) - 1);
       most = sc_smax(most, other), total += other;
     }
-    const bool shares = most * __popc(active) <= 3 * total;
+    const bool shares = most * __popc(active) <= sc_smin(3 * total, i64(COMPACT_LIMIT));
     if (!shares && !grows) return true;
     const u32 lanes = shares ? active : own, rank = __popc(lanes & (own - 1));
     room.count = shares ? most : wanted, room.stride = __popc(lanes);
     const i64 bytes = (room.count * room.stride * sizeof(T) + 31) / 32 * 32;
-    const u32 taken = rank == 0 ? sc_umin(atomicAdd(&context->heap_used, bytes), u64(limit)) : 0;
-    const i64 start = __shfl_sync(lanes, taken, __ffs(lanes) - 1);
+    const bool is_too_long = count > COMPACT_LIMIT;
+    const u64 taken = rank == 0 && !is_too_long ? take_heap(bytes) : 0;
+    const u32 leader = __ffs(lanes) - 1;
+    const u64 start = __shfl_sync(lanes, u32(taken), leader) | u64(__shfl_sync(lanes, u32(taken >> 32), leader)) << 32;
     room.start = context->heap + start + rank * sizeof(T);
-    if (start + bytes <= limit) return true;
+    if (!is_too_long && start + bytes <= context->heap_bytes) return true;
     room.count = -1;
-    return fail(point, HEAP_EXHAUSTED);
+    return fail(point, HEAP_EXHAUSTED, is_too_long ? i64(ARRAY_TOO_LONG) : bytes);
   }
 
   DEVICE u32* lock(i64 key) const { return &context->locks[u64(key) % LOCKS]; }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 use syncut_ir::{CALL_DEPTH_LIMIT, descend};
 
-use super::calls::open_frames;
+use super::calls::{close_frames, open_frames};
 use super::code::Writer;
 use super::device::{Surroundings, declare};
 use crate::plan::{Calls, DeviceFuncId, DeviceOp, Plan, ops, slot};
@@ -55,8 +55,8 @@ fn function(plan: &Plan, id: DeviceFuncId) -> String {
         let line = format!("out{position} = {};", out.atom(result));
         out.line(&line);
     }
-    for call in 0..recursions.len() {
-        out.line(&format!("if (stack.depth > 0 && stack.top().call == {call}) goto returned_{call};"));
+    if let Some(frames) = &frames {
+        close_frames(&mut out, frames);
     }
     out.line("return true;");
     out.close("}");

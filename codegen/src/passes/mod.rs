@@ -16,6 +16,7 @@ pub(crate) mod hazards;
 mod layouts;
 mod loads;
 mod overlap;
+mod overwrite;
 mod producers;
 pub(crate) mod regions;
 mod release;
@@ -69,6 +70,7 @@ pub const PASSES: &[Pass] = &[
         Control::Device,
         Control::Auto,
     ]),
+    Pass::on_plan("overwrite", overwrite::run),
 ];
 
 /// A named step from a program to the plan that runs.
@@ -146,7 +148,7 @@ pub fn compile(
 /// # Errors
 /// A construct that the back end does not support, by name.
 pub fn compile_guest(program: &Program, entry: FunctionId, target: Target) -> Result<Plan, syncut_ir::Error> {
-    let for_host = ["libraries", "regions", "speculate"];
+    let for_host = ["libraries", "regions", "speculate", "overwrite"];
     let passes = PASSES.iter().copied().filter(|pass| !for_host.contains(&pass.name));
     let passes = Vec::from_iter(passes.chain([Pass::on_plan("regions", regions::run_for_guest)]));
     compile_checked(

@@ -73,7 +73,7 @@ fn foresight(plan: &mut Plan, condition: Reg, body: &[Instr<HostOp>]) -> Option<
     let flag = plan.registers.alloc(RegType::Buffer(PrimType::Bool));
     let kernel = test(plan, (condition, flag), reads, &body[fetch + 1..])?;
     let test = [
-        HostOp::Alloc { dst: flag, shape: vec![Atom::ONE], unspecified: false },
+        HostOp::Alloc { dst: flag, shape: vec![Atom::ONE], unspecified: false, over: Vec::new() },
         HostOp::Launch { kernel: plan.kernels.alloc(kernel), args: Vec::new() },
     ];
     let mut written = Vec::from_iter(body[..prefix].iter().flat_map(changed));

@@ -14,7 +14,8 @@ use crate::plan::{
 
 pub(super) fn run(plan: &mut Plan) {
     // An empty array gives a buffer register a value, where one is only needed on paths that no run takes.
-    let on_host = |dst| Instr::Op(HostOp::Alloc { dst, shape: vec![Atom::ZERO], unspecified: true });
+    let on_host =
+        |dst| Instr::Op(HostOp::Alloc { dst, shape: vec![Atom::ZERO], unspecified: true, over: Vec::new() });
     convert_all(plan, |plan| &mut plan.host_funcs, on_host);
     keep_passed_arrays(plan);
     let on_device =

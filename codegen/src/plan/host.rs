@@ -20,8 +20,9 @@ pub struct SiteId(pub(super) u32);
 #[derive(Clone, Debug)]
 #[expect(missing_docs, reason = "each variant's comment explains its fields")]
 pub enum HostOp {
-    /// A fresh buffer for an array of this shape. Reading an `unspecified` one is no mistake.
-    Alloc { dst: Reg, shape: Vec<Atom>, unspecified: bool },
+    /// A fresh buffer for an array of this shape. Reading an `unspecified` one is no mistake. It may be one of those that
+    /// the next launch can write it `over`, if nothing else holds that.
+    Alloc { dst: Reg, shape: Vec<Atom>, unspecified: bool, over: Vec<DyingInput> },
     /// The buffer of a constant array, which must not be written.
     Literal { dst: Reg, literal: LiteralId },
     /// Drops a handle, if the register has one. The buffer goes back to the pool with its last.
@@ -42,6 +43,15 @@ pub enum HostOp {
     Region { site: SiteId, region: RegionId, fallback: Block<Self> },
     /// In the body of a `while` loop, after its last read. It changes nothing, and the host may pass it by.
     Foresee(Box<Foresight>),
+}
+
+/// A buffer that a launch is the last to use, and of which each point only reads one element.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DyingInput {
+    /// The buffer.
+    pub buffer: Reg,
+    /// How far that element is past the point's number. The buffer can only be written over if this is zero.
+    pub offset: Atom,
 }
 
 /// How the host can start a loop's next iteration before it has the condition.
@@ -112,7 +122,12 @@ impl Nesting for HostOp {
 impl Operation for HostOp {
     fn operands(&self) -> SmallVec<[Atom; 4]> {
         match self {
-            Self::Alloc { shape: atoms, .. } | Self::Call(Call { args: atoms, .. }) => atoms[..].into(),
+            Self::Alloc { shape, over, .. } => shape
+                .iter()
+                .copied()
+                .chain(over.iter().flat_map(|input| [input.buffer.into(), input.offset]))
+                .collect(),
+            Self::Call(call) => call.args[..].into(),
             Self::Fetch { reads, .. } => {
                 reads.iter().flat_map(|read| [read.buffer.into(), read.position]).collect()
             }

@@ -31,7 +31,7 @@ pub use atom::{Atom, Reg, RegType, regs};
 pub use call::{Call, Calls, Func, Recursion};
 pub(crate) use device::substitute;
 pub use device::{BlockScan, Code, DeviceFuncId, DeviceOp, Effects, Space};
-pub use host::{Foresight, HostFuncId, HostOp, Read, SiteId};
+pub use host::{DyingInput, Foresight, HostFuncId, HostOp, Read, SiteId};
 pub(crate) use instr::edit_ops;
 pub use instr::{Block, Instr, Loop, LoopId, Nesting, Operation, ops, walk};
 pub use kernel::{Combining, Factor, Kernel, Matrices, Schedule};

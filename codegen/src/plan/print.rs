@@ -186,9 +186,13 @@ impl<'a> Printer<'a> {
 
     fn host_op(&mut self, op: &HostOp) {
         match op {
-            HostOp::Alloc { dst, shape, unspecified } => {
+            HostOp::Alloc { dst, shape, unspecified, over } => {
                 let how = if *unspecified { " unspecified" } else { "" };
-                line!(self, "{} = alloc[{}]{how}", self.typed(&[*dst]), list(shape));
+                let over: String = over
+                    .iter()
+                    .map(|input| format!(" over {}", element(input.buffer, input.offset)))
+                    .collect();
+                line!(self, "{} = alloc[{}]{how}{over}", self.typed(&[*dst]), list(shape));
             }
             HostOp::Literal { dst, literal } => {
                 let length = self.plan.literals[*literal].values.len();

@@ -135,11 +135,11 @@ impl Backend {
     /// Does some work with this as the thread's device. The caller's own is current again afterwards.
     pub fn enter<T>(&self, work: impl FnOnce() -> RunResult<T>) -> RunResult<T> {
         match self {
-            Self::Cpu(_) => work(),
+            Self::Cpu(pool) => pool.serve(work),
             #[cfg(feature = "cuda")]
             Self::Cuda(resources) => {
                 let _entered = resources.gpu.enter()?;
-                work()
+                resources.serve(work)
             }
         }
     }

@@ -10,6 +10,7 @@ use syncut_native::Storage;
 
 use crate::device::MemoryUse;
 use crate::error::{RunError, RunResult};
+use crate::idle::{self, Idleness, Moment, Request};
 
 /// The most elements in all of a simulated device's buffers together.
 const SIMULATED_ELEMENTS: u64 = 1 << 30;
@@ -37,8 +38,9 @@ struct Ledger {
     made: u64,
     /// The live buffers whose made-up address has been asked for, by number.
     addressed: FxHashMap<u64, Weak<Allocation>>,
-    /// What dropped buffers have left, the oldest first.
-    spares: Vec<Storage>,
+    /// What dropped buffers have left, the oldest first, and when.
+    spares: Vec<(Storage, Moment)>,
+    idleness: Idleness,
 }
 
 #[derive(Clone)]
@@ -50,7 +52,7 @@ struct Allocation {
     contents: Mutex<Contents>,
     pool: Pool,
     /// What keeps memory alive that is not the pool's.
-    _owner: Option<Arc<dyn Any + Send + Sync>>,
+    owner: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 struct Contents {
@@ -77,20 +79,35 @@ impl Ledger {
     }
 
     fn spare_bytes(&self) -> u64 {
-        self.spares.iter().map(Storage::capacity).sum()
+        self.spares.iter().map(|(spare, _)| spare.capacity()).sum()
     }
 
     /// The latest spare that is large enough, and not twice as large. The latest is the likeliest to be in a cache.
     fn take_spare(&mut self, bytes: u64) -> Option<Storage> {
-        let fits = |spare: &Storage| (bytes..bytes.saturating_mul(2)).contains(&spare.capacity());
-        self.spares.iter().rposition(fits).map(|position| self.spares.remove(position))
+        let fits =
+            |(spare, _): &(Storage, Moment)| (bytes..bytes.saturating_mul(2)).contains(&spare.capacity());
+        self.spares.iter().rposition(fits).map(|position| self.spares.remove(position).0)
     }
 
     fn keep_spare(&mut self, storage: Storage) {
-        self.spares.push(storage);
+        self.spares.push((storage, self.idleness.clock.now));
         while self.spares.len() > MOST_SPARES || self.spare_bytes() > 2 * self.bytes.peak {
             self.spares.remove(0);
         }
+    }
+}
+
+impl idle::Stock for Ledger {
+    fn idleness(&mut self) -> &mut Idleness {
+        &mut self.idleness
+    }
+
+    fn unused(&self) -> impl Iterator<Item = (u64, Moment)> {
+        self.spares.iter().map(|(spare, dropped)| (spare.capacity(), *dropped))
+    }
+
+    fn free(&mut self, chosen: impl Fn(Moment) -> bool) {
+        self.spares.retain(|&(_, dropped)| !chosen(dropped));
     }
 }
 
@@ -125,13 +142,7 @@ impl Pool {
         let mut ledger = self.ledger.lock();
         ledger.made += 1;
         let contents = Contents { storage: storage(&mut ledger), count: 0, is_replicated: false }.into();
-        Buffer(Arc::new(Allocation {
-            number: ledger.made,
-            element,
-            contents,
-            pool: self.clone(),
-            _owner: owner,
-        }))
+        Buffer(Arc::new(Allocation { number: ledger.made, element, contents, pool: self.clone(), owner }))
     }
 
     pub(super) fn allocate(&self, element: PrimType, count: u64, unspecified: bool) -> RunResult<Buffer> {
@@ -152,6 +163,12 @@ impl Pool {
         let ledger = self.ledger.lock();
         let kept = if self.is_simulated { 0 } else { ledger.spare_bytes() };
         MemoryUse { reserved: ledger.bytes.live + kept, ..ledger.bytes }
+    }
+
+    /// Does some work as one request, after which idle memory may go.
+    pub fn serve<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _request = Request::begin(&self.ledger);
+        work()
     }
 
     /// Frees the memory that is only kept for reuse.
@@ -206,6 +223,7 @@ impl Buffer {
     pub(super) fn renew(&self, count: u64, unspecified: bool) -> RunResult<()> {
         let Allocation { element, ref pool, .. } = *self.0;
         let (mut contents, mut ledger) = (self.0.contents.lock(), pool.ledger.lock());
+        let had = contents.storage.capacity();
         let is_too_many =
             pool.is_simulated && count > SIMULATED_ELEMENTS - (ledger.elements - contents.count);
         let added = count.saturating_sub(contents.count).saturating_mul(element.bytes() as u64);
@@ -216,7 +234,20 @@ impl Buffer {
             return Err(pool.exhausted(count));
         }
         ledger.resize(element, std::mem::replace(&mut contents.count, count), count);
+        let capacity = contents.storage.capacity();
+        if capacity > had && capacity >= LEAST_POOLED_BYTES {
+            let held = ledger.bytes.live + ledger.spare_bytes();
+            ledger.idleness.note_growth(capacity);
+            idle::watch(&pool.ledger, &mut ledger.idleness, held);
+        }
         Ok(())
+    }
+
+    /// As [`crate::device::Device::recycled`].
+    pub(super) fn recycled(&self, count: u64) -> Option<Self> {
+        let is_free = !self.is_shared() && self.0.owner.is_none();
+        let Contents { count: own, is_replicated, .. } = *self.0.contents.lock();
+        (is_free && own == count && !is_replicated).then(|| self.clone())
     }
 
     pub(super) fn identity(&self) -> Identity {

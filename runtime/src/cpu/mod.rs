@@ -200,6 +200,10 @@ impl Device for Cpu {
         self.pool.allocate(element, count, unspecified)
     }
 
+    fn recycled(buffer: &Buffer, _: PrimType, count: u64) -> Option<Buffer> {
+        buffer.recycled(count)
+    }
+
     fn zeros(&mut self, element: PrimType, count: u64) -> RunResult<Buffer> {
         self.pool.allocate(element, count, false).inspect(|buffer| buffer.storage().clear())
     }

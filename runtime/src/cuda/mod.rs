@@ -6,6 +6,7 @@ pub(crate) mod cache;
 mod compiler;
 mod graph;
 mod guest;
+mod heap;
 mod pool;
 mod region;
 mod resources;
@@ -30,12 +31,10 @@ pub(crate) use bare_graph::BareGraph;
 use builds::Builds;
 pub(crate) use builds::bundled_styles;
 pub use guest::Guest;
+use heap::Heap;
 pub(crate) use pool::Buffer;
 use region::Visit;
 pub(crate) use resources::Resources;
-
-/// The heap of a kernel whose threads make arrays of sizes that only they know.
-const HEAP_BYTES: u64 = abi::COMPACT_LIMIT;
 
 /// Every use of it must be inside [`Gpu::enter`].
 pub(crate) struct Cuda {
@@ -58,7 +57,7 @@ pub(crate) struct Cuda {
     is_idle: bool,
     /// A scan's tile states.
     states: Option<Buffer>,
-    heap: Option<Buffer>,
+    heap: Heap,
     launches: u64,
     words: Vec<u64>,
     interrupt: Option<Interrupt>,
@@ -82,7 +81,7 @@ impl Cuda {
             is_marked: false,
             is_idle: true,
             states: None,
-            heap: None,
+            heap: Heap::new(),
             launches: 0,
             words: Vec::new(),
             interrupt: None,
@@ -104,12 +103,10 @@ impl Cuda {
         self.gpu.zero(self.context.address() + 8 * words.start as u64, 8 * words.len() as u64)
     }
 
-    /// It is only made when a kernel is about to use it.
+    /// It is only made when a kernel is about to use it. Nothing may be allocated before that launch.
     fn empty_heap(&mut self) -> RunResult<()> {
-        if self.heap.is_none() {
-            let heap = self.resources.pool.allocate(HEAP_BYTES)?;
-            self.set_context(context::HEAP, &[heap.address(), HEAP_BYTES])?;
-            self.heap = Some(heap);
+        if let Some(extent) = self.heap.prepare(&self.resources.pool)? {
+            self.set_context(context::HEAP, &extent)?;
         }
         self.clear_context(context::HEAP_USE)
     }
@@ -136,16 +133,17 @@ impl Cuda {
             self.report.set(report::TRACES_LOST, 0);
             self.clear_context(context::TRACE_COUNT)?;
         }
+        if self.report.get(report::HEAP_IS_NEEDED) != 0 {
+            self.report.set(report::HEAP_IS_NEEDED, 0);
+            self.resources.pool.keep_heap();
+        }
         if self.has_failed() {
             let records = (report::FAILURES..).step_by(report::FAILURE_WORDS);
             for record in records.take(self.report.get(report::FAILED) as usize) {
                 let words =
                     Vec::from_iter((record..record + report::FAILURE_WORDS).map(|at| self.report.get(at)));
                 let cause = match words[1] {
-                    abi::HEAP_EXHAUSTED => RunError::OutOfMemory(format!(
-                        "a kernel's threads made more than {} MiB of arrays of their own",
-                        HEAP_BYTES >> 20
-                    )),
+                    abi::HEAP_EXHAUSTED => self.heap.exhausted(words[2]),
                     word => failure(&self.plan, message(word), &words[2..]),
                 };
                 taken.failures.push((words[0] as CallSlot, cause));
@@ -182,6 +180,19 @@ fn fits_compact_build(
 impl Device for Cuda {
     type Buffer = Buffer;
     type Visit = Visit;
+    const HAS_HEAP: bool = true;
+
+    fn begin_call(&mut self, may_repeat: bool) {
+        self.heap.begin_call(may_repeat);
+    }
+
+    fn heap_in_use(&self) -> Option<u64> {
+        self.heap.bytes_in_use()
+    }
+
+    fn enlarge_heap(&mut self) -> bool {
+        self.heap.enlarge(&self.resources.pool)
+    }
 
     fn request_kernels(&mut self, ids: &[KernelId], build: Build) -> Pending {
         _ = self.builds.gather(if self.gathers { Need::Soon } else { Need::IfThere });
@@ -196,6 +207,10 @@ impl Device for Cuda {
 
     fn allocate(&mut self, element: PrimType, count: u64, _: bool) -> RunResult<Buffer> {
         self.resources.pool.allocate(count.saturating_mul(element.bytes() as u64))
+    }
+
+    fn recycled(buffer: &Buffer, element: PrimType, count: u64) -> Option<Buffer> {
+        buffer.recycled(count.saturating_mul(element.bytes() as u64))
     }
 
     fn zeros(&mut self, element: PrimType, count: u64) -> RunResult<Buffer> {
@@ -254,6 +269,7 @@ impl Device for Cuda {
         // These go back to the pool at once: whatever takes them next is launched after this kernel.
         let room = |bytes: u64| (bytes > 0).then(|| self.resources.pool.allocate(bytes)).transpose();
         let (scratch, workspace) = (room(shape.scratch_bytes)?, room(shape.workspace_bytes)?);
+        let states = self.scan_states(shape.states)?;
         if kernel.effects.uses_heap {
             self.empty_heap()?;
         }
@@ -267,7 +283,7 @@ impl Device for Cuda {
             guard,
             scratch: scratch.as_ref().map_or(0, Buffer::address),
             workspace: workspace.as_ref().map_or(0, Buffer::address),
-            states: self.scan_states(shape.states)?,
+            states,
             items: shape.items,
             first_message: loaded.facts.first_message as u64,
             only_if: only_if.map_or(0, Buffer::address),

@@ -118,6 +118,12 @@ impl Resources {
         self.pool.memory_use()
     }
 
+    /// Does some work as one request, after which idle memory may go.
+    pub fn serve<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _request = self.pool.request();
+        work()
+    }
+
     /// Frees the memory that is only kept for reuse.
     pub fn clear(&self) {
         self.pool.clear();

@@ -8,6 +8,7 @@ use syncut_codegen::cuda::Build;
 use syncut_codegen::plan::{Entry, HostLoop, Instr, Plan, slot, walk};
 use syncut_ir::{PrimType, Scalar, ValueType};
 
+use super::repeats::may_need_repeating;
 use super::{Contents, Executor, Settings};
 use crate::array::{Resident, Slice};
 use crate::config::{Observation, Versions};
@@ -99,7 +100,7 @@ pub(crate) trait Runner: Send {
 
 impl<D: Device> Executor<D> {
     /// Puts the arguments into the entry point's registers.
-    fn bind(&mut self, plan: &Plan, entry: &Entry, args: Args<'_>) -> RunResult<()> {
+    fn bind(&mut self, plan: &Plan, entry: &Entry, args: &Args<'_>) -> RunResult<()> {
         // Those that are only read go first, so that an array that is passed twice counts as shared.
         for updates in [false, true] {
             let mut regs = plan.host_funcs[entry.func].params.iter().map(|&reg| slot(reg));
@@ -127,6 +128,14 @@ impl<D: Device> Executor<D> {
             }
         }
         Ok(())
+    }
+
+    /// Runs an entry point whose arguments are in its registers. If it fails, it waits for the device.
+    fn run_bound(&mut self, plan: &Plan, entry: &Entry, trace: Tracer<'_>) -> RunResult<Vec<Array>> {
+        match self.function(plan, entry.func, trace) {
+            Ok(contents) => Ok(self.results(entry, contents)),
+            Err(error) => self.meter.finish(trace).and(Err(error)),
+        }
     }
 
     fn results(&self, entry: &Entry, contents: Vec<Contents<D::Buffer>>) -> Vec<Array> {
@@ -162,9 +171,14 @@ impl<D: Device> Runner for Executor<D> {
             let (plan, counts) = (self.plan.clone(), self.meter.counts);
             self.request_kernels(None, Build::Compact)()?;
             self.configure(Settings::default());
-            // A kernel's failure comes before the host's own.
-            let outcome = self.block(&plan, &plan.setup, trace);
-            self.meter.finish(trace).and(outcome)?;
+            let attempt = |this: &mut Self, trace: Tracer<'_>| {
+                // A kernel's failure comes before the host's own.
+                let outcome = this.block(&plan, &plan.setup, trace);
+                this.meter.finish(trace).and(outcome)
+            };
+            let may_repeat = may_need_repeating(&plan, None);
+            self.meter.device.begin_call(may_repeat);
+            if may_repeat { self.repeating(None, trace, attempt) } else { attempt(self, trace) }?;
             (self.has_constants, self.meter.counts) = (true, counts);
         }
         Ok(())
@@ -183,29 +197,39 @@ impl<D: Device> Runner for Executor<D> {
 
     fn call(
         &mut self,
-        entry: usize,
+        position: usize,
         args: Args<'_>,
         settings: Settings,
         mut observed: Option<&mut Observation>,
         trace: Tracer<'_>,
     ) -> RunResult<Vec<Array>> {
         let plan = self.plan.clone();
-        let entry = &plan.entries[entry];
+        let entry = &plan.entries[position];
         self.regions.select(&entry.name);
         self.configure(settings);
-        self.bind(&plan, entry, args).inspect_err(|_| self.release_all(&plan))?;
+        let consumes = entry.params.iter().any(|&(ty, is_consumed)| is_consumed && ty.rank > 0);
+        let may_repeat = self.repeats.begin(position, &args, consumes && !matches!(args, Args::Kept(_)));
+        self.meter.device.begin_call(may_repeat);
         self.observed = observed.as_deref_mut().map(std::mem::take);
-        let outcome = self.function(&plan, entry.func, trace);
+        let bind = |this: &mut Self| this.bind(&plan, entry, &args).inspect_err(|_| this.release_all(&plan));
+        let outcome = if may_repeat {
+            self.repeating(Some(position), trace, |this, trace| {
+                bind(this).and_then(|()| this.run_bound(&plan, entry, trace))
+            })
+        } else {
+            let bound = bind(self);
+            // The memory of an argument that was given away is free once the program is done with it.
+            drop(args);
+            bound.and_then(|()| self.run_bound(&plan, entry, trace))
+        };
         if let Some((lent, own)) = observed.zip(self.observed.take()) {
             *lent = own;
         }
-        match outcome {
-            Ok(contents) => Ok(self.results(entry, contents)),
-            Err(error) => self.meter.finish(trace).and(Err(error)),
-        }
+        outcome
     }
 
     fn finish(&mut self, trace: Tracer<'_>) -> RunResult<()> {
+        self.repeats.note_wait();
         self.meter.finish(trace)?;
         self.meter.await_uploads()
     }
@@ -287,6 +311,7 @@ impl<D: Device> Runner for Executor<D> {
     }
 
     fn read(&mut self, from: &Slice, element: PrimType, into: &mut [u8], trace: Tracer<'_>) -> RunResult<()> {
+        self.repeats.note_wait();
         if element == PrimType::Unit || into.is_empty() {
             into.fill(0);
             return self.meter.catch_up(trace);

@@ -7,6 +7,7 @@ mod ahead;
 mod entry;
 mod hot_loops;
 mod regions;
+mod repeats;
 mod visits;
 
 use std::sync::Arc;
@@ -14,7 +15,9 @@ use std::sync::Arc;
 pub(crate) use entry::{Args, Runner};
 use syncut_codegen::cost::Work;
 use syncut_codegen::cuda::Build;
-use syncut_codegen::plan::{Atom, Call, HostFuncId, HostOp, Instr, KernelId, Plan, Reg, slot, walk};
+use syncut_codegen::plan::{
+    Atom, Call, DyingInput, HostFuncId, HostOp, Instr, KernelId, Plan, Reg, slot, walk,
+};
 use syncut_ir::{CALL_DEPTH_LIMIT, PrimType, ValueType, descend};
 
 use crate::array::Owner;
@@ -28,6 +31,7 @@ use crate::model::Estimate;
 use crate::{RunOptions, Value};
 use hot_loops::HotLoops;
 use regions::Regions;
+use repeats::Repeats;
 
 /// All that a call is given beside its arguments.
 #[derive(Default)]
@@ -52,6 +56,7 @@ pub(crate) struct Executor<D: Device> {
     interrupt: Option<Interrupt>,
     regions: Regions,
     hot_loops: HotLoops,
+    repeats: Repeats,
     // Last, so that every buffer is dropped before its device.
     meter: Meter<D>,
 }
@@ -73,6 +78,7 @@ impl<D: Device> Executor<D> {
         let literals = literals.collect::<RunResult<_>>()?;
         let count = plan.registers.len();
         Ok(Self {
+            repeats: Repeats::new::<D>(&plan),
             plan,
             jit: jit.clone(),
             owner: owner.clone(),
@@ -290,10 +296,12 @@ impl<D: Device> Executor<D> {
     fn op(&mut self, plan: &Plan, op: &HostOp, trace: Tracer<'_>) -> RunResult<()> {
         self.meter.site = op.site().or(self.meter.site);
         match op {
-            HostOp::Alloc { dst, shape, unspecified } => {
+            HostOp::Alloc { dst, shape, unspecified, over } => {
                 let (element, count) = (plan.registers[*dst].element(), self.volume(shape)?);
-                self.registers.buffers[slot(*dst)] =
-                    Some(self.meter.device.allocate(element, count, *unspecified)?);
+                let buffer = self
+                    .recycled(over, element, count)
+                    .map_or_else(|| self.meter.device.allocate(element, count, *unspecified), Ok)?;
+                self.registers.buffers[slot(*dst)] = Some(buffer);
             }
             HostOp::Literal { dst, literal } => {
                 self.registers.buffers[slot(*dst)] = Some(self.literals[slot(*literal)].clone());
@@ -321,6 +329,16 @@ impl<D: Device> Executor<D> {
             HostOp::Region { region, fallback, .. } => self.region(plan, *region, fallback, trace)?,
         }
         Ok(())
+    }
+
+    /// The first of some inputs that a result can be written over.
+    fn recycled(&self, inputs: &[DyingInput], element: PrimType, count: u64) -> Option<D::Buffer> {
+        // Ahead of a loop's condition, the rest of the last iteration may yet take a handle. And a region recycles nothing.
+        if self.meter.only_if.is_some() || self.regions.is_inside {
+            return None;
+        }
+        let mut aligned = inputs.iter().filter(|input| self.registers.bits(input.offset) == 0);
+        aligned.find_map(|input| D::recycled(self.registers.buffer(input.buffer), element, count))
     }
 
     /// The elements of an array of some shape.

@@ -25,7 +25,8 @@ DEVICE void leave_heap(Context* context) {
   __syncthreads();
   if (threadIdx.x != 0) return;
   __threadfence();
-  if (atomicAdd(&context->heap_leavers, 1ull) + 1 == gridDim.x) atomicExch(&context->heap_used, 0ull), atomicExch(&context->heap_leavers, 0ull);
+  if (atomicAdd(&context->heap_leavers, 1ull) + 1 != gridDim.x) return;
+  atomicExch(&context->heap_used, 0ull), atomicExch(&context->heap_leavers, 0ull), atomicAdd(&context->heap_round, 1ull);
 }
 
 template <class K> DEVICE bool repeat_threads(const K& k) {

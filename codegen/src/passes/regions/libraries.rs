@@ -77,7 +77,7 @@ fn on_card(dst: Reg, op: ScalarOp, args: [Atom; 3], origin: &Origin, plan: &mut 
     ));
     let reads = vec![Read { dst, buffer, position: Atom::ZERO, origin: origin.clone() }];
     [
-        HostOp::Alloc { dst: buffer, shape: vec![Atom::ONE], unspecified: false },
+        HostOp::Alloc { dst: buffer, shape: vec![Atom::ONE], unspecified: false, over: Vec::new() },
         HostOp::Launch { kernel, args: Vec::new() },
         HostOp::Fetch { site: plan.new_site(), reads },
         HostOp::Await(plan.new_site()),

@@ -109,7 +109,7 @@ impl Translator<'_> {
     fn op(&mut self, op: &HostOp, out: &mut Block<RegionOp>) {
         let set = |(&dst, &src): (&Reg, &Atom)| Instr::Set { dst, src };
         match *op {
-            HostOp::Alloc { dst, ref shape, unspecified } => {
+            HostOp::Alloc { dst, ref shape, unspecified, .. } => {
                 self.allocate(dst, shape.clone(), unspecified, out)
             }
             HostOp::Literal { dst, literal } => {

@@ -106,7 +106,12 @@ impl Types<'_> {
 
     fn host_op(&self, op: &HostOp) -> Checked {
         match op {
-            HostOp::Alloc { dst, shape, .. } => self.buffer(*dst).and(self.sizes(shape)),
+            HostOp::Alloc { dst, shape, over, .. } => {
+                over.iter().try_for_each(|input| {
+                    self.is(input.buffer, self.0.registers[*dst]).and(self.sizes(&[input.offset]))
+                })?;
+                self.buffer(*dst).and(self.sizes(shape))
+            }
             HostOp::Literal { dst, literal } => {
                 self.is(*dst, RegType::Buffer(self.0.literals[*literal].element))
             }
