@@ -48,6 +48,26 @@ fn each_kind_of_product_gets_a_version_on_tiles() {
 }
 
 #[test]
+fn a_product_in_stablehlo_is_one_kernel_on_tiles() {
+    for ty in ["f16", "f32", "f64"] {
+        let [a, b, c] = ["300x200", "400x200", "300x400"].map(|shape| format!("tensor<{shape}x{ty}>"));
+        let text = format!(
+            r#""builtin.module"() ({{
+  "func.func"() <{{function_type = ({a}, {b}) -> {c}, sym_name = "main"}}> ({{
+  ^bb0(%a: {a}, %b: {b}):
+    %1 = "stablehlo.dot_general"(%a, %b) <{{dot_dimension_numbers = #stablehlo.dot<lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [1]>}}> : ({a}, {b}) -> {c}
+    %2 = "stablehlo.negate"(%1) : ({c}) -> {c}
+    "func.return"(%2) : ({c}) -> ()
+  }}) : () -> ()
+}}) : () -> ()"#
+        );
+        let program = syncut::optimise(&syncut::parse_stablehlo(&text, "product").unwrap());
+        let plan = syncut::plan_text(&program, &RunOptions::default(), None, true, None).unwrap();
+        assert_eq!(["on tiles of", "launch "].map(|words| plan.matches(words).count()), [1, 1], "{plan}");
+    }
+}
+
+#[test]
 #[ignore = "needs a GPU or the emulator"]
 fn on_the_emulator_tiles_give_the_sums_of_the_cpu() {
     let program = program();

@@ -106,7 +106,7 @@ pub(crate) fn source<'a>(function: &'a Function, seg: &SegOp, factor: VarId) -> 
         seen.push(stm);
         match &function[stm].op {
             Op::Index { array, slice } if !binds(function, seg, *array) => {
-                let is_linear = |dim: &DimIndex| matches!(dim, DimIndex::Fix(index) if index.var().is_none_or(|var| !binds(function, seg, var)));
+                let is_linear = |dim| slope(function, seg, dim, seg.flat_index).is_some();
                 return Some(Source {
                     array: *array,
                     slice,
@@ -122,4 +122,29 @@ pub(crate) fn source<'a>(function: &'a Function, seg: &SegOp, factor: VarId) -> 
 
 fn binds(function: &Function, seg: &SegOp, var: VarId) -> bool {
     function[seg.body].stms.iter().any(|&stm| function.pattern(stm).contains(&var))
+}
+
+/// How far a position moves when one of the kernel's indices does by one, if it is a sum of constant multiples.
+pub(crate) fn slope(function: &Function, seg: &SegOp, position: &DimIndex, index: VarId) -> Option<i64> {
+    let mut slopes = FxHashMap::from_iter([(index, Some(1i64))]);
+    let known = |slopes: &FxHashMap<_, _>, value: Operand| {
+        value.var().and_then(|var| slopes.get(&var).copied()).unwrap_or(Some(0))
+    };
+    for &stm in &function[seg.body].stms {
+        let own = || {
+            let Op::Scalar { op, args } = &function[stm].op else { return None };
+            match (op.operator(), &args[..]) {
+                (Operator::AddNoWrap, &[a, b]) => known(&slopes, a)?.checked_add(known(&slopes, b)?),
+                (Operator::SubNoWrap, &[a, b]) => known(&slopes, a)?.checked_sub(known(&slopes, b)?),
+                (Operator::MulNoWrap, &[a, Operand::Const(factor)] | &[Operand::Const(factor), a]) => {
+                    known(&slopes, a)?.checked_mul(factor.as_i64())
+                }
+                _ => None,
+            }
+        };
+        let own = own();
+        slopes.extend(function.pattern(stm).iter().map(|&var| (var, own)));
+    }
+    let &DimIndex::Fix(position) = position else { return None };
+    known(&slopes, position)
 }

@@ -45,3 +45,4 @@ fn fuse_function(function: &Function) -> Function {
 }
 
 pub use merge::siblings;
+pub use rebuild::FEWEST_PRODUCTS;

@@ -188,7 +188,9 @@ fn merged(function: &mut Function, stms: Vec<StmId>) -> Vec<StmId> {
 fn fit(function: &Function, host: StmId, guest: StmId) -> bool {
     let (Op::Seg(a), Op::Seg(b)) = (&function[host].op, &function[guest].op) else { return false };
     let reducers = [a.kind.reducers(), b.kind.reducers()].concat();
+    // A reduction that has kept its axes is a contraction, which needs a kernel of its own for its tiles.
     a.dims() == b.dims()
+        && (reducers.is_empty() || a.space.len() <= 2)
         && reducers.iter().map(|reducer| reducer.neutral.len()).sum::<usize>() <= MOST_OPERANDS
         && reducers.windows(2).all(|pair| pair[0].commutative == pair[1].commutative)
 }

@@ -7,7 +7,7 @@ const SYNC: f64 = 10.0;
 /// What a region takes for a phase on the whole card, and to be started.
 const PHASE: f64 = 1.2;
 const START: f64 = 10.0;
-/// A region has no tiles and no tensor cores, and loads both operands of each product.
+/// A region loads both operands of each product, unless the matrices are so large that XLA is faster in any case.
 const PRODUCTS_PER_MICROSECOND: f64 = 1e6;
 const BYTES_PER_MICROSECOND: f64 = 2.5e6;
 /// The share of the time for memory that a region may lose, since all its phases have the same threads and registers.

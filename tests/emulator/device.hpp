@@ -149,9 +149,9 @@ inline void multiply_tiles(double a, double b, double& left, double& right) {
   left = right = -0.0;
   for (int i = 0; i < 4; i++) left += all[4 * row + i].a * all[4 * column + i].b, right += all[4 * row + i].a * all[4 * column + 4 + i].b;
 }
-template <bool TURNS> void load_squares(unsigned* to, const void* row) {
+template <bool TURNS> void load_squares(unsigned* to, const void* row, unsigned skipped) {
   unsigned rows[32], own = threadIdx.x % 32 / 4, pair = threadIdx.x % 4 * 2;
-  gather_lanes(rows, unsigned((const char*)row - shared_memory));
+  gather_lanes(rows, unsigned((const char*)row - shared_memory) + skipped);
   for (int square = 0; square < 4; square++) {
     auto at = [&](int line, int i) -> unsigned { return ((const unsigned short*)(shared_memory + rows[8 * square + line]))[i]; };
     to[square] = TURNS ? at(pair, own) | at(pair + 1, own) << 16 : at(own, pair) | at(own, pair + 1) << 16;
@@ -171,7 +171,9 @@ inline void add_product(double* sums, const double* a, double b) {
   for (int i = 0; i < 4; i++)
     for (int k = 0; k < 4; k++) sums[i] = fma(all[threadIdx.x % 32 / 4 * 4 + k].a[i / 2], all[(threadIdx.x % 4 * 2 + i % 2) * 4 + k].b, sums[i]);
 }
-inline void order_loads() { __threadfence(); }
+inline void order_in_block() { __threadfence(); }
+inline void order_loads_in_grid() { __threadfence(); }
+inline void order_in_grid() { __threadfence(); }
 inline void release_to_grid() { __threadfence(); }
 inline void add_relaxed(unsigned long long* word, unsigned long long value) { __atomic_fetch_add(word, value, __ATOMIC_RELAXED); }
 inline unsigned long long load_relaxed(unsigned long long* word) { return sched_yield(), __atomic_load_n(word, __ATOMIC_RELAXED); }

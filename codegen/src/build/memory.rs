@@ -93,6 +93,17 @@ impl Builder {
         self.reserved.contains(&buffer)
     }
 
+    /// Makes a lock for each element of a block's dense array. They must be set to zero.
+    pub fn allocate_locks(&mut self, bins: &View) -> View {
+        let locks = self.allocate(PrimType::I32, bins.dims.clone());
+        self.locks.insert(bins.buffer, locks.buffer);
+        locks
+    }
+
+    pub fn locks_of(&self, bins: Reg) -> Option<Reg> {
+        self.locks.get(&bins).copied()
+    }
+
     /// A table of constants, which must not be written. A device function can have none.
     pub fn literal(&mut self, element: PrimType, values: Vec<u64>) -> View {
         let (dst, dims) = (self.buffer_reg(element), vec![Atom::index(values.len() as i64)]);

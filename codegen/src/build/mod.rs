@@ -22,7 +22,7 @@ mod memory;
 mod view;
 
 use kernel::OpenKernel;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use syncut_ir::{Error, Origin, PrimType};
 pub(crate) use view::{Select, View};
 
@@ -53,6 +53,8 @@ pub(crate) struct Builder {
     kernel: Option<OpenKernel>,
     /// The buffer registers of kernels that a reservation sets, and so hold no other memory.
     reserved: FxHashSet<Reg>,
+    /// For some of the buffers that a block shares, a lock for each element.
+    locks: FxHashMap<Reg, Reg>,
     refusal: Option<Error>,
 }
 
@@ -68,6 +70,7 @@ impl Builder {
             device: Block::new(),
             kernel: None,
             reserved: FxHashSet::default(),
+            locks: FxHashMap::default(),
             refusal: None,
         }
     }

@@ -238,7 +238,13 @@ impl<'a> Surroundings<'a> {
                 self.nested(out, &open, body);
                 format!("  next = {}; return true; }})) return false;", out.atom(new))
             }
-            DeviceOp::Locked { key, ref body, selects: true } => self.selection(out, key, body),
+            DeviceOp::Locked { key, ref body, selects: true, locks } => {
+                let call = match locks {
+                    Some(locks) => format!("select_under<true>((u32*)&{}", out.element(locks, key)),
+                    None => format!("select_under<false>(launch.lock({})", out.atom(key)),
+                };
+                self.selection(out, &call, body)
+            }
             DeviceOp::Locked { key, ref body, .. } => {
                 let open = format!("if (!launch.locked({}, [&] {{", out.atom(key));
                 self.nested(out, &open, body);
@@ -258,7 +264,7 @@ impl<'a> Surroundings<'a> {
     }
 
     /// Gives the line that closes it.
-    fn selection(self, out: &mut Writer<'_>, key: Atom, body: &[Instr<DeviceOp>]) -> String {
+    fn selection(self, out: &mut Writer<'_>, call: &str, body: &[Instr<DeviceOp>]) -> String {
         let is_store = |instr: &Instr<DeviceOp>| matches!(instr, Instr::Op(DeviceOp::Store { .. }));
         let (stores, decision): (Vec<_>, Vec<_>) = body.iter().cloned().partition(is_store);
         let differs = |op: &DeviceOp| match *op {
@@ -273,8 +279,7 @@ impl<'a> Surroundings<'a> {
             _ => unreachable!("these are the stores"),
         };
         let changes = Vec::from_iter(ops(&stores).map(differs)).join(" || ");
-        let open = format!("select_under(launch.lock({}), [&] {{", out.atom(key));
-        self.nested(out, &open, &decision);
+        self.nested(out, &format!("{call}, [&] {{"), &decision);
         self.nested(out, &format!("  return {changes}; }}, [&] {{"), &stores);
         "});".into()
     }

@@ -87,8 +87,8 @@ pub(super) fn combine_into(
         }
         _ => {
             let (body, ()) = b.fragment(in_sequence);
-            let selects = only_selects(s.function, operator);
-            b.device_op(DeviceOp::Locked { key: places[0].offset, body: body.into(), selects });
+            let (selects, locks) = (only_selects(s.function, operator), b.locks_of(places[0].buffer));
+            b.device_op(DeviceOp::Locked { key: places[0].offset, body: body.into(), selects, locks });
         }
     }
 }

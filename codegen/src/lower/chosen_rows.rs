@@ -2,7 +2,7 @@
 //!
 //! Each then works out for itself which row it is. That costs less than to have neighbouring threads copy rows that are far apart.
 
-use syncut_ir::{Op, ResultForm, SegOp, StmId, VarId};
+use syncut_ir::{BodyId, Function, Op, Program, ResultForm, SegOp, VarId};
 
 use super::parallel::bind_point;
 use super::scope::{Scope, Value};
@@ -13,6 +13,23 @@ use crate::plan::Atom;
 const MOST_STATEMENTS: usize = 96;
 const SHORTEST_ROW: i64 = 8;
 
+/// Whether a body makes no array, within the statements that are `left`.
+fn only_chooses(program: &Program, function: &Function, body: BodyId, left: &mut usize) -> bool {
+    function.statements_in(body).all(|stm| {
+        let Some(fewer) = left.checked_sub(1) else { return false };
+        *left = fewer;
+        match function[stm].op {
+            Op::Scalar { .. } | Op::Atom(_) | Op::Assert { .. } | Op::Index { .. } | Op::Match { .. } => true,
+            Op::Call(ref call) => {
+                let callee = &program[program.callee(call)];
+                function.pattern(stm).iter().all(|&var| !function.ty(var).is_array())
+                    && only_chooses(program, callee, callee.body(), left)
+            }
+            _ => false,
+        }
+    })
+}
+
 /// False if the map is of another kind.
 pub(super) fn lower(
     b: &mut Builder,
@@ -22,14 +39,6 @@ pub(super) fn lower(
     mapped: &[Value],
 ) -> bool {
     let (function, dims) = (s.function, s.atoms(&seg.dims()));
-    let only_chooses = |(count, stm): (usize, StmId)| {
-        use Op::*;
-        count < MOST_STATEMENTS
-            && matches!(
-                function[stm].op,
-                Scalar { .. } | Atom(_) | Assert { .. } | Index { .. } | Match { .. }
-            )
-    };
     let rows = mapped.iter().map(|dest| dest.view().map(|view| &view.dims[dims.len()..]));
     let is_plain = function[seg.body].results.iter().all(|result| result.form == ResultForm::Plain);
     if b.level() != Level::Host
@@ -37,7 +46,7 @@ pub(super) fn lower(
         || seg.level != syncut_ir::Level::Thread
         || !is_plain
         || pattern.iter().any(|&var| s.is_interleaved(var))
-        || !function.statements_in(seg.body).enumerate().all(only_chooses)
+        || !only_chooses(s.lowering.program, function, seg.body, &mut { MOST_STATEMENTS })
     {
         return false;
     }

@@ -3,7 +3,7 @@
 //! Tuples of scalars get a schedule of their own, which makes one pass. Anything else stores its elements first. A
 //! block then scans tuples of scalars in one operation, and the rest, but for a [`wide_scan`], is combined in rounds of doubling distance.
 
-use syncut_ir::{BodyId, DimIndex, Operand, Operator, PrimType, Reducer, SegOp, Stm, VarId};
+use syncut_ir::{BodyId, Operand, Operator, PrimType, Reducer, SegOp, Stm, VarId};
 
 use super::parallel::{bind_point, destinations, point, store_row};
 use super::scope::{Scope, Value, write_all};
@@ -252,9 +252,11 @@ fn matrices(b: &mut Builder, s: &Scope<'_>, stm: &Stm, seg: &SegOp) -> Option<Ma
     let factors = [0, 1].map(|side| {
         let source = contraction::source(s.function, seg, own.factors[side]);
         let steps_by_one = |space: &[(VarId, Operand)]| {
-            let index = DimIndex::Fix(space[space.len() - 1].0.into());
+            let index = space[space.len() - 1].0;
             let mut axes = source.iter().flat_map(|own| own.slice.iter().zip(s.view(own.array).strides));
-            axes.any(|axis| axis == (&index, Atom::ONE))
+            axes.any(|(at, stride)| {
+                stride == Atom::ONE && contraction::slope(s.function, seg, at, index) == Some(1)
+            })
         };
         let is_across = !steps_by_one(&seg.space) && (side == 1 || steps_by_one(own.sides(&seg.space)[side]));
         Factor { is_across, is_plain: source.is_some_and(|own| own.is_plain) }

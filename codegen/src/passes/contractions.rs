@@ -3,6 +3,7 @@
 //! Futhark's own tiling has lost what the kernel computes, but the version beside it still has the plain reduction. The new
 //! version is a copy of that, and goes ahead of both.
 
+use syncut_fusion::FEWEST_PRODUCTS;
 use syncut_ir::{
     Attribute, Body, BodyId, Case, Function, MatchKind, Op, Operand, Operator, Program, ResultForm, Stm,
     StmId, VarId, descend,
@@ -11,10 +12,9 @@ use syncut_ir::{
 use super::emitter::Emitter;
 use crate::contraction::{ATTRIBUTE, Contraction};
 
-/// With less than any of these, most of a tile would be padding, or a loop would do better with its matrix in registers.
+/// With less than either of these, or too few products, most of a tile would be padding, or a loop would do better with its matrix in registers.
 const SHORTEST_SIDE: i64 = 24;
 const SHORTEST_SUM: i64 = 16;
-const FEWEST_PRODUCTS: i64 = 1 << 24;
 
 pub(super) fn run(program: &Program) -> Program {
     program.map_functions(|_, original| {

@@ -28,8 +28,9 @@ pub enum DeviceOp {
     /// associative and commutative, since it may run again, and on the values of several threads first.
     Exchange { buffer: Reg, position: Atom, value: Atom, operands: [Reg; 2], body: Block<Self>, new: Atom },
     /// Runs `body` while no other thread runs one with the same key. If it `selects`, it loads a bin, chooses among scalars, and ends
-    /// by storing all of the bin, so it may be tried out with no lock.
-    Locked { key: Atom, body: Block<Self>, selects: bool },
+    /// by storing all of the bin, so it may be tried out with no lock. A block's own bins may then have `locks` of their own, which start
+    /// as zeros, and among which the key is a position.
+    Locked { key: Atom, body: Block<Self>, selects: bool, locks: Option<Reg> },
     /// Has the host print the message with one value, at its next wait.
     Trace { message: MessageId, value: Atom },
     /// Runs a device function in this thread.
@@ -228,6 +229,7 @@ impl Operation for DeviceOp {
             } => {
                 smallvec![count, offset]
             }
+            Self::Locked { key, locks: Some(locks), .. } => smallvec![key, locks.into()],
             Self::Reserve { count: atom, .. }
             | Self::Trace { value: atom, .. }
             | Self::Locked { key: atom, .. }

@@ -262,7 +262,8 @@ impl<'a> Printer<'a> {
                 );
                 self.code(&head, body, &[new]);
             }
-            DeviceOp::Locked { key, ref body, selects } => {
+            DeviceOp::Locked { key, ref body, selects, locks } => {
+                let key = locks.map_or(key.to_string(), |locks| format!("{}[{key}]", Atom::from(locks)));
                 self.code(&format!("locked {key}{}", if selects { " if it changes" } else { "" }), body, &[])
             }
             DeviceOp::Trace { message, value } => line!(self, "trace {}({value})", self.message(message)),

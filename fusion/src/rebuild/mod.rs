@@ -19,6 +19,7 @@ use crate::emit::Emitter;
 use crate::inlining::{self, Policy};
 use crate::subset::{fixed, shape_of};
 use arrays::Array;
+pub use reductions::FEWEST_PRODUCTS;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Round {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use syncut_ir::{LoopForm, Op, Operand, Reducer, SegKind, SegOp, Type};
+use syncut_ir::{LoopForm, Op, Operand, Operator, Reducer, SegKind, SegOp, Type};
 
 use super::Rebuilder;
 use super::arrays::{Array, vector};
@@ -12,6 +12,8 @@ use crate::subset::{space_of, volume};
 
 /// Past this length, or with fewer segments than elements in each, the lanes of a warp are quicker than a loop.
 const LONGEST_LOOP: i64 = 32;
+/// From so many products on, the back end computes a contraction on tiles.
+pub const FEWEST_PRODUCTS: i64 = 1 << 24;
 
 impl<'a> Rebuilder<'a> {
     pub(super) fn reducer(&mut self, old: &Reducer) -> Reducer {
@@ -79,6 +81,9 @@ impl<'a> Rebuilder<'a> {
     }
 
     pub(super) fn reduce(&mut self, seg: &SegOp, reducers: &[Reducer]) -> Vec<Rc<Array<'a>>> {
+        if let Some(sums) = self.contraction(seg, reducers) {
+            return vec![sums];
+        }
         let (mut shape, neutral) = (space_of(seg), self.neutral(reducers));
         let length = shape.pop().expect("a reduction has a dimension");
         let (layout, count) = (Layout::of(&shape), neutral.len());
@@ -95,6 +100,30 @@ impl<'a> Rebuilder<'a> {
             .zip(all)
             .map(|(&value, parts)| Array::of_parts(&layout, self.out.ty(value), parts))
             .collect()
+    }
+
+    /// A large reduction of products keeps its axes, by which the back end finds its rows and columns.
+    fn contraction(&mut self, seg: &SegOp, reducers: &[Reducer]) -> Option<Rc<Array<'a>>> {
+        let (sizes, [reducer], [result]) = (space_of(seg), reducers, &self.old[seg.body].results[..]) else {
+            return None;
+        };
+        let (&length, shape) = sizes.split_last()?;
+        let Op::Scalar { op, .. } = &self.old[*self.definitions.get(result.value.var()?)?].op else {
+            return None;
+        };
+        if shape.len() < 2
+            || length <= SHORT
+            || volume(shape).saturating_mul(length) < FEWEST_PRODUCTS
+            || !matches!(op.operator(), Operator::FMul | Operator::Mul)
+        {
+            return None;
+        }
+        let (kind, space) = (SegKind::Reduce(vec![self.reducer(reducer)]), self.open_kernel(&sizes));
+        let products = self.point(seg, &space.indices);
+        let ty = Type::array(self.out.ty(products[0]), shape.iter().map(|&size| size.into()));
+        let body = self.close_kernel(&space, products);
+        let sums = self.bind_kernel("reduced", vec![ty], kind, space, body)[0];
+        Some(self.adopted(sums, shape))
     }
 
     /// A kernel of two dimensions, for the segments in one part. The results have some more dimensions than those.

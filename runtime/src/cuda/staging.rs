@@ -62,7 +62,7 @@ impl Lane {
                 self.done[self.slot].wait()?;
             }
             let offset = self.slot * SLOT_BYTES + self.used;
-            self.memory.write(offset, chunk);
+            self.memory.write_through(offset, chunk);
             self.memory.send(offset, address, chunk.len())?;
             self.used += chunk.len().next_multiple_of(ALIGNMENT);
             address += chunk.len() as u64;

@@ -89,6 +89,26 @@ impl PinnedMemory {
         unsafe { self.pointer(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
     }
 
+    /// As [`Self::write`], but past the caches. The card reads slowly from those of several cores.
+    pub fn write_through(&self, offset: usize, bytes: &[u8]) {
+        #[cfg(target_arch = "x86_64")]
+        let (offset, bytes) = {
+            use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+            let (to, (words, rest)) =
+                (self.pointer(offset, bytes.len()).cast::<__m128i>(), bytes.as_chunks::<16>());
+            assert!(to.is_aligned());
+            // SAFETY: as for `write`. The fence comes before any other use of the memory.
+            unsafe {
+                for (at, word) in words.iter().enumerate() {
+                    _mm_stream_si128(to.add(at), word.as_ptr().cast::<__m128i>().read_unaligned());
+                }
+                _mm_sfence();
+            }
+            (offset + size_of_val(words), rest)
+        };
+        self.write(offset, bytes);
+    }
+
     /// Copies out of it on the host.
     pub fn read(&self, offset: usize, into: &mut [u8]) {
         // SAFETY: as for `write`.

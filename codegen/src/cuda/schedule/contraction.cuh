@@ -15,8 +15,8 @@ DEVICE void close_copies() {}
 template <int PENDING> DEVICE void await_copies() {}
 #endif
 
-// Four squares of 8 by 8 halves. Each lane gives the place of one row, and gets two neighbours of each square.
-template <bool TURNS> DEVICE void load_squares(u32* to, const void* row) { const u32 at = __cvta_generic_to_shared(row); if (TURNS) asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(at)); else asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(at)); }
+// Four squares of 8 by 8 halves. Each lane gives the place of one row, but for some bytes, and gets two neighbours of each square.
+template <bool TURNS> DEVICE void load_squares(u32* to, const void* row, u32 skipped) { const u32 at = u32(__cvta_generic_to_shared(row)) + skipped; if (TURNS) asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(at)); else asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(at)); }
 // Each adds a product to 16 by 8 sums, of which a lane has two neighbours in one row and the two that are eight rows further.
 DEVICE void add_product(f32* sums, const u32* a, u32 b0, u32 b1) { asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1)); }
 #if __CUDA_ARCH__ >= 900
@@ -91,9 +91,11 @@ template <class K, int SIDE, int EXTENT, int DEPTH, int SIZE> struct Panel {
     const int depth = sc_smin(end - position, i64(DEPTH));
     const S padding = from_word<S>(u64(SIDE == 0 && IS_FLOAT<S>) << (8 * sizeof(S) - 1));
     if (is_whole && depth == DEPTH) {
+      S* const to = panel + at(outer(0), inner(0));
+      const S* next = from;
 #pragma unroll
-      for (int chunk = 0; chunk < CHUNKS; chunk++)
-        if (exists(chunk)) start_copy(panel + at(outer(chunk), inner(chunk)), from + chunk * gap);
+      for (int chunk = 0; chunk < CHUNKS; chunk++, next += gap)
+        if (exists(chunk)) start_copy(to + chunk * STEP * PITCH, next);
     } else {
 #pragma unroll(IS_PLAIN ? 1 : CHUNKS)
       for (int chunk = 0; chunk < CHUNKS; chunk++) {
@@ -164,18 +166,20 @@ template <class A, class B, class T, int ROWS, int COLUMNS> struct Sums<A, B, T,
   static DEVICE int row(int i) { return i / 4 / BREADTH * 16 + i % 4 / 2 * 8 + threadIdx.x % WARP / 4; }
   static DEVICE int column(int i) { return i / 4 % BREADTH * 8 + threadIdx.x % 4 * 2 + i % 2; }
 
-  template <class P> static DEVICE void fetch(u32* to, const S* panel, int outer) {
-    const int line = threadIdx.x % 8, square = threadIdx.x % WARP / 8;
-    load_squares<P::ACROSS>(to, panel + P::at(outer + square % 2 * 8 + (P::ACROSS ? 0 : line), square / 2 * 8 + (P::ACROSS ? line : 0)));
+  // The squares come in the order in which a product takes them: the left factor's in columns, and the right one's `IN_ROWS`.
+  template <class P, bool IN_ROWS> static DEVICE void fetch(u32* to, const S* panel, int outer) {
+    const u32 line = threadIdx.x % 8, square = threadIdx.x % WARP / 8, down = IN_ROWS ? square / 2 : square % 2, along = IN_ROWS ? square % 2 : square / 2;
+    const S* own = panel + P::at(down * 8 + (P::ACROSS ? 0 : line), along * 8 + (P::ACROSS ? line : 0));
+    load_squares<P::ACROSS>(to, own, P::at(outer, 0) * sizeof(S));
   }
 
   DEVICE void add(const S* left, const S* right) {
     if constexpr (sizeof(S) == 2) {
       u32 a[HEIGHT][4], b[BREADTH / 2][4];
 #pragma unroll
-      for (int i = 0; i < HEIGHT + BREADTH / 2; i++) i < HEIGHT ? fetch<A>(a[i], left, 16 * i) : fetch<B>(b[i - HEIGHT], right, 16 * (i - HEIGHT));
+      for (int i = 0; i < HEIGHT + BREADTH / 2; i++) i < HEIGHT ? fetch<A, false>(a[i], left, 16 * i) : fetch<B, true>(b[i - HEIGHT], right, 16 * (i - HEIGHT));
 #pragma unroll
-      for (int i = 0; i < COUNT / 4; i++) add_product(at + 4 * i, a[i / BREADTH], b[i % BREADTH / 2][i % 2], b[i % BREADTH / 2][i % 2 + 2]);
+      for (int i = 0; i < COUNT / 4; i++) add_product(at + 4 * i, a[i / BREADTH], b[i % BREADTH / 2][i % 2 * 2], b[i % BREADTH / 2][i % 2 * 2 + 1]);
     } else {
       const int outer = threadIdx.x % WARP / 4, inner = threadIdx.x % 4;
       S a[2 * HEIGHT], b[BREADTH];
@@ -203,7 +207,8 @@ template <class K, int ROWS, int COLUMNS, int SIZE> struct Tiles {
   typedef Panel<K, 0, ROWS, DEPTH, SIZE> A;
   typedef Panel<K, 1, COLUMNS, DEPTH, SIZE> B;
   static constexpr int WARP_ROWS = ROWS * 4 * WARP / SIZE, WARP_COLUMNS = COLUMNS / 4;
-  typedef Sums<A, B, T, WARP_ROWS, WARP_COLUMNS, HAS_TENSOR_CORES && IS_FLOAT<S> && sizeof(S) != 4> Own;
+  static constexpr bool ON_TENSOR_CORES = HAS_TENSOR_CORES && IS_FLOAT<S> && sizeof(S) != 4;
+  typedef Sums<A, B, T, WARP_ROWS, WARP_COLUMNS, ON_TENSOR_CORES> Own;
 
   static DEVICE i64 down(const K& k) { return (k.rows() + ROWS - 1) / ROWS; }
   static DEVICE i64 along(const K& k) { return (k.columns() + COLUMNS - 1) / COLUMNS; }
@@ -230,13 +235,20 @@ template <class K, int ROWS, int COLUMNS, int SIZE> struct Tiles {
     for (i64 coming = begin; coming < end + (STAGES - 1) * DEPTH; coming += DEPTH) {
       await_copies<STAGES - 2>();
       __syncthreads();
-      if (coming < end) a.fill(panels + slot * LENGTH<DEPTH>, coming, end), b.fill(panels + slot * LENGTH<DEPTH> + A::LENGTH, coming, end);
-      close_copies();
+      S* const newest = panels + slot * LENGTH<DEPTH>;
       slot = slot + 1 == STAGES ? 0 : slot + 1;
-      if (coming < begin + (STAGES - 1) * DEPTH) continue;
-      const S* oldest = panels + slot * LENGTH<DEPTH>;
+      auto multiply = [&](int first, int last) {
+        const S *left = panels + slot * LENGTH<DEPTH> + A::at(first_row(), 0), *right = panels + slot * LENGTH<DEPTH> + A::LENGTH + B::at(first_column(), 0);
+        if (coming < begin + (STAGES - 1) * DEPTH) return;
 #pragma unroll
-      for (int inner = 0; inner < DEPTH; inner += Own::DEPTH) sums.add(oldest + A::at(first_row(), inner), oldest + A::LENGTH + B::at(first_column(), inner));
+        for (int inner = first; inner < last; inner += Own::DEPTH) sums.add(left + A::at(0, inner), right + B::at(0, inner));
+      };
+      // While one warp works out its copies, another then keeps the tensor cores busy.
+      constexpr int EARLY = ON_TENSOR_CORES && sizeof(S) == 2 ? DEPTH / 2 : 0;
+      multiply(0, EARLY);
+      if (coming < end) a.fill(newest, coming, end), b.fill(newest + A::LENGTH, coming, end);
+      close_copies();
+      multiply(EARLY, DEPTH);
     }
   }
 

@@ -7,7 +7,6 @@ use syncut_ir::{HistOp, Operator};
 
 use super::{Arrays, Histogram, one_copy};
 use crate::build::{Builder, View};
-use crate::lower::accumulate::only_selects;
 use crate::lower::combine::rounds;
 use crate::lower::parallel::bind_point;
 use crate::plan::Atom;
@@ -24,7 +23,7 @@ pub(super) fn if_crowded(b: &mut Builder, histogram: &Histogram<'_>) {
     let is_private = b.less(bins, Atom::index(MOST_PRIVATE_BINS + 1));
     // Shared copies together need only about one bin for each thread of the card.
     // A selection seldom takes its lock.
-    let selects = histogram.ops.iter().all(|op| only_selects(histogram.s.function, op.reducer.body));
+    let selects = histogram.only_selects();
     let enough_shared = if selects { Atom::ONE } else { b.divide_up(Atom::index(threads), bins) };
     let enough = b.select(is_private, Atom::index(threads), enough_shared);
     let (paying, fitting) =

@@ -1,7 +1,7 @@
 //! Lowers histograms.
 //!
 //! Updates of one bin take turns. So where many points meet few bins, the threads tally into copies of the histogram,
-//! which are merged afterwards: in shared memory if an update is one atomic step, and otherwise in device memory.
+//! which are merged afterwards: in shared memory if an update is one atomic step or only selects, and otherwise in device memory.
 
 mod device_copies;
 mod passes;
@@ -9,7 +9,7 @@ mod shared_copies;
 
 use syncut_ir::{HistOp, Operator, ScalarOp, SegOp};
 
-use super::accumulate::{combine_into, native_operations};
+use super::accumulate::{combine_into, native_operations, only_selects};
 use super::combine::{MOST_SCALARS, combining, is_on_plain_scalars};
 use super::parallel::point;
 use super::scope::{Scope, Value};
@@ -34,9 +34,13 @@ pub(super) fn lower(b: &mut Builder, s: &Scope<'_>, seg: &SegOp, ops: &[HistOp])
     let dests = ops.iter().map(|op| op.dests.iter().map(|&dest| s.view(dest)).collect()).collect();
     let histogram = Histogram { s, seg, ops, dests, points: b.volume(&dims), dims };
     if b.level() == Level::Host && ops.iter().any(|op| histogram.needs_lock(op)) {
-        device_copies::if_crowded(b, &histogram);
+        if ops.iter().all(|op| histogram.is_plain(op)) && histogram.only_selects() {
+            shared_copies::if_crowded(b, &histogram, device_copies::if_crowded);
+        } else {
+            device_copies::if_crowded(b, &histogram);
+        }
     } else if b.level() == Level::Host && ops.iter().all(|op| histogram.is_plain(op)) {
-        shared_copies::if_crowded(b, &histogram);
+        shared_copies::if_crowded(b, &histogram, passes::if_chosen);
     } else {
         histogram.in_place(b);
     }
@@ -65,6 +69,10 @@ impl Histogram<'_> {
     fn needs_lock(&self, op: &HistOp) -> bool {
         let has_arrays = op.reducer.neutral.iter().any(|&value| self.s.function.type_of(value).is_array());
         has_arrays || (op.dests.len() > 1 && self.native_operations(op).is_none())
+    }
+
+    fn only_selects(&self) -> bool {
+        self.ops.iter().all(|op| only_selects(self.s.function, op.reducer.body))
     }
 
     /// The space of an operation's bins: the segments, the bins of each, and the lanes that the operator is mapped over.

@@ -1,8 +1,8 @@
 //! Histograms of which each block has copies in shared memory.
 
-use syncut_ir::{HistOp, Operator};
+use syncut_ir::{HistOp, Operand, Operator, PrimType};
 
-use super::{Histogram, one_copy, passes};
+use super::{Histogram, one_copy};
 use crate::build::{Builder, View};
 use crate::plan::Atom;
 
@@ -16,8 +16,15 @@ const OWN_COPIES_BYTES: i64 = 32 * 1024;
 /// With fewer points than this, a block would spend much of its time on merging.
 const LONG_SHARE: i64 = 32 * BLOCK_THREADS;
 
-pub(super) fn if_crowded(b: &mut Builder, histogram: &Histogram<'_>) {
-    let (target, (bins, bytes)) = (b.plan.target, histogram.measure(b));
+pub(super) fn if_crowded(
+    b: &mut Builder,
+    histogram: &Histogram<'_>,
+    otherwise: fn(&mut Builder, &Histogram<'_>),
+) {
+    let (target, (bins, mut bytes)) = (b.plan.target, histogram.measure(b));
+    for _ in histogram.ops.iter().filter(|op| histogram.needs_lock(op)) {
+        bytes = b.padded_end(bytes, PrimType::I32, bins);
+    }
     // Copies pay only if each sees more points than it has bins to merge.
     let worthwhile = b.mul(bins, Atom::index(2));
     // Each block has histograms of its own to merge, so more than fill the card would only cost.
@@ -53,7 +60,7 @@ pub(super) fn if_crowded(b: &mut Builder, histogram: &Histogram<'_>) {
             |b| in_blocks(b, histogram, share, copies),
         );
     };
-    b.either(privatise, in_blocks, |b| passes::if_chosen(b, histogram));
+    b.either(privatise, in_blocks, |b| otherwise(b, histogram));
 }
 
 /// Shared memory has only these operations. For any other, a thread tries until no other was quicker.
@@ -76,7 +83,14 @@ fn in_blocks(b: &mut Builder, histogram: &Histogram<'_>, share: Atom, copies: At
     let of_blocks = (!is_native).then(|| histogram.room_for_copies(b, blocks));
     b.for_each_block("seghist", &[blocks], Atom::index(BLOCK_THREADS), |b, _, block| {
         b.assume_shared_memory_fits();
-        let room = histogram.room_for_copies(b, copies);
+        let (room, is_exclusive) =
+            (histogram.room_for_copies(b, copies), copies == Atom::index(BLOCK_THREADS));
+        for (_, own) in
+            histogram.ops.iter().zip(&room).filter(|(op, _)| histogram.needs_lock(op) && !is_exclusive)
+        {
+            let locks = b.allocate_locks(&own[0]);
+            histogram.s.value(Operand::from(0i32)).write_to(b, &locks);
+        }
         for (view, &neutral) in
             room.iter().flatten().zip(histogram.ops.iter().flat_map(|op| &op.reducer.neutral))
         {
@@ -87,7 +101,7 @@ fn in_blocks(b: &mut Builder, histogram: &Histogram<'_>, share: Atom, copies: At
         let count = b.binary(Operator::SMin, left, share);
         b.for_each_point("seghist", &[count], |b, _, step| {
             let (copy, flat) = (wrapped(b, step, mask), b.add(start, step));
-            histogram.tally_in_copy(b, &room, copy, flat, copies == Atom::index(BLOCK_THREADS));
+            histogram.tally_in_copy(b, &room, copy, flat, is_exclusive);
         });
         for (number, (op, dests)) in histogram.ops.iter().zip(&histogram.dests).enumerate() {
             b.for_each_point("seghist", &dests[0].dims, |b, indices, bin| {
