@@ -111,7 +111,8 @@ fn on_the_emulator_the_heap_starts_small_grows_and_shrinks() {
         (c.counts().syncs - syncs, c.memory().reserved / (16 * MIB))
     };
     assert_eq!([total(2), total(100 * 128), total(100 * 128)], [(1, 1), (4, 8), (1, 8)]);
-    assert_eq!((0..600).map(|_| total(2)).last(), Some((1, 1)));
+    (0..600).for_each(|_| _ = total(2));
+    assert_eq!(total(2), (1, 1));
 }
 
 #[test]

@@ -30,6 +30,8 @@ pub(crate) enum RegionChoice {
     /// The device in this shape, for those that it might suit.
     Device(Shape),
     Host,
+    /// As by the forecast or in a shape, but none is dynamic. Their phases are slower, by more than a forecast can tell.
+    Static(Option<Shape>),
 }
 
 /// Code that is compiled by itself.

@@ -89,10 +89,16 @@ impl<D: Device> Executor<D> {
         let is_auto = control == Control::Auto;
         let is_open = is_auto && form.is_none() && team.is_none();
         let choice = if is_open { self.settings.config.regions } else { RegionChoice::Forecast };
-        if choice == RegionChoice::Host {
+        let is_static = matches!(choice, RegionChoice::Static(_));
+        let choice =
+            if let RegionChoice::Static(Some(shape)) = choice { RegionChoice::Device(shape) } else { choice };
+        if choice == RegionChoice::Host || (is_static && region.dynamism >= Dynamism::ForCode) {
             return Err(HostReason::Measured);
         }
-        let forecast = self.forecast(plan, id, self.meter.device.grid_blocks(Shape::Narrow).unwrap_or(1));
+        let mut forecast = self.forecast(plan, id, self.meter.device.grid_blocks(Shape::Narrow).unwrap_or(1));
+        if is_static && forecast.is_dynamic(Shape::Narrow, None) {
+            forecast = forecast.if_static().into();
+        }
         if is_auto && !is_worth_compiling(region, forecast.reached.len()) {
             return Err(HostReason::TooLarge);
         }
@@ -129,6 +135,12 @@ impl<D: Device> Executor<D> {
                 observed.is_new |= is_new
                     && forecast.is_plausible(other, || self.meter.device.room())
                     && observed.choices.insert(other);
+            }
+            if is_open && !is_on_host && forecast.is_dynamic(shapes[0], team) {
+                let same_shape = (region.dynamism < Dynamism::ForCode).then_some(Some(shapes[0]));
+                for shape in [None].into_iter().chain(same_shape) {
+                    observed.is_new |= observed.choices.insert(RegionChoice::Static(shape));
+                }
             }
         }
         let measured = shapes.into_iter().find(|&shape| {

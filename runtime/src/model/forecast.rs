@@ -25,10 +25,13 @@ const MOST_SPARE_BYTES: u64 = 256 << 20;
 /// How many times as long as the best a shape may be expected to take, and still turn out to be the best.
 const LARGEST_ERROR: f64 = 1.75;
 
+#[derive(Clone)]
 pub(crate) struct Forecast {
     /// The nanoseconds that it is expected to take in each shape, and on the host.
     times: [f64; Shape::ALL.len()],
     host_time: f64,
+    /// What a dynamic region adds to that.
+    dynamic_time: f64,
     /// Whether arrays of changing sizes may take far more memory than on the host, or make it wait more.
     may_overflow: bool,
     /// Whether the usual persistent kernel is dynamic, and whether no other is of any use.
@@ -88,11 +91,10 @@ impl Forecast {
                 .iter_mut()
                 .for_each(|time| *time += TRIPS * (machine.phase(Shape::Narrow) + machine.dynamic_phase()));
         }
-        walk.times[Shape::Narrow as usize] +=
-            if is_dynamic { walk.phases * machine.dynamic_phase() } else { 0.0 };
         Self {
             times: walk.times,
             host_time: walk.host_time,
+            dynamic_time: walk.phases * machine.dynamic_phase(),
             may_overflow,
             is_dynamic,
             is_only_dynamic,
@@ -105,7 +107,12 @@ impl Forecast {
     }
 
     pub fn time(&self, shape: Shape) -> f64 {
-        self.times[shape as usize]
+        self.times[shape as usize] + if self.is_dynamic(shape, None) { self.dynamic_time } else { 0.0 }
+    }
+
+    /// The same, if the region must not be dynamic.
+    pub fn if_static(&self) -> Self {
+        Self { is_dynamic: false, ..self.clone() }
     }
 
     /// Whether it is dynamic in a shape. Only the usual one for its team can be, since each takes long to compile.
@@ -135,7 +142,8 @@ impl Forecast {
             }
             _ => true,
         };
-        time <= error * self.times.into_iter().fold(self.host_time, f64::min) && is_safe()
+        time <= error * Shape::ALL.map(|shape| self.time(shape)).into_iter().fold(self.host_time, f64::min)
+            && is_safe()
     }
 }
 
