@@ -113,3 +113,39 @@ fn a_label_stays_text_in_a_graph() {
     let dot = problem.to_dot(&solved(&problem));
     assert!(dot.contains(r#"[label="\"]; evil &amp;\nread for the size of an array","#), "{dot}");
 }
+
+/// Rows of scalars that are wired at random, with prices of many sizes, so that much of the flow must be rerouted.
+#[test]
+fn random_meshes_are_cut_as_the_oracle_cuts_them() {
+    let (mut rng, mut cut_past_the_reads) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..300 {
+        let mut problem = if rng.bool() { Problem::new() } else { Problem::with_prices(Prices::default()) };
+        // Loops of unknown length make weights that need each width of integer.
+        let region = (0..rng.usize(..7)).fold(Region::ROOT, |outer, _| problem.looping(outer, None));
+        problem.restrict(region, Mobility::Pinned);
+        let regions = [Region::ROOT, region];
+        let mut row: Vec<_> = (0..rng.usize(1..30)).map(|_| problem.read(regions[rng.usize(..2)])).collect();
+        let mut computed = Vec::new();
+        for _ in 0..rng.usize(1..8) {
+            let next: Vec<_> =
+                (0..rng.usize(1..30)).map(|_| problem.computation(regions[rng.usize(..2)])).collect();
+            for &node in &next {
+                for _ in 0..rng.usize(1..4) {
+                    problem.depends(node, row[rng.usize(..row.len())]);
+                }
+                if rng.usize(..4) == 0 {
+                    problem.charge(State::Computed(node), State::Never, Cost::steps(rng.u32(..5000)), region);
+                }
+            }
+            computed.extend(next.iter().copied());
+            row = next;
+        }
+        for node in row {
+            problem.host_use(node, HostUse::Result);
+        }
+        let solution = solved(&problem);
+        cut_past_the_reads +=
+            usize::from(computed.iter().any(|&node| matches!(solution.side(node), Side::Cut(_))));
+    }
+    assert!(cut_past_the_reads > 100, "{cut_past_the_reads}");
+}

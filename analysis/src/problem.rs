@@ -122,15 +122,6 @@ pub enum State {
     Never,
 }
 
-impl State {
-    pub(crate) fn node(self) -> Option<Node> {
-        match self {
-            Self::Computed(node) | Self::Kept(node) => Some(node),
-            Self::Moved(_) | Self::Always | Self::Never => None,
-        }
-    }
-}
-
 /// What something costs each time that its region runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cost {

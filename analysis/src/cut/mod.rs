@@ -5,15 +5,17 @@ mod flow;
 mod listing;
 mod network;
 mod oracle;
+mod residual;
 mod weights;
 
 use std::collections::VecDeque;
 
 use petgraph::Direction;
+use petgraph::visit::EdgeRef;
 
 use crate::{HostUse, Node, Problem};
 pub use listing::dot_escaped;
-use network::Network;
+use network::{Network, halves};
 pub use oracle::CutError;
 
 /// Where a node is computed.
@@ -51,19 +53,17 @@ impl Problem {
         let mut network = Network::of(self);
         let on_device = flow::source_side(&mut network);
         let reasons = self.nearest_uses(&network, &on_device);
-        let side =
-            |node: Node| match network.halves(node).map(|half| half.map(|vertex| on_device[vertex as usize]))
-            {
-                Some([true, true]) => Side::Device,
-                Some([true, false]) => Side::Cut(reasons[node.0.index()].unwrap_or(HostUse::CheaperOnHost)),
-                _ => Side::Host,
-            };
+        let side = |node: Node| match halves(node).map(|vertex| on_device[vertex as usize]) {
+            [true, true] => Side::Device,
+            [true, false] => Side::Cut(reasons[node.0.index()].unwrap_or(HostUse::CheaperOnHost)),
+            _ => Side::Host,
+        };
         Solution { sides: self.graph.node_indices().map(|index| side(Node(index))).collect() }
     }
 
     /// For each node that the host has, the closest use that it leads to.
     fn nearest_uses(&self, network: &Network, on_device: &[bool]) -> Vec<Option<HostUse>> {
-        let host_has = |node: Node| network.halves(node).is_some_and(|[_, after]| !on_device[after as usize]);
+        let host_has = |node: Node| !on_device[halves(node)[1] as usize];
         let mut reasons = vec![None; self.graph.node_count()];
         // Conditions of regions that could have moved only explain what nothing else does.
         for binding in [true, false] {
@@ -74,8 +74,11 @@ impl Problem {
             while let Some((node, reason)) = pending.pop_front() {
                 if host_has(node) && reasons[node.0.index()].is_none() {
                     reasons[node.0.index()] = Some(reason);
-                    let inputs = self.graph.neighbors_directed(node.0, Direction::Incoming);
-                    pending.extend(inputs.map(|input| (Node(input), reason)));
+                    let inputs = self
+                        .graph
+                        .edges_directed(node.0, Direction::Incoming)
+                        .filter(|&edge| network.binds(edge));
+                    pending.extend(inputs.map(|edge| (Node(edge.source()), reason)));
                 }
             }
         }

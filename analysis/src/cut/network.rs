@@ -5,10 +5,11 @@
 //! a scalar's two vertices costs a read, and a dependency is an edge that cannot be paid for.
 
 use petgraph::Direction;
+use petgraph::graph::EdgeReference;
 use petgraph::visit::EdgeRef;
 
 use super::weights::Weights;
-use crate::problem::{Dependency, Kind};
+use crate::problem::{Dependency, Kind, NodeData};
 use crate::{Cost, HostUse, Mobility, Node, Problem, Region, State};
 
 pub(super) type Vertex = u32;
@@ -22,14 +23,17 @@ pub(super) const UNCUTTABLE: Capacity = 1 << 120;
 pub(super) struct Network {
     pub vertices: usize,
     pub edges: Vec<(Vertex, Vertex, Capacity)>,
-    /// The first vertex of each node that could end up on the device.
-    first_vertex: Vec<Option<Vertex>>,
     /// For each region, the gate of the innermost one around it that can move by itself.
     absorbers: Vec<Option<Node>>,
+    critical: Vec<bool>,
 }
 
-/// The nodes whose edges are yet to be added, each with its first vertex.
-type Pending = std::collections::VecDeque<(Node, Vertex)>;
+/// The vertices for [`State::Computed`] and [`State::Kept`]. They are in the program's order, so that what is
+/// close there is close in memory.
+pub(super) fn halves(node: Node) -> [Vertex; 2] {
+    let first = 2 + 2 * node.0.index() as Vertex;
+    [first, first + 1]
+}
 
 impl Network {
     pub fn of(problem: &Problem) -> Self {
@@ -41,98 +45,79 @@ impl Network {
                 Mobility::Pinned => None,
             });
         }
-        let first_vertex = vec![None; problem.graph.node_count()];
-        let mut network = Self { vertices: 2, edges: Vec::new(), first_vertex, absorbers };
+        let mut network = Self {
+            vertices: 2 + 2 * problem.graph.node_count(),
+            edges: Vec::new(),
+            absorbers,
+            critical: critical_nodes(problem),
+        };
         network.connect(problem);
         network
-    }
-
-    /// The vertices for [`State::Computed`] and [`State::Kept`].
-    pub fn halves(&self, node: Node) -> Option<[Vertex; 2]> {
-        self.first_vertex[node.0.index()].map(|first| [first, first + 1])
     }
 
     pub fn absorber(&self, region: Region) -> Option<Node> {
         self.absorbers[region.index()]
     }
 
+    /// Whether the host needs a dependency's input in order to compute its user.
+    pub fn binds(&self, edge: EdgeReference<'_, Dependency>) -> bool {
+        *edge.weight() == Dependency::Value || self.critical[edge.target().index()]
+    }
+
     fn connect(&mut self, problem: &Problem) {
         let graph = &problem.graph;
-        let (weights, critical) = (Weights::of(problem), critical_nodes(problem));
-        let region = |node: Node| graph[node.0].region;
-        let needs = problem
-            .enforced_needs()
-            .map(|need| (State::Kept(need.node), State::Moved(need.region), UNCUTTABLE));
-        let charges = problem.charges.iter().filter_map(|charge| {
-            let price = charge.cost.map_or(UNCUTTABLE, |(cost, region)| weights.price(cost, region));
-            (price > 0).then_some((charge.when, charge.unless, price))
-        });
-        let mut extras: Vec<_> = needs.chain(charges).collect();
-        extras.sort_by_key(|(when, ..)| when.node());
-
-        let mut pending = Pending::new();
-        let reads = graph.node_indices().filter(|&index| graph[index].kind == Kind::Read);
-        let reads = reads.map(|read| (State::Always, State::Computed(Node(read)), UNCUTTABLE));
-        for (_, unless, price) in
-            reads.chain(extras.iter().copied().filter(|(when, ..)| *when == State::Always))
-        {
-            self.add(SOURCE, unless, price, &mut pending);
+        let weights = Weights::of(problem);
+        for node in graph.node_indices().map(Node) {
+            let NodeData { kind, region, needs_launch, .. } = graph[node.0];
+            if kind == Kind::Read {
+                self.add(State::Always, State::Computed(node), UNCUTTABLE);
+            }
+            let read = Cost::syncs(1).plus(Cost::launches(needs_launch.into()));
+            let price = if kind == Kind::Junction { UNCUTTABLE } else { weights.price(read, region) };
+            self.add(State::Computed(node), State::Kept(node), price);
         }
-        let mut has_extras = vec![false; graph.node_count()];
-        for node in extras.iter().filter_map(|(when, ..)| when.node()) {
-            has_extras[node.0.index()] = true;
-        }
-        while let Some((node, computed)) = pending.pop_front() {
-            let read = weights
-                .price(Cost::syncs(1).plus(Cost::launches(graph[node.0].needs_launch.into())), region(node));
-            self.edges.push((
-                computed,
-                computed + 1,
-                if graph[node.0].kind == Kind::Junction { UNCUTTABLE } else { read },
-            ));
-            for edge in graph
-                .edges(node.0)
-                .filter(|e| *e.weight() == Dependency::Value || critical[e.target().index()])
-            {
-                let user = Node(edge.target());
+        for edge in graph.edge_references() {
+            let (input, user) = (&graph[edge.source()], &graph[edge.target()]);
+            if self.binds(edge) {
                 // A junction cannot be read, and what follows a gate moves with it.
                 let is_shut_out =
-                    graph[node.0].kind != Kind::Junction && weights.shuts_out(region(node), region(user));
-                self.add(
-                    computed + 1,
-                    if is_shut_out { State::Moved(region(user)) } else { State::Computed(user) },
-                    UNCUTTABLE,
-                    &mut pending,
-                );
+                    input.kind != Kind::Junction && weights.shuts_out(input.region, user.region);
+                let to = if is_shut_out {
+                    State::Moved(user.region)
+                } else {
+                    State::Computed(Node(edge.target()))
+                };
+                self.add(State::Kept(Node(edge.source())), to, UNCUTTABLE);
             }
-            if !has_extras[node.0.index()] {
-                continue;
-            }
-            let first = extras.partition_point(|(when, ..)| when.node() < Some(node));
-            for &(when, unless, price) in
-                extras[first..].iter().take_while(|(when, ..)| when.node() == Some(node))
-            {
-                self.add(computed + u32::from(when == State::Kept(node)), unless, price, &mut pending);
+        }
+        for need in problem.enforced_needs() {
+            self.add(State::Kept(need.node), State::Moved(need.region), UNCUTTABLE);
+        }
+        for charge in
+            problem.charges.iter().filter(|charge| !matches!(charge.when, State::Moved(_) | State::Never))
+        {
+            let price = charge.cost.map_or(UNCUTTABLE, |(cost, region)| weights.price(cost, region));
+            if price > 0 {
+                self.add(charge.when, charge.unless, price);
             }
         }
     }
 
-    fn add(&mut self, from: Vertex, to: State, capacity: Capacity, pending: &mut Pending) {
-        let mut reach = |node: Node| {
-            *self.first_vertex[node.0.index()].get_or_insert_with(|| {
-                pending.push_back((node, self.vertices as Vertex));
-                self.vertices += 2;
-                self.vertices as Vertex - 2
-            })
-        };
-        let to = match to {
-            State::Computed(node) => reach(node),
-            State::Kept(node) => reach(node) + 1,
-            State::Moved(region) => self.absorbers[region.index()].map_or(SINK, reach),
+    fn vertex(&self, state: State) -> Vertex {
+        match state {
+            State::Computed(node) => halves(node)[0],
+            State::Kept(node) => halves(node)[1],
+            State::Moved(region) => self.absorber(region).map_or(SINK, |gate| halves(gate)[0]),
             State::Always => SOURCE,
             State::Never => SINK,
-        };
-        self.edges.push((from, to, capacity));
+        }
+    }
+
+    fn add(&mut self, when: State, unless: State, capacity: Capacity) {
+        let (from, to) = (self.vertex(when), self.vertex(unless));
+        if from != to {
+            self.edges.push((from, to, capacity));
+        }
     }
 }
 

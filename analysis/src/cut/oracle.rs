@@ -4,7 +4,7 @@ use pathfinding::directed::bfs::bfs_reach;
 use pathfinding::directed::edmonds_karp::edmonds_karp_sparse;
 use rustc_hash::FxHashMap;
 
-use super::network::{Capacity, Network, SINK, SOURCE, UNCUTTABLE, Vertex};
+use super::network::{Capacity, Network, SINK, SOURCE, UNCUTTABLE, Vertex, halves};
 use crate::{Node, Problem, Side, Solution};
 
 /// A solution is not the minimum cut nearest the reads.
@@ -47,8 +47,7 @@ impl Problem {
         let network = Network::of(&whole);
         let on_device = source_side(&network);
         for node in self.graph.node_indices().map(Node) {
-            let expected =
-                network.halves(node).map_or([false; 2], |halves| halves.map(|v| on_device[v as usize]));
+            let expected = halves(node).map(|vertex| on_device[vertex as usize]);
             let side = solution.side(node);
             if expected != [side != Side::Host, side == Side::Device] {
                 return wrong(format!("a maximum flow does not leave node {} as {side:?}", node.0.index()));
