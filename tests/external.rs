@@ -55,7 +55,7 @@ fn nvrtc_compiles_every_fixture() {
 fn futhark_accepts_every_output() {
     let (folder, mut refusals) = (tempfile::tempdir().unwrap(), String::new());
     let file = folder.path().join("output.fut_gpu");
-    for path in every_fixture() {
+    for path in every_fixture().chain(fixtures("guarded", "fut_gpu")) {
         for options in all_options() {
             std::fs::write(&file, syncut::optimise_with(&load(&path), &options).to_string()).unwrap();
             let checked = Command::new("futhark").args(["dev", "-w"]).arg(&file).output().unwrap();

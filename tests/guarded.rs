@@ -6,8 +6,9 @@ use syncut::Control;
 
 /// Syncs and launches on the first case of each program: after syncut's pass, and after that of
 /// Futhark 0.25.27, as `bench/against_futharks_pass.py fixtures/guarded` counts them.
-const COUNTS: [(&str, [u64; 2], [u64; 2]); 6] = [
+const COUNTS: [(&str, [u64; 2], [u64; 2]); 7] = [
     ("bicgstab", [25, 100], [25, 112]),
+    ("bicgstab_breakdown", [25, 100], [25, 136]),
     ("guarded_reductions", [1, 128], [1, 167]),
     ("masked_in_loop", [13, 87], [13, 86]),
     ("neighbours", [1, 43], [1, 162]),

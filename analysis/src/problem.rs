@@ -158,6 +158,9 @@ impl Cost {
         Self { sync_parts: syncs as i64, launches: 0, steps: 0 }
     }
 
+    /// A read that is as likely to happen as not.
+    pub(crate) const EVEN_SYNC: Self = Self { sync_parts: PARTS_OF_A_SYNC / 2, launches: 0, steps: 0 };
+
     pub(crate) const fn plus(self, other: Self) -> Self {
         Self {
             sync_parts: self.sync_parts + other.sync_parts,

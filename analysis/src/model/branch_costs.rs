@@ -5,9 +5,12 @@
 //! or a read that every run pays for. So each way of sparing such a read is charged what it saves, less a
 //! token amount: the read goes if that is free, and otherwise stays. Where a branch has a
 //! [usual case](super::usual), that one is taken to run always.
+//!
+//! One kind of case is given even odds: a read chooses it, and it reads several values that its loop's condition
+//! tests. That is how a solver takes a whole step, and such a loop waits in each iteration as it is.
 
 use rustc_hash::FxHashSet;
-use syncut_ir::{Operand, PrimType, StmId, VarId};
+use syncut_ir::{Operand, PrimType, StmId, Uses, VarId};
 
 use super::Model;
 use super::costs::{Source, Tally};
@@ -49,18 +52,18 @@ impl Model<'_> {
         tallies: &mut [Tally],
         tally: &mut Tally,
     ) {
-        let usual = self.usual.case(self.function, id);
-        let case = |(position, tally)| Case {
-            tally,
-            is_expected: usual.is_none_or(|usual| usual == position),
-            fresh: Vec::new(),
-        };
-        let mut cases: Vec<_> = tallies.iter_mut().enumerate().map(case).collect();
+        let usual = self.usual.cases(&self.function[id].op);
+        let case = |(tally, is_expected)| Case { tally, is_expected, fresh: Vec::new() };
+        let mut cases: Vec<_> = tallies.iter_mut().zip(usual).map(case).collect();
         for position in 0..self.function.pattern(id).len() {
             self.price_result(id, position, inner, &mut cases, tally.depth);
         }
+        let mut is_chosen_by_read = false;
+        self.function[id]
+            .op
+            .for_each_use(&mut |var| is_chosen_by_read |= self.fresh_source(var.into(), tally).is_some());
         for case in &cases {
-            self.discount_uncertain_results(case, inner);
+            self.discount_uncertain_results(case, inner, is_chosen_by_read);
         }
 
         let expected = || cases.iter().filter(|case| case.is_expected);
@@ -114,11 +117,16 @@ impl Model<'_> {
     }
 
     /// Takes back what the graph saves by leaving results on the device that other cases make with no read.
-    fn discount_uncertain_results(&mut self, case: &Case<'_>, inner: Region) {
+    fn discount_uncertain_results(&mut self, case: &Case<'_>, inner: Region, is_chosen_by_read: bool) {
+        let uncertain = || case.fresh.iter().filter(|fresh| !fresh.is_certain);
+        let has_even_odds = is_chosen_by_read
+            && case.is_expected
+            && uncertain().filter(|fresh| self.usual.is_tested(fresh.result)).count() > 1;
+        let worth = if has_even_odds { Cost::EVEN_SYNC } else { Cost::possible_syncs(1) };
         // The host would read each source and compute the rest, so leaving adds a kernel, which the graph has.
         let mut adds_kernel = case.fresh.iter().all(|fresh| fresh.sole_read.is_some());
         let mut spared = FxHashSet::default();
-        for fresh in case.fresh.iter().filter(|fresh| !fresh.is_certain) {
+        for fresh in uncertain() {
             let Some(var) =
                 fresh.value.var().filter(|&var| self.function.ty(var).element() != PrimType::Unit)
             else {
@@ -130,7 +138,7 @@ impl Model<'_> {
             }
             let kernels = u32::from(fresh.needs_kernel && std::mem::take(&mut adds_kernel));
             let saving = Cost::syncs(1).minus(Cost::launches(kernels));
-            self.charge_for_leaving(fresh.result, inner, saving.minus(Cost::possible_syncs(1)));
+            self.charge_for_leaving(fresh.result, inner, saving.minus(worth));
         }
     }
 

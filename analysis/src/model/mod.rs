@@ -3,7 +3,9 @@
 mod branch_costs;
 mod costs;
 mod decide;
+mod exits;
 mod facts;
+mod logic;
 mod rules;
 mod usual;
 

@@ -1,13 +1,16 @@
-//! The two guesses that are made about which case of a branch runs.
+//! The guesses that are made about which case of a branch runs.
 //!
 //! - Arrays are not empty. Programs guard `last xs` or a division by a length against empty arrays, and so
 //!   does the compiler for every `partition`. A size that has just been read is left out, since a filter may
 //!   well find nothing.
 //! - A loop is past its first few iterations, which programs often treat apart.
+//! - A loop is not in its last iteration, so a case that [ends it](super::exits) does not run.
 
 use rustc_hash::FxHashMap;
-use syncut_ir::{Function, LoopForm, Op, Operand, PrimType, Scalar, ScalarOp, StmId, Uses, VarId};
+use syncut_ir::{Function, LoopForm, Op, Operand, PrimType, Scalar, ScalarOp, Uses, VarId};
 
+use super::exits::Exits;
+use super::logic::{case_for, partly_known};
 use crate::Survey;
 
 const FIRST_ITERATIONS: u64 = 4;
@@ -15,9 +18,11 @@ const FIRST_ITERATIONS: u64 = 4;
 /// For each size and loop index, the least value that is usual.
 type LeastValues = FxHashMap<VarId, u64>;
 
-/// The usual value of each condition that has one.
-#[derive(Default)]
-pub(super) struct UsualValues(FxHashMap<VarId, bool>);
+pub(super) struct UsualValues {
+    /// The usual value of each condition that has one.
+    conditions: FxHashMap<VarId, bool>,
+    exits: Exits,
+}
 
 impl UsualValues {
     pub fn of(function: &Function, survey: &Survey) -> Self {
@@ -25,7 +30,7 @@ impl UsualValues {
         for var in function.variables() {
             function.ty(var).for_each_use(&mut |size| _ = least.insert(size, 1));
         }
-        let mut values = Self::default();
+        let mut values = Self { conditions: FxHashMap::default(), exits: Exits::of(function) };
         for stm in function.host_statements() {
             for var in function.pattern(stm) {
                 if survey.may_come_from_read(*var) {
@@ -37,35 +42,32 @@ impl UsualValues {
             }
             if let Op::Scalar { op, args } = &function[stm].op
                 && op.result_type() == PrimType::Bool
-                && let Some(value) = values.of_logic(*op, args).or_else(|| test_for_start(*op, args, &least))
+                && let Some(value) = partly_known(*op, args, |arg| values.get(arg))
+                    .or_else(|| test_for_start(*op, args, &least))
             {
-                values.0.insert(function.pattern(stm)[0], value);
+                values.conditions.insert(function.pattern(stm)[0], value);
             }
         }
         values
     }
 
     fn get(&self, operand: Operand) -> Option<bool> {
-        self.0.get(&operand.var()?).copied()
+        self.conditions.get(&operand.var()?).copied()
     }
 
-    /// The value of an operation on conditions, if it is the same whatever the unknown ones are.
-    fn of_logic(&self, op: ScalarOp, args: &[Operand]) -> Option<bool> {
-        let with_unknown = |unknown: bool| {
-            let args: Vec<Scalar> = args.iter().map(|&arg| self.get(arg).unwrap_or(unknown).into()).collect();
-            op.apply(&args).as_bool()
+    /// Whether the condition of the `while` loop around a value is computed from it.
+    pub fn is_tested(&self, var: VarId) -> bool {
+        self.exits.tested.contains(&var)
+    }
+
+    /// For each body of a branch, whether it may be the one that usually runs.
+    pub fn cases(&self, branch: &Op) -> Vec<bool> {
+        let usual = case_for(branch, |condition| self.get(condition));
+        let is_usual = |(position, body)| match usual {
+            Some((_, usual)) => position == usual,
+            None => !self.exits.cases.contains(body),
         };
-        let is_informed = op.ty() == PrimType::Bool && args.iter().any(|&arg| self.get(arg).is_some());
-        (is_informed && with_unknown(false) == with_unknown(true)).then(|| with_unknown(true))
-    }
-
-    /// The position, among a branch's bodies, of the one that usually runs.
-    pub fn case(&self, function: &Function, branch: StmId) -> Option<usize> {
-        let Op::Match { scrutinees, cases, .. } = &function[branch].op else { return None };
-        let &[condition] = &scrutinees[..] else { return None };
-        let value = Scalar::from(self.get(condition)?);
-        let taken = cases.iter().position(|case| case.patterns[0].is_none_or(|pattern| pattern == value));
-        Some(taken.unwrap_or(cases.len()))
+        branch.bodies().iter().enumerate().map(is_usual).collect()
     }
 }
 
