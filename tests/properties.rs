@@ -7,7 +7,8 @@ use crate::common::{all_options, interpret, overhead, run};
 use crate::generator::{Choices, Loops};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use syncut::{BackEnd, Control, CostModel, Form, MigrationStatus};
+use syncut::ir::Op;
+use syncut::{BackEnd, Control, CostModel, Form, MigrationStatus, Program};
 
 fn config() -> Config {
     let cases = std::env::var("PROPTEST_CASES").map_or(400, |cases| cases.parse().unwrap());
@@ -16,6 +17,26 @@ fn config() -> Config {
 
 fn choices() -> impl Strategy<Value = Vec<u8>> {
     prop::collection::vec(any::<u8>(), 0..400)
+}
+
+/// `optimise_verified` checks the cut against the oracle's, and the output of each step.
+fn check_behaviour(choices: Choices<'_>) -> Result<(), TestCaseError> {
+    let (program, args) = choices.program();
+    let oracle = interpret(&program, &args);
+    prop_assert_eq!(&run(&program, &args, Control::AsWritten).0, &oracle, "as written:\n{}", program);
+    for options in all_options() {
+        let optimised = syncut::optimise_verified(&program, &options)
+            .map_err(|error| TestCaseError::fail(format!("{error}\n{program}")))?;
+        prop_assert_eq!(&interpret(&optimised, &args), &oracle, "interpreted:\n{}\n{}", program, optimised);
+        prop_assert_eq!(
+            &run(&optimised, &args, Control::Host).0,
+            &oracle,
+            "run:\n{}\n{}",
+            program,
+            optimised
+        );
+    }
+    Ok(())
 }
 
 proptest! {
@@ -32,17 +53,15 @@ proptest! {
         }
     }
 
-    /// `optimise_verified` checks the cut against the oracle's, and the output of each step.
     #[test]
     fn results_errors_and_traces_are_unchanged(choices in choices()) {
-        let (program, args) = Choices::new(&choices, Loops::MayBeEmpty).program();
-        let oracle = interpret(&program, &args);
-        prop_assert_eq!(&run(&program, &args, Control::AsWritten).0, &oracle, "as written:\n{}", program);
-        for options in all_options() {
-            let optimised = syncut::optimise_verified(&program, &options).map_err(|error| TestCaseError::fail(format!("{error}\n{program}")))?;
-            prop_assert_eq!(&interpret(&optimised, &args), &oracle, "interpreted:\n{}\n{}", program, optimised);
-            prop_assert_eq!(&run(&optimised, &args, Control::Host).0, &oracle, "run:\n{}\n{}", program, optimised);
-        }
+        check_behaviour(Choices::new(&choices, Loops::MayBeEmpty))?;
+    }
+
+    /// A moved branch or loop holds these as scalars.
+    #[test]
+    fn arrays_of_one_element_behave_as_before(choices in choices()) {
+        check_behaviour(Choices::with_length(&choices, Loops::MayBeEmpty, 1))?;
     }
 
     /// The simulated device reports a missing barrier, and forgets whatever a pause does not save.
@@ -84,10 +103,19 @@ proptest! {
     }
 }
 
+/// Whether a branch or loop moves that has a literal or a `replicate` in it.
+fn makes_arrays_in_moved_code(program: &Program) -> bool {
+    let (table, id) = (syncut::analyse_prog(program), program.entry_named("main").unwrap());
+    let main = &program[id];
+    let moved = main.statements().filter(|&stm| table.should_move_stm(id, stm));
+    let mut inside = moved.flat_map(|stm| main.statement_tree(stm).skip(1));
+    inside.any(|stm| matches!(main[stm].op, Op::Literal(_) | Op::Replicate(_)))
+}
+
 /// The properties above would also hold of programs in which nothing moves and nothing fails.
 #[test]
 fn generated_programs_are_varied() {
-    let (mut moved, mut failed, mut looped, mut with_barriers) = (0, 0, 0, 0);
+    let (mut moved, mut failed, mut looped, mut with_barriers, mut unwrapped) = (0, 0, 0, 0, 0);
     for seed in 0..200u64 {
         let byte = |position: u64| {
             ((seed << 32 | position).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24)
@@ -100,9 +128,11 @@ fn generated_programs_are_varied() {
         with_barriers +=
             usize::from(run(&program, &args, Control::Device).1.is_some_and(|counts| counts.barriers > 0));
         looped += usize::from(program.to_string().contains("loop {"));
+        let (of_cells, _) = Choices::with_length(&choices, Loops::MayBeEmpty, 1).program();
+        unwrapped += usize::from(makes_arrays_in_moved_code(&of_cells));
     }
     assert!(
-        moved > 50 && looped > 50 && with_barriers > 20 && (10..150).contains(&failed),
-        "{moved} moved, {looped} looped, {failed} failed, {with_barriers} passed a barrier"
+        moved > 50 && looped > 50 && with_barriers > 20 && unwrapped > 10 && (10..150).contains(&failed),
+        "{moved} moved, {looped} looped, {failed} failed, {with_barriers} passed a barrier, {unwrapped} unwrapped"
     );
 }

@@ -8,7 +8,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::common::{all_options, arguments, fixtures, interpret, load, run, stem};
+use crate::common::{all_options, arguments, fixtures, interpret, load, options, run, stem};
 use syncut::{BackEnd, Control, CostModel, Counts, Listing, MigrationStatus, Options, Program};
 
 const KEYS: [&str; 13] = [
@@ -162,4 +162,29 @@ fn prices_change_a_decision() {
     // The launch that would add the two elements now costs more than the read that it saves.
     options.prices.launch = options.prices.sync + 1;
     assert!(!syncut::analyse_with(&program, &options).should_move(main, sum));
+}
+
+/// An array of two dimensions is not held as a scalar, and only syncut's back end can allocate it in a kernel.
+#[test]
+fn a_loop_that_must_allocate_moves_only_for_syncut() {
+    let program = syncut::parse(
+        r#"entry("main", {xs: []i64}, {i64}) entry_main (xs_1 : [4i64]i64) : {i64} = {
+             let {total_2 : i64} = loop {sum_3 : i64} = {0i64} for i_4:i64 < 4i64 do {
+               let {x_5 : i64} = xs_1[i_4]
+               let {square_6 : [1i64][1i64]i64} = replicate([1i64][1i64], x_5)
+               let {row_7 : [1i64]i64} = square_6[0i64, 0i64 :+ 1i64 * 1i64]
+               let {same_8 : i64} = row_7[0i64]
+               let {next_9 : i64} = add64(sum_3, same_8)
+               in {next_9}
+             }
+             in {total_2}
+           }"#,
+    )
+    .unwrap();
+    let main = program.entry_named("main").unwrap();
+    let the_loop = program[main].statements().next().unwrap();
+    for back_end in [BackEnd::Any, BackEnd::Syncut] {
+        let table = syncut::analyse_with(&program, &options(CostModel::Time, back_end));
+        assert_eq!(table.should_move_stm(main, the_loop), back_end == BackEnd::Syncut);
+    }
 }

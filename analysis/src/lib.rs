@@ -4,6 +4,7 @@
 //! syncut's IR as a problem, and reads the answer back into a [`MigrationTable`]. This crate is an
 //! internal part of `syncut`, which re-exports the items that are covered by its compatibility promise.
 
+mod cells;
 mod cut;
 mod forward;
 mod model;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use syncut_ir::{Function, Program};
 
+pub use cells::{can_unwrap_cells, is_cell};
 pub use cut::{CutError, Side, Solution, dot_escaped};
 pub use forward::forward_known_elements;
 use model::Model;

@@ -2,9 +2,9 @@
 
 use smallvec::SmallVec;
 use syncut_analysis::BackEnd;
-use syncut_ir::{Body, DimIndex, Function, Op, Operand, Stm, StmId, VarId};
+use syncut_ir::{Body, Function, Op, Operand, Stm, StmId, VarId};
 
-use crate::residence::Residence;
+use crate::residence::{Residence, start};
 
 /// How many statements a write may be delayed by.
 const LONGEST_DELAY: usize = 64;
@@ -68,11 +68,7 @@ fn absorb(function: &mut Function, write: StmId, kernel: StmId, back_end: BackEn
     else {
         return;
     };
-    let position = |dim: &DimIndex| match *dim {
-        DimIndex::Fix(start) | DimIndex::Range { start, .. } => start,
-    };
-    let mut writes =
-        vec![Write { array, indices: slice.iter().map(position).collect(), value, certificates }];
+    let mut writes = vec![Write { array, indices: slice.iter().map(start).collect(), value, certificates }];
     let cells = function[kernel].pattern.clone();
     let Body { mut stms, mut results, .. } = std::mem::take(&mut function[inside]);
     let mut new = Residence::for_statement(function, write);

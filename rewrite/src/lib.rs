@@ -12,6 +12,7 @@ mod migrate;
 mod residence;
 mod safeguard;
 mod sink;
+mod unwrap;
 
 use std::borrow::Cow;
 use std::sync::Arc;

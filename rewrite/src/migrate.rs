@@ -4,7 +4,7 @@
 //! gets fresh variables.
 
 use rustc_hash::FxHashSet;
-use syncut_analysis::{FunctionTable, MigrationStatus, Survey, survey};
+use syncut_analysis::{FunctionTable, MigrationStatus, Survey, can_unwrap_cells, is_cell, survey};
 use syncut_ir::{
     Body, BodyId, BodyResult, DimIndex, Function, LoopForm, Op, Operand, Operator, PrimType, Scalar, Stm,
     StmId, Uses, VarId, descend,
@@ -206,7 +206,7 @@ impl Migration<'_> {
             _ => None,
         };
         if let Some(value) = element
-            && original.ty(pattern[0]).shape() == [1i64.into()]
+            && is_cell(original.ty(pattern[0]))
         {
             let result = BodyResult { certificates: moved.certificates.clone(), ..value.into() };
             return self.new.kernel(stms, pattern, inner, vec![result]);
@@ -214,15 +214,21 @@ impl Migration<'_> {
 
         let twins: Vec<_> = pattern.iter().map(|&var| self.new.twin(var)).collect();
         self.new.function[id].pattern = twins.as_slice().into();
+        let unwraps = can_unwrap_cells(original, id);
+        if unwraps {
+            self.new.unwrap_cells(id, &mut inner);
+        }
         inner.push(id);
         self.new.round_products(stms, &mut inner);
-        let is_acc = |var: VarId| original.ty(var).accumulator().is_some();
+        // The kernel gives an accumulator as it is, and puts an element back into a cell.
+        let is_direct =
+            |var: VarId| original.ty(var).accumulator().is_some() || (unwraps && is_cell(original.ty(var)));
         let cells: Vec<_> = pattern
             .iter()
-            .map(|&var| if is_acc(var) { var } else { self.new.cell_for(var.into()) })
+            .map(|&var| if is_direct(var) { var } else { self.new.cell_for(var.into()) })
             .collect();
         self.new.kernel(stms, &cells, inner, twins.into_iter().map(Into::into).collect());
-        for (&var, cell) in pattern.iter().zip(cells).filter(|&(&var, _)| !is_acc(var)) {
+        for (&var, cell) in pattern.iter().zip(cells).filter(|&(&var, _)| !is_direct(var)) {
             self.arrive(var, cell, stms);
         }
     }

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use syncut_analysis::is_cell;
 use syncut_ir::{
     AccInput, AccType, Body, BodyId, BodyResult, Case, DimIndex, Function, Grid, Level, MatchKind,
     MessagePart, Name, Op, Operand, Operator, Origin, PrimType, Scalar, ScalarOp, SegKind, SegOp, SideTable,
@@ -31,7 +32,7 @@ pub(crate) fn first_element() -> DimIndex {
 
 /// Whether indexing takes the scalar out of an array of one element.
 pub(crate) fn is_cell_load(function: &Function, array: VarId, slice: &[DimIndex]) -> bool {
-    function.ty(array).shape() == [1i64.into()] && slice == [first_element()]
+    is_cell(function.ty(array)) && slice == [first_element()]
 }
 
 /// The same position, as a slice of one element.
@@ -43,6 +44,17 @@ pub(crate) fn widened(slice: &[DimIndex]) -> Vec<DimIndex> {
         *last = DimIndex::Range { start, count: 1i64.into(), stride: 1i64.into() };
     }
     slice
+}
+
+/// The position of the first element that a slice selects.
+pub(crate) fn narrowed(slice: &[DimIndex]) -> Vec<DimIndex> {
+    slice.iter().map(|dim| DimIndex::Fix(start(dim))).collect()
+}
+
+pub(crate) fn start(dim: &DimIndex) -> Operand {
+    match *dim {
+        DimIndex::Fix(start) | DimIndex::Range { start, .. } => start,
+    }
 }
 
 impl<'a> Residence<'a> {

@@ -3,8 +3,6 @@
 
 use syncut::{FunctionBuilder, Operand, Operator, PrimType, Program, ProgramBuilder, Type, Value};
 
-/// The length of every array.
-const LENGTH: i64 = 5;
 const DEEPEST: usize = 3;
 
 /// How long the loops run whose trip counts are not constants.
@@ -17,7 +15,9 @@ pub enum Loops {
 pub struct Choices<'a> {
     bytes: std::slice::Iter<'a, u8>,
     loops: Loops,
-    /// [`LENGTH`], as a constant or as an argument. A region treats small constant arrays differently.
+    /// The length of every array.
+    elements: i64,
+    /// The same, as a constant or as an argument. A region treats small constant arrays differently.
     length: Operand,
 }
 
@@ -34,7 +34,11 @@ struct Scope {
 
 impl<'a> Choices<'a> {
     pub fn new(bytes: &'a [u8], loops: Loops) -> Self {
-        Self { bytes: bytes.iter(), loops, length: LENGTH.into() }
+        Self::with_length(bytes, loops, 5)
+    }
+
+    pub fn with_length(bytes: &'a [u8], loops: Loops, elements: i64) -> Self {
+        Self { bytes: bytes.iter(), loops, elements, length: elements.into() }
     }
 
     fn below(&mut self, bound: usize) -> usize {
@@ -52,10 +56,10 @@ impl<'a> Choices<'a> {
     }
 
     pub fn program(mut self) -> (Program, Vec<Value>) {
-        let elements: Vec<_> = (0..LENGTH).map(|_| self.number()).collect();
+        let elements: Vec<_> = (0..self.elements).map(|_| self.number()).collect();
         let args = vec![
-            LENGTH.into(),
-            Value::array(PrimType::I64, &[LENGTH as usize], elements).unwrap(),
+            self.elements.into(),
+            Value::array(PrimType::I64, &[self.elements as usize], elements).unwrap(),
             self.number().into(),
         ];
         let mut builder = ProgramBuilder::new();
@@ -97,11 +101,11 @@ impl<'a> Choices<'a> {
     fn position(&mut self, f: &mut FunctionBuilder<'_>, scope: &Scope) -> (Operand, Option<Operand>) {
         let (kind, value) = (self.below(8), self.pick(&scope.scalars));
         if kind < 4 {
-            return ((self.number() % LENGTH).into(), None);
+            return ((self.number() % self.elements).into(), None);
         }
-        let position = f.scalar(Operator::SMod, &[value, (LENGTH + i64::from(kind == 7)).into()]);
+        let position = f.scalar(Operator::SMod, &[value, (self.elements + i64::from(kind == 7)).into()]);
         let certificate = (kind >= 6).then(|| {
-            let is_inside = f.scalar(Operator::SLt, &[position, LENGTH.into()]);
+            let is_inside = f.scalar(Operator::SLt, &[position, self.elements.into()]);
             f.assert(is_inside, "out of bounds", &[position, value])
         });
         (position, certificate)
@@ -129,7 +133,7 @@ impl<'a> Choices<'a> {
             (kind @ 13..=14, buffer) => {
                 let array = buffer.filter(|_| self.below(4) == 3).unwrap_or(array);
                 let mapped = f.map(self.length, |f, index| {
-                    let mirrored = f.scalar(Operator::Sub, &[(LENGTH - 1).into(), index]);
+                    let mirrored = f.scalar(Operator::Sub, &[(self.elements - 1).into(), index]);
                     let element = f.read(array, &[if kind == 13 { index } else { mirrored }]);
                     vec![f.scalar(Operator::Add, &[element, a])]
                 });
@@ -141,10 +145,12 @@ impl<'a> Choices<'a> {
                 f.read(total, &[0i64.into()])
             }
             (16, _) => {
-                let array = if self.below(2) == 0 || self.length != LENGTH.into() {
+                let array = if self.below(2) == 0 || self.length != self.elements.into() {
                     f.replicate(&[self.length], a)
                 } else {
-                    f.literal(&[a, b, a, 1i64.into(), b])
+                    f.literal(&Vec::from_iter(
+                        [a, b, a, 1i64.into(), b].into_iter().cycle().take(self.elements as usize),
+                    ))
                 };
                 return scope.arrays.push(array);
             }

@@ -22,6 +22,7 @@ pub use facts::{Summary, Surroundings};
 use rules::{Pin, Rule};
 use usual::UsualValues;
 
+use crate::cells::must_allocate;
 use crate::{BackEnd, CostModel, HostUse, Mobility, Node, Obstacle, Options, Problem, Region, State, Survey};
 
 /// How a host statement's fate follows from the solution.
@@ -56,6 +57,8 @@ pub(crate) struct Model<'a> {
     outside_loops: Option<Region>,
     /// For an integer that is another plus a constant: that other.
     bases: FxHashMap<VarId, VarId>,
+    /// The branches and loops that must stay, since the back end could not allocate for them in a kernel.
+    allocating: FxHashSet<StmId>,
 }
 
 impl<'a> Model<'a> {
@@ -76,6 +79,10 @@ impl<'a> Model<'a> {
             branch_gates: FxHashMap::default(),
             outside_loops: None,
             bases: FxHashMap::default(),
+            allocating: match options.back_end {
+                BackEnd::Any => must_allocate(function),
+                BackEnd::Syncut => FxHashSet::default(),
+            },
         };
         if surroundings.runs_in_kernel {
             return model;
@@ -232,10 +239,6 @@ impl<'a> Model<'a> {
 
     fn simple(&mut self, id: StmId, rule: Rule, region: Region) -> Fate {
         let stm = &self.function[id];
-        // Futhark's back end cannot always allocate for an array inside a moved branch or loop.
-        if matches!(stm.op, Op::Literal(_) | Op::Replicate(_)) && self.options.back_end == BackEnd::Any {
-            self.problem.restrict(region, Mobility::Pinned);
-        }
         let (obstacle, reason) = match rule {
             Rule::Read | Rule::Computation => {
                 let node = if rule == Rule::Read {
@@ -279,7 +282,7 @@ impl<'a> Model<'a> {
     /// Declares the results of a branch or loop.
     fn open(&mut self, id: StmId, inner: Region, outer: Region) {
         let stm = &self.function[id];
-        if rules::pin(stm) == Some(Pin::Host) {
+        if rules::pin(stm) == Some(Pin::Host) || self.allocating.contains(&id) {
             self.problem.restrict(inner, Mobility::Pinned);
         }
         self.declare(&stm.pattern, outer);
