@@ -10,6 +10,8 @@ use super::residual::{Amount, Residual, UNREACHED};
 
 /// How many of a vertex's arcs are compared in choosing where to push first.
 const WIDEST_CHOICE: usize = 8;
+/// How many arcs can be labelled afresh, in order, in the time that a stuck vertex takes to look at one.
+const COST_OF_RELABELLING: usize = 8;
 
 /// The vertices that the source still reaches after a maximum flow: the smallest side that a minimum
 /// cut can leave it. The network's edges are used up.
@@ -111,7 +113,7 @@ impl<A: Amount> Preflow<A> {
         let mut waiting: Vec<_> = self.holders().filter(|&vertex| self.label(vertex) != UNREACHED).collect();
         let has_work = !waiting.is_empty();
         self.tried.fill(0);
-        self.budget = self.graph.arc_count();
+        self.budget = self.graph.arc_count().div_ceil(COST_OF_RELABELLING);
         while !waiting.is_empty() && self.budget > 0 {
             waiting = self.sweep(waiting);
         }
