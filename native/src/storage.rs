@@ -153,6 +153,11 @@ impl Storage {
         Span { address: self.parts().1.as_mut_ptr() as u64, length: self.length as u64 }
     }
 
+    /// The elements in their little-endian form, written or not.
+    pub fn elements(&mut self) -> &mut [u8] {
+        self.parts().1
+    }
+
     /// Makes every element zero.
     pub fn clear(&mut self) {
         let (flags, elements) = self.parts();

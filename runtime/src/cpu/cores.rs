@@ -8,8 +8,9 @@ use syncut_codegen::plan::{DeviceOp, Instr, Kernel, KernelId, Plan, Schedule};
 use syncut_ir::SideTable;
 use syncut_native::{Arguments, NativeKernel, Part, Task, Worker};
 
+use super::bins::{Bins, Tally};
 use super::segments::{self, Segments};
-use super::{Buffer, Code, Halt, threads};
+use super::{Buffer, Code, Halt, Pool, threads};
 use crate::device::Registers;
 use crate::interrupt::Interrupt;
 
@@ -31,19 +32,20 @@ pub(super) struct Cores {
     pub interrupt: Option<Interrupt>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Traits {
     /// Traces must come in order, and threads would mostly wait for a lock.
     is_sequential: bool,
     has_atomics: bool,
-    /// Whether it combines with an operator whose order matters.
+    bins: Option<Bins>,
+    /// Whether it combines floats, where even a minimum depends on the order, by the sign of a zero.
     rounds: bool,
     /// If the code does not tell how long it runs: how much longer than its estimate it took last time.
     underestimate: Option<f64>,
 }
 
 impl Traits {
-    fn of(kernel: &Kernel) -> Self {
+    fn of(kernel: &Kernel, plan: &Plan) -> Self {
         let has = |is: fn(&DeviceOp) -> bool| kernel.schedule.ops().any(is);
         let is_open_ended = |instr: &Instr<DeviceOp>| match instr {
             Instr::For { count, .. } => count.reg().is_some_and(|count| !kernel.params.contains(&count)),
@@ -52,7 +54,15 @@ impl Traits {
         Self {
             is_sequential: kernel.effects.traces || has(|op| matches!(op, DeviceOp::Locked { .. })),
             has_atomics: has(|op| matches!(op, DeviceOp::Atomic { .. } | DeviceOp::Exchange { .. })),
-            rounds: matches!(&kernel.schedule, Schedule::Reduce(parts) | Schedule::Scan(parts) if parts.rounds()),
+            bins: Bins::of(kernel),
+            rounds: match &kernel.schedule {
+                Schedule::Reduce(parts) => {
+                    parts.rounds()
+                        || parts.left.iter().any(|&field| plan.registers[field].element().is_float())
+                }
+                Schedule::Scan(parts) => parts.rounds(),
+                Schedule::Threads { .. } | Schedule::Blocks { .. } => false,
+            },
             underestimate: kernel.schedule.instrs().any(is_open_ended).then_some(f64::INFINITY),
         }
     }
@@ -70,8 +80,7 @@ pub(super) struct Launch<'a> {
     pub id: KernelId,
     pub code: &'a mut Code,
     pub registers: &'a Registers<Buffer>,
-    /// The simulated device keeps to one core.
-    pub may_share: bool,
+    pub pool: &'a Pool,
 }
 
 /// A thread's part in a launch. The arguments are those of its kernel, and stay valid meanwhile.
@@ -115,10 +124,12 @@ impl Cores {
         worker: &mut Worker<'_>,
         mut arguments: Arguments,
     ) -> Result<(), Halt> {
-        let Launch { plan, id, code, registers, may_share } = launch;
+        let Launch { plan, id, code, registers, pool } = launch;
+        // The simulated device keeps to one core.
+        let may_share = !pool.is_simulated();
         let (kernel, threads) = (&plan.kernels[id], if may_share { threads::count() as u64 } else { 1 });
         let mut thread = Thread { worker, arguments: &mut arguments, interrupt: self.interrupt.as_ref() };
-        let traits = self.traits.entry(id).or_insert_with(|| Traits::of(kernel));
+        let traits = self.traits.entry(id).or_insert_with(|| Traits::of(kernel, plan));
         let (points, work) = if may_share {
             Work::of_launch(kernel, plan, |size| registers.size(size))
         } else {
@@ -126,11 +137,12 @@ impl Cores {
         };
         let (each, instructions) = (work.instructions(), points * work.instructions());
         let atomics_cost_more = traits.has_atomics && (each + ATOMIC) / threads as f64 > 0.8 * each;
-        let is_shared = !traits.is_sequential && !atomics_cost_more && threads > 1;
-        let most = if is_shared { threads * PIECES_PER_THREAD } else { 1 };
+        let could_share = !traits.is_sequential && threads > 1;
+        let is_shared = could_share && !atomics_cost_more;
         // A kernel can only be stopped between its pieces.
         let most_to_stop = if self.interrupt.is_some() { MOST_PIECES } else { 1 };
-        let pieces_for = |instructions: f64| {
+        let pieces_for = |instructions: f64, is_shared: bool| {
+            let most = if is_shared { threads * PIECES_PER_THREAD } else { 1 };
             let up_to = |each: f64, most| ((instructions / each) as u64).clamp(1, most);
             up_to(PIECE, most).max(up_to(LONGEST_PIECE, most_to_stop))
         };
@@ -138,7 +150,7 @@ impl Cores {
         if let Schedule::Reduce(parts) | Schedule::Scan(parts) = &kernel.schedule
             && let (length, chunk) = (registers.size(parts.length), segments::chunk(plan, parts))
             && let pieces =
-                if count < threads && is_shared { pieces_for(instructions / count as f64) } else { 1 }
+                if count < threads && is_shared { pieces_for(instructions / count as f64, true) } else { 1 }
             && length > chunk
             && !parts.left.is_empty()
             && (pieces > 1 || traits.rounds || self.interrupt.is_some() && instructions > LONGEST_PIECE)
@@ -149,19 +161,33 @@ impl Cores {
             let (fold, merge) = (code.kernel(id, Part::Fold)?, code.kernel(id, Part::Merge)?);
             let neutral = parts.neutral.iter().map(|&atom| registers.bits(atom)).collect();
             let segments = Segments { fold, merge, spread, length, chunk, neutral, pieces };
-            let shares = if pieces > 1 { 1 } else { pieces_for(instructions).min(count) };
+            let shares = if pieces > 1 { 1 } else { pieces_for(instructions, is_shared).min(count) };
             return thread.share(is_shared && shares > 1, split(0..count, shares), |thread, mut range| {
                 range.try_for_each(|segment| segments.run(thread, segment))
             });
         }
 
-        let pieces = pieces_for(instructions * traits.underestimate.unwrap_or(1.0)).min(count).max(1);
+        let expected = instructions * traits.underestimate.unwrap_or(1.0);
+        let tally = traits.bins.as_ref().filter(|_| may_share && !traits.is_sequential).and_then(|bins| {
+            let (tally, usual) =
+                (Tally { bins, plan, kernel, registers, pool }, pieces_for(expected, could_share));
+            let known = if expected.is_finite() { expected } else { instructions };
+            tally.pieces(count, known, usual.min(count), threads).map(|pieces| (tally, pieces))
+        });
+        let (pieces, is_shared) = match tally {
+            Some((_, pieces)) => (pieces, could_share),
+            None => (pieces_for(expected, is_shared).min(count).max(1), is_shared),
+        };
         let is_shared = is_shared && pieces > 1;
-        let code =
-            code.kernel(id, if is_shared && traits.has_atomics { Part::Concurrent } else { Part::Whole })?;
+        let is_concurrent = is_shared && traits.has_atomics && tally.is_none();
+        let code = code.kernel(id, if is_concurrent { Part::Concurrent } else { Part::Whole })?;
         let start = traits.underestimate.map(|_| Instant::now());
         let outcome = thread.share(is_shared, split(0..count, pieces), |thread, range| {
-            thread.run(&code, Task { range, ..Task::default() })
+            let task = Task { range, ..Task::default() };
+            let Some((tally, _)) = &tally else { return thread.run(&code, task) };
+            tally.in_copies(|arguments| {
+                Thread { worker: thread.worker, arguments, interrupt: thread.interrupt }.run(&code, task)
+            })
         });
         traits.underestimate = start.map(|start| {
             start.elapsed().as_nanos() as f64 * threads.min(pieces) as f64

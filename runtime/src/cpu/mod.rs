@@ -5,6 +5,7 @@
 //! The simulated device runs one point after another, and also notices every read of memory that nothing has written,
 //! and in a region a barrier that is missing.
 
+mod bins;
 mod cores;
 mod memory;
 mod segments;
@@ -157,7 +158,7 @@ impl Cpu {
         let mut worker = Worker::default();
         worker.observer = observer.as_mut().map(|observer| observer as _);
 
-        let launch = Launch { plan, id, code, registers, may_share: !self.pool.is_simulated() };
+        let launch = Launch { plan, id, code, registers, pool: &self.pool };
         let outcome = self.cores.run(launch, outer_count(kernel, registers), &mut worker, arguments);
 
         self.report.traces.append(&mut worker.traces);

@@ -3,6 +3,7 @@
 //! Updates of one bin take turns. So where many points meet few bins, the threads tally into copies of the histogram,
 //! which are merged afterwards: in shared memory if an update is one atomic step or only selects, and otherwise in device memory.
 
+mod core_copies;
 mod device_copies;
 mod passes;
 mod shared_copies;
@@ -33,7 +34,9 @@ pub(super) fn lower(b: &mut Builder, s: &Scope<'_>, seg: &SegOp, ops: &[HistOp])
     let dims = s.atoms(&seg.dims());
     let dests = ops.iter().map(|op| op.dests.iter().map(|&dest| s.view(dest)).collect()).collect();
     let histogram = Histogram { s, seg, ops, dests, points: b.volume(&dims), dims };
-    if b.level() == Level::Host && ops.iter().any(|op| histogram.needs_lock(op)) {
+    if b.level() == Level::Host && !b.plan.target.is_gpu {
+        core_copies::if_crowded(b, &histogram);
+    } else if b.level() == Level::Host && ops.iter().any(|op| histogram.needs_lock(op)) {
         if ops.iter().all(|op| histogram.is_plain(op)) && histogram.only_selects() {
             shared_copies::if_crowded(b, &histogram, device_copies::if_crowded);
         } else {
