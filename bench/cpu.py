@@ -1,10 +1,13 @@
 #!/usr/bin/env python3
-"""Times the CPU device beside `futhark multicore`, and the simulated device beside `futhark c`. It needs Futhark.
+"""Times the CPU device beside `futhark multicore`. It needs Futhark.
 
-    cpu.py [P.fut...]    by default the workloads
+    cpu.py [SUITE...]    by default the workloads
 
-Each program gets the arguments in P.in, or else its largest test case. All times are medians of warm runs but the
-simulated device's, which is that of the whole process. The exit status is 1 unless all give the same results.
+A suite is a folder of programs, or one program. Each gets the arguments in P.in, or else its largest test case. It may
+also be a JSON list of cases, each with the `name` of a program beside that file, an `entry` and an `input`.
+
+All times are medians of warm runs but the simulated device's, which is that of the whole process. The exit status is 1
+if the results of a test case differ from Futhark's. Those of listed cases are not compared, as long sums of floats differ.
 """
 
 import argparse
@@ -13,49 +16,71 @@ import statistics
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from against_futhark import ROOT, agree, arguments, run
 
 RUNS = 7
-COLUMNS = ["futhark multicore", "cpu", "futhark c", "sim"]
 
 
-def measure(source: Path, syncut: Path, folder: Path) -> list[float]:
-    """The milliseconds of each column."""
-    stdin, program, report = arguments(source) or b"", folder / "program", folder / "report"
-    ir = folder / "program.fut_gpu"
-    ir.write_bytes(run([syncut, "ir", source]))
-    times, outputs = {}, []
-    for back_end in ["multicore", "c"]:
-        run(["futhark", back_end, "-w", source, "-o", program])
-        outputs.append(run([program, "-b", "-r", str(RUNS), "-t", report], stdin))
-        times[f"futhark {back_end}"] = statistics.median(map(int, report.read_text().split())) / 1e3
-    outputs.append(run([syncut, "run", ir, "-b", "--device=cpu", f"--runs={RUNS + 1}", "--stats", report], stdin))
-    times["cpu"] = json.loads(report.read_text())["median_us"] / 1e3
-    start = time.perf_counter()
-    outputs.append(run([syncut, "run", ir, "-b", "--device=sim"], stdin))
-    times["sim"] = (time.perf_counter() - start) * 1e3
-    if not all(agree(output, outputs[1]) for output in outputs[2:]):
-        sys.exit(f"{source}: the results differ from those of `futhark c`")
-    return [times[column] for column in COLUMNS]
+@dataclass(frozen=True)
+class Case:
+    source: Path
+    entry: str
+    stdin: bytes
+    is_compared: bool
+
+    def __str__(self) -> str:
+        return self.source.stem + ("" if self.entry == "main" else f" {self.entry}")
+
+
+def cases(suite: Path) -> list[Case]:
+    if suite.suffix == ".json":
+        listed = json.loads(suite.read_text())
+        return [Case(suite.with_name(f"{c['name']}.fut"), c["entry"], c["input"].encode(), False) for c in listed]
+    sources = sorted(suite.glob("*.fut")) if suite.is_dir() else [suite]
+    return [Case(source, "main", arguments(source) or b"", True) for source in sources]
+
+
+def measure(case: Case, syncut: Path, folder: Path, is_simulated: bool) -> tuple[float, float]:
+    """The milliseconds that Futhark takes, and those that syncut does."""
+    back_end, report = "c" if is_simulated else "multicore", folder / "report"
+    program, ir = folder / f"{case.source.stem}-{back_end}", folder / f"{case.source.stem}.fut_gpu"
+    if not program.exists():
+        ir.write_bytes(run([syncut, "ir", case.source]))
+        run(["futhark", back_end, "-w", case.source, "-o", program])
+    expected = run([program, "-e", case.entry, "-b", "-r", str(RUNS), "-t", report], case.stdin)
+    theirs = statistics.median(map(int, report.read_text().split())) / 1e3
+    command: list[str | Path] = [syncut, "run", ir, "-e", case.entry, "-b"]
+    if is_simulated:
+        start = time.perf_counter()
+        found = run([*command, "--device=sim"], case.stdin)
+        ours = (time.perf_counter() - start) * 1e3
+    else:
+        found = run([*command, "--device=cpu", f"--runs={RUNS + 1}", "--stats", report], case.stdin)
+        ours = json.loads(report.read_text())["median_us"] / 1e3
+    if case.is_compared and not agree(found, expected):
+        sys.exit(f"{case}: the results differ from those of `futhark {back_end}`")
+    return theirs, ours
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sources", type=Path, nargs="*", default=sorted((ROOT / "fixtures/workloads").glob("*.fut")))
+    parser.add_argument("suites", type=Path, nargs="*", default=[ROOT / "fixtures/workloads"])
     parser.add_argument("--syncut", type=Path, default=ROOT / "target/dist/syncut")
+    parser.add_argument("--simulated", action="store_true", help="time the simulated device beside `futhark c` instead")
     args = parser.parse_args()
-    print("| ms | futhark multicore | cpu | times as long | futhark c | sim | times as long |\n|---|" + "--:|" * 6)
-    ratios = []
-    for source in args.sources:
+    for suite in args.suites:
+        sides = "futhark c | sim" if args.simulated else "futhark multicore | cpu"
+        print(f"| ms | {sides} | times as fast |\n|---|--:|--:|--:|")
+        gains = []
         with tempfile.TemporaryDirectory() as folder:
-            multicore, cpu, c, sim = measure(source, args.syncut, Path(folder))
-        ratios.append((cpu / multicore, sim / c))
-        cells = [f"{peer:,.1f} | {ours:,.1f} | {ours / peer:.2f}" for peer, ours in [(multicore, cpu), (c, sim)]]
-        print(f"| {source.stem} | {' | '.join(cells)} |", flush=True)
-    on_cpu, simulated = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(f"| geometric mean | | | {on_cpu:.2f} | | | {simulated:.2f} |")
+            for case in cases(suite):
+                theirs, ours = measure(case, args.syncut, Path(folder), args.simulated)
+                gains.append(theirs / ours)
+                print(f"| {case} | {theirs:,.1f} | {ours:,.1f} | {gains[-1]:.2f} |", flush=True)
+        print(f"| geometric mean | | | {statistics.geometric_mean(gains):.2f} |\n")
 
 
 if __name__ == "__main__":
