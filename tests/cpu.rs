@@ -1,4 +1,4 @@
-//! What only large inputs reach in native code: kernels that cores share, vectors, and host loops that grow hot.
+//! What only large inputs reach in native code: kernels that cores share, vectors, and host code that grows hot.
 
 use crate::common::{Behaviour, fixtures, load, options, run_options, run_with, stem};
 use syncut::{BackEnd, Control, CostModel, DeviceChoice, Program};
@@ -13,25 +13,15 @@ fn run(program: &Program, entry: &str, n: i64, device: DeviceChoice) -> Behaviou
     run_with(program, &[n.into()], &options).0
 }
 
-#[test]
-fn the_cores_together_give_what_one_thread_does() {
-    let program = syncut::optimise_with(&program("cores"), &options(CostModel::Time, BackEnd::Syncut));
-    let entries = [
-        "in_order",
-        "prefixes",
-        "one_long_row",
-        "short_rows",
-        "vectors",
-        "tallies",
-        "first_failure",
-        "uneven",
-    ];
-    for (entry, n) in
-        entries.into_iter().flat_map(|entry| [0, 7, 8, 1001, 9000, 70_000, 131_073].map(|n| (entry, n)))
-    {
+/// Each entry point of a fixture does on the CPU what it does on the simulated device, which takes one point after another.
+/// Those whose names say so fail.
+fn agrees_with_the_simulated_device(name: &str, sizes: &[i64]) {
+    let program = syncut::optimise_with(&program(name), &options(CostModel::Time, BackEnd::Syncut));
+    let entries = program.functions().filter_map(|(_, function)| Some(&*function.entry()?.name));
+    for (entry, &n) in entries.flat_map(|entry| sizes.iter().map(move |n| (entry, n))) {
         let [found, expected] =
             [DeviceChoice::Cpu, DeviceChoice::Simulated].map(|device| run(&program, entry, n, device));
-        assert_eq!(expected.outcome.is_err(), entry == "first_failure" && n > 0, "{entry} {n}");
+        assert_eq!(expected.outcome.is_err(), entry.contains("fail") && n > 0, "{entry} {n}");
         assert!(
             found.agrees_with(&expected),
             "{entry} {n}: {:.200}, not {:.200}",
@@ -39,6 +29,21 @@ fn the_cores_together_give_what_one_thread_does() {
             expected.text()
         );
     }
+}
+
+#[test]
+fn the_cores_together_give_what_one_thread_does() {
+    agrees_with_the_simulated_device("cores", &[0, 7, 8, 1001, 9000, 70_000, 131_073]);
+}
+
+#[test]
+fn vectors_give_what_single_points_do() {
+    agrees_with_the_simulated_device("vectors", &[0, 7, 16, 33, 1001, 2064, 70_021]);
+}
+
+#[test]
+fn copies_of_bins_give_what_one_set_does() {
+    agrees_with_the_simulated_device("bins", &[0, 7, 2049, 9000, 131_073]);
 }
 
 #[test]

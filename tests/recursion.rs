@@ -1,8 +1,10 @@
-//! Recursion in the verifier, the pass and the reference interpreter.
+//! Recursion in the verifier, the pass, the reference interpreter and native code.
+
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::common::case::cases;
-use crate::common::{all_options, arguments, fixtures, interpret, load, stem};
-use syncut::{MigrationStatus, Options, Program, Session};
+use crate::common::{all_options, arguments, fixtures, interpret, load, run, run_options, stem};
+use syncut::{Context, Control, Interrupt, MigrationStatus, Options, Program, RunError, Session};
 use syncut_ir::CALL_DEPTH_LIMIT;
 
 /// Sums `n`, `n - 1` and so on to 1, with `n` calls below the first.
@@ -70,6 +72,42 @@ entry("main", {xs: []i64}, {bool}) entry_main (xs_1 : [2i64]i64) : {bool} = {
   in {result_5}
 }"#;
 
+/// Two functions that call each other for a tree of `n` levels, with a constant, a loop, and scalars of several types.
+/// The leaves are counted, and the one whose number is `bad` fails.
+const TREE: &str = r#"
+let {scale_20 : f32} = fdiv32(10.0f32, 7.0f32)
+fun fork (n_1 : i64, seen_2 : i32, bad_3 : i32, x_4 : f32) : {i32, f32, bool} = {
+  let {less_5 : i64} = sub64(n_1, 1i64)
+  let {left_6 : i32, y_7 : f32, a_8 : bool} = apply node(less_5, seen_2, bad_3, x_4) : {i32, f32, bool}
+  let {right_9 : i32, z_10 : f32, b_11 : bool} = apply node(less_5, left_6, bad_3, y_7) : {i32, f32, bool}
+  let {w_12 : f32} = fdiv32(z_10, scale_20)
+  let {same_13 : bool} = eq_bool(a_8, b_11)
+  in {right_9, w_12, same_13}
+}
+fun node (n_1 : i64, seen_2 : i32, bad_3 : i32, x_4 : f32) : {i32, f32, bool} = {
+  let {is_leaf_5 : bool} = eq_i64(n_1, 0i64)
+  let {count_6 : i32, y_7 : f32, flag_8 : bool} = if is_leaf_5 then {
+    let {is_good_9 : bool} = slt32(seen_2, bad_3)
+    let {checked_10 : unit} = assert(is_good_9, {"leaf ", seen_2 : i32}, "here")
+    let {next_11 : i32} = add32(seen_2, 1i32)
+    let {trips_12 : i32} = smod32(seen_2, 3i32)
+    let {sum_13 : f32} = loop {part_14 : f32} = {x_4} for i_15 : i32 < trips_12 do {
+      let {more_16 : f32} = fadd32(part_14, scale_20)
+      in {more_16}
+    }
+    let {is_small_17 : bool} = lt32(sum_13, 4.0f32)
+    in {next_11, sum_13, is_small_17}
+  } else {
+    let {a_21 : i32, b_22 : f32, c_23 : bool} = apply fork(n_1, seen_2, bad_3, x_4) : {i32, f32, bool}
+    in {a_21, b_22, c_23}
+  } : {i32, f32, bool}
+  in {count_6, y_7, flag_8}
+}
+entry("main", {n: i64, bad: i32}, {i32, f32, bool}) entry_main (n_1 : i64, bad_2 : i32) : {i32, f32, bool} = {
+  let {a_3 : i32, b_4 : f32, c_5 : bool} = apply node(n_1, 0i32, bad_2, 0.5f32) : {i32, f32, bool}
+  in {a_3, b_4, c_5}
+}"#;
+
 fn mutual(in_odd: &str, in_main: &str) -> Result<Program, syncut::Error> {
     syncut::parse(&MUTUAL.replace("ODD", in_odd).replace("MAIN", in_main))
 }
@@ -104,6 +142,45 @@ fn calls_nest_up_to_the_limit_and_no_further() {
         outcome(&program, &CALL_DEPTH_LIMIT.to_string()),
         "error: calls are nested more than 100000 deep"
     );
+}
+
+/// A few thousand calls make a function hot, in the middle of its recursion.
+#[test]
+fn functions_that_grow_hot_do_what_the_interpreter_says() {
+    let check = |source: &str, input: &str, start: &str| {
+        let program = syncut::parse(source).unwrap();
+        let args = arguments(&program, input);
+        let found = run(&program, &args, Control::Host).0;
+        assert_eq!(found, interpret(&program, &args), "{input}");
+        assert!(found.text().starts_with(start), "{input}: {}", found.text());
+    };
+    check(TREE, "3 100", "8i32");
+    check(TREE, "14 100000", "16384i32");
+    check(TREE, "14 15001", "error: leaf 15001");
+    check(NESTED, &(CALL_DEPTH_LIMIT - 1).to_string(), "4999950000i64");
+    check(NESTED, &CALL_DEPTH_LIMIT.to_string(), "error: calls are nested");
+    // A trace needs the executor.
+    let traced =
+        TREE.replace("let {next_11", "let {shown_18 : i32} = trace(\"leaf\", seen_2)\n let {next_11");
+    check(&traced, "12 100000", "4096i32");
+}
+
+/// The executor asks at each call whether to stop, and native code far more rarely.
+#[test]
+fn hot_recursion_is_native_code_and_can_be_interrupted() {
+    let program = syncut::parse(TREE).unwrap();
+    let context = Context::new(&program, &run_options(Control::Host)).unwrap();
+    let outcome = |input| {
+        let asked = AtomicU32::new(0);
+        let interrupt = Interrupt::when(move || asked.fetch_add(1, Ordering::Relaxed) > 7000);
+        context.call_until(
+            "main",
+            arguments(&program, input).into_iter().map(Into::into).collect(),
+            &interrupt,
+        )
+    };
+    assert!(outcome("16 100000").is_ok());
+    assert!(matches!(outcome("30 2000000000"), Err(RunError::Interrupted)));
 }
 
 #[test]

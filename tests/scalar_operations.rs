@@ -214,13 +214,13 @@ fn each_gives_its_results_with_each_edge_value_as_a_constant() {
     check(&common::run_options(Control::Host), with_constants());
 }
 
-/// A kernel with one operation on wide numbers is simple enough for vectors, if the operation has such a form.
+/// A kernel with one operation is short enough for vectors, and has as many lanes as its types allow.
 #[test]
 fn each_gives_its_results_in_vectors_on_the_cpu() {
     let mut options = common::run_options(Control::Host);
     options.device = DeviceChoice::Cpu;
-    let wide = ScalarOp::all().filter(|op| op.ty().bytes() >= 4 && op.result_type() == op.ty());
-    let uses = wide
+    let uses = ScalarOp::all()
+        .filter(|op| op.ty() != PrimType::Unit)
         .flat_map(|op| [vec![Use(op, None)], Use::with_constants(op).filter(|_| op.arity() > 1).collect()]);
     check(&options, uses.filter(|uses| !uses.is_empty()).map(|uses| (uses, Kernel::Parallel)));
 }

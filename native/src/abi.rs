@@ -14,6 +14,9 @@ pub(crate) const STOPPED: u64 = 1;
 /// In place of a message: the call is not a recursive one.
 pub(crate) const NO_MESSAGE: u64 = u64::MAX;
 
+/// The iterations or calls after which host code asks whether it may go on.
+pub(crate) const POLL_EVERY: u64 = 4096;
+
 /// The words that a kernel takes ahead of its parameters.
 pub(crate) mod task {
     pub const START: usize = 0;
@@ -22,6 +25,13 @@ pub(crate) mod task {
     pub const TUPLES: usize = 3;
     pub const CARRY: usize = 4;
     pub const WORDS: usize = 5;
+}
+
+/// The words that a host function takes ahead of its arguments: which of its family it is, and the constants' address.
+pub(crate) mod frame {
+    pub const MEMBER: usize = 0;
+    pub const CONSTANTS: usize = 1;
+    pub const WORDS: usize = 2;
 }
 
 /// The bits that describe a reservation.

@@ -1,4 +1,4 @@
-//! Compiles kernels and host loops to the host's machine code, with Cranelift.
+//! Compiles kernels and host code to the host's machine code, with Cranelift.
 //!
 //! The code checks every position against its buffer's length, so no program can make it touch other memory. This
 //! crate is an internal part of `syncut`.
@@ -8,6 +8,7 @@
 mod abi;
 mod code;
 mod emit;
+mod host_function;
 mod host_loop;
 mod kernel;
 mod storage;
@@ -15,6 +16,7 @@ mod worker;
 
 pub use abi::{Checks, Part};
 pub use code::CompileError;
+pub use host_function::NativeFunction;
 pub use host_loop::NativeLoop;
 pub use kernel::{Arguments, Compiler, NativeKernel, Task};
 pub use storage::{BadAccess, Span, Storage};

@@ -7,7 +7,7 @@ use syncut_codegen::cuda::abi::TRACES;
 use syncut_codegen::plan::{HostOp, Instr, MessageId};
 use syncut_ir::{CALL_DEPTH_LIMIT, PrimType, descend};
 
-use crate::abi::{DONE, Function, NO_MESSAGE, STOPPED, reservation};
+use crate::abi::{DONE, Function, NO_MESSAGE, POLL_EVERY, STOPPED, reservation};
 use crate::storage::{BadAccess, Storage};
 
 /// The most that the arrays of one thread may take.
@@ -71,9 +71,10 @@ pub struct Worker<'a> {
     own: Vec<Storage>,
     of_calls: Vec<Storage>,
     heap_bytes: u64,
-    /// The function that is running, and how many recursive calls are in progress.
-    running: Option<Function>,
-    depth: usize,
+    /// The function that is running, and how many calls are in progress. In a kernel, only recursive ones count.
+    pub(crate) running: Option<Function>,
+    pub(crate) depth: usize,
+    host_calls: u64,
 }
 
 /// Where a frame notes the array that it has for one reservation: its position in the worker's list plus one, or zero.
@@ -173,7 +174,7 @@ impl Worker<'_> {
         returns_arrays: u64,
     ) -> u64 {
         let levels = usize::from(too_deep != NO_MESSAGE);
-        if self.depth + levels > CALL_DEPTH_LIMIT {
+        if levels > 0 && self.depth >= CALL_DEPTH_LIMIT {
             self.stop = Some(Stop::Failed(message(too_deep), Vec::new()));
             return STOPPED;
         }
@@ -186,6 +187,20 @@ impl Worker<'_> {
         if returns_arrays == 0 {
             self.release(arrays);
         }
+        status
+    }
+
+    /// The same for a host function's family, in which every call counts towards the depth, as it does for the executor.
+    pub(crate) unsafe extern "C" fn call_on_host(&mut self, words: *mut u64, too_deep: u64) -> u64 {
+        self.host_calls += 1;
+        if self.host_calls.is_multiple_of(POLL_EVERY) && self.step(None) == 0 {
+            return STOPPED;
+        }
+        let uncounted = usize::from(too_deep == NO_MESSAGE);
+        self.depth += uncounted;
+        // SAFETY: the calling code has laid out the words. It has no arrays to release.
+        let status = unsafe { self.call(None, words, too_deep, 1) };
+        self.depth -= uncounted;
         status
     }
 

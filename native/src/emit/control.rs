@@ -1,7 +1,7 @@
 //! Writes the instructions that host code and device code share.
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{BlockArg, InstBuilder, Value};
+use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use syncut_codegen::plan::{Atom, Instr, MessageId, slot};
 use syncut_ir::{Operator, ScalarOp, descend};
 
@@ -40,7 +40,7 @@ impl<S: Side> Emitter<'_, S> {
     pub(super) fn instr(&mut self, instr: &Instr<S::Op>) {
         match *instr {
             Instr::Compute { dst, op, args } => {
-                let value = self.compute(op, &args[..op.arity()]);
+                let value = self.compute(op, args);
                 self.set(dst, value);
             }
             Instr::Set { dst, src } if !self.plan.is_buffer(dst) => {
@@ -118,7 +118,7 @@ impl<S: Side> Emitter<'_, S> {
         // The index may be of any integer type.
         let (count, ty) = (self.get(count), machine_type(self.type_of(index)));
         let start = self.resize(ty, start, true);
-        self.count(start, count, 1, |e, at| {
+        self.count(start, count, |e, at| {
             e.set(index, at);
             S::iteration(e);
             e.block(body);
@@ -138,30 +138,44 @@ impl<S: Side> Emitter<'_, S> {
     }
 }
 
+/// A counted loop whose body is being written.
+pub(super) struct Counted {
+    pub index: Value,
+    end: Value,
+    top: Block,
+    done: Block,
+}
+
 impl<S> Emitter<'_, S> {
-    /// Runs `body` for each `step`th index from `start` that is below `end`. Gives the first that is not.
-    pub(super) fn count(
-        &mut self,
-        start: Value,
-        end: Value,
-        step: i64,
-        body: impl FnOnce(&mut Self, Value),
-    ) -> Value {
+    /// Runs `body` for each index from `start` that is below `end`.
+    pub(super) fn count(&mut self, start: Value, end: Value, body: impl FnOnce(&mut Self, Value)) {
+        let counted = self.open_count(start, end);
+        body(self, counted.index);
+        self.close_count(counted);
+    }
+
+    /// [`Self::count`] up to the start of the body.
+    pub(super) fn open_count(&mut self, start: Value, end: Value) -> Counted {
         let [top, done] = [(); 2].map(|()| self.b.create_block());
         let ty = self.b.func.dfg.value_type(end);
-        let [index, last] = [top, done].map(|block| self.b.append_block_param(block, ty));
-        let branch = |e: &mut Self, at: Value| {
-            let is_below = e.b.ins().icmp(IntCC::SignedLessThan, at, end);
-            e.b.ins().brif(is_below, top, &[BlockArg::Value(at)], done, &[BlockArg::Value(at)]);
-        };
-        branch(self, start);
+        let index = self.b.append_block_param(top, ty);
+        let counted = Counted { index, end, top, done };
+        self.go_round(&counted, start);
         self.b.switch_to_block(top);
-        body(self, index);
-        let next = self.b.ins().iadd_imm(index, step);
-        branch(self, next);
-        self.b.seal_block(top);
-        self.enter(done);
-        last
+        counted
+    }
+
+    /// The same from the end of the body.
+    pub(super) fn close_count(&mut self, counted: Counted) {
+        let next = self.b.ins().iadd_imm(counted.index, 1);
+        self.go_round(&counted, next);
+        self.b.seal_block(counted.top);
+        self.enter(counted.done);
+    }
+
+    fn go_round(&mut self, counted: &Counted, at: Value) {
+        let is_below = self.b.ins().icmp(IntCC::SignedLessThan, at, counted.end);
+        self.b.ins().brif(is_below, counted.top, &[at.into()], counted.done, &[]);
     }
 
     /// Runs `body` if a value is not zero.

@@ -13,7 +13,7 @@ use syncut_ir::PrimType;
 use super::control::Side;
 use super::registers::{Buffer, Registers, machine_type};
 use super::{CHECKED, Emitter};
-use crate::abi::{self, Checks, DONE, NO_MESSAGE, reservation};
+use crate::abi::{self, Checks, DONE, reservation};
 use crate::worker::Worker;
 
 /// The functions that some code calls, apart from itself.
@@ -28,7 +28,7 @@ pub(super) struct Device {
     /// For each reserved buffer: the word of the frame in which the worker notes its room.
     rooms: FxHashMap<Reg, Value>,
     /// The blocks that report a position outside a length, and one that is not written.
-    pub outside: Block,
+    outside: Block,
     unwritten: Block,
 }
 
@@ -136,7 +136,7 @@ impl<'a> DeviceEmitter<'a> {
             }
             DeviceOp::Atomic { op, buffer, position, value } => self.update(buffer, position, |e, old| {
                 let value = e.get(value);
-                e.apply(op, &[old, value], None)
+                e.apply(op, &[old, value])
             }),
             DeviceOp::Exchange { buffer, position, value, operands, ref body, new } => {
                 self.update(buffer, position, |e, old| {
@@ -191,7 +191,12 @@ impl<'a> DeviceEmitter<'a> {
     }
 
     pub(super) fn load(&mut self, buffer: Reg, position: Value) -> Value {
-        let (ty, address) = (self.type_of(buffer), self.element(buffer, position, false));
+        let address = self.element(buffer, position, false);
+        self.load_at(buffer, address)
+    }
+
+    pub(super) fn load_at(&mut self, buffer: Reg, address: Value) -> Value {
+        let ty = self.type_of(buffer);
         let value = self.b.ins().load(machine_type(ty), CHECKED, address, 0);
         // A `bool` that is unspecified may be any byte.
         if ty == PrimType::Bool { self.b.ins().icmp_imm(IntCC::NotEqual, value, 0) } else { value }
@@ -261,10 +266,8 @@ impl<'a> DeviceEmitter<'a> {
         let args = self.words(&call.args);
         let words = self.spill(&args, 2 * call.results.len());
         let callee = self.side.callees.get(&call.func).map_or(0, |&callee| callee as usize as u64);
-        let too_deep =
-            call.recursion.as_ref().map_or(NO_MESSAGE, |recursion| slot(recursion.too_deep) as u64);
-        let args =
-            [self.word(callee), words, self.word(too_deep), self.word(self.returns_arrays(call).into())];
+        let too_deep = self.too_deep(call);
+        let args = [self.word(callee), words, too_deep, self.word(self.returns_arrays(call).into())];
         let status = self.service(Worker::call as _, &args);
         self.require_done(status);
         self.receive(&call.results, words, 0);
@@ -275,7 +278,7 @@ impl<'a> DeviceEmitter<'a> {
         // The first element of the next segment.
         let boundary = self.b.declare_var(I64);
         self.b.def_var(boundary, zero);
-        self.count(zero, count, 1, |e, at| {
+        self.count(zero, count, |e, at| {
             let next = e.b.use_var(boundary);
             let (is_inside, later) =
                 (e.b.ins().icmp(IntCC::NotEqual, at, next), e.b.ins().iadd(next, length));

@@ -3,9 +3,9 @@
 //! The function's words are the host's own, one for each register. Those that only the loop's arithmetic sets are kept
 //! in the processor's registers, and are written out for each step that reads them and at the end. The rest stay there.
 
-use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{InstBuilder, Value};
 use cranelift_frontend::{FunctionBuilder, Variable};
 use rustc_hash::FxHashSet;
 use syncut_codegen::plan::{HostOp, Instr, Plan, Reg, slot};
@@ -13,10 +13,8 @@ use syncut_codegen::plan::{HostOp, Instr, Plan, Reg, slot};
 use super::Emitter;
 use super::control::Side;
 use super::registers::Registers;
-use crate::abi::DONE;
+use crate::abi::{DONE, POLL_EVERY};
 use crate::worker::Worker;
-
-const ITERATIONS_PER_POLL: u64 = 4096;
 
 struct Host {
     /// The address of the host's words.
@@ -53,7 +51,9 @@ pub(crate) fn host_loop(
     registers.shared = Some((scalars, all.filter(|reg| !kept.contains(reg)).collect()));
     let (mut e, words) = Emitter::open(b, plan, Host { scalars, fuel, kept }, registers);
     e.b.def_var(scalars, words);
-    e.refuel();
+    if let Some(fuel) = fuel {
+        e.refuel(fuel);
+    }
     for &reg in &carried {
         e.receive(&[reg], words, slot(reg));
     }
@@ -79,16 +79,9 @@ impl Side for Host {
     }
 
     fn iteration(e: &mut Emitter<'_, Self>) {
-        let Some(fuel) = e.side.fuel else { return };
-        let left = e.b.use_var(fuel);
-        let left = e.b.ins().iadd_imm(left, -1);
-        e.b.def_var(fuel, left);
-        let is_spent = e.b.ins().icmp_imm(IntCC::Equal, left, 0);
-        e.when(is_spent, |e| {
-            e.b.set_cold_block(e.b.current_block().expect("a block is open"));
-            e.step(0);
-            e.refuel();
-        });
+        if let Some(fuel) = e.side.fuel {
+            e.now_and_then(fuel, |e| e.step(0));
+        }
     }
 }
 
@@ -102,16 +95,35 @@ impl Emitter<'_, Host> {
     }
 
     fn step(&mut self, instr: u64) {
+        let scalars = self.ask_host(instr);
+        self.b.def_var(self.side.scalars, scalars);
+    }
+}
+
+impl<S> Emitter<'_, S> {
+    /// Has the host run the instruction at an address, or with zero say whether to go on. Gives the address of its words.
+    pub(super) fn ask_host(&mut self, instr: u64) -> Value {
         let instr = self.word(instr);
         let scalars = self.service(Worker::step as _, &[instr]);
         self.require(scalars, self.stopped, &[]);
-        self.b.def_var(self.side.scalars, scalars);
+        scalars
     }
 
-    fn refuel(&mut self) {
-        if let Some(fuel) = self.side.fuel {
-            let full = self.word(ITERATIONS_PER_POLL);
-            self.b.def_var(fuel, full);
-        }
+    pub(super) fn refuel(&mut self, fuel: Variable) {
+        let full = self.word(POLL_EVERY);
+        self.b.def_var(fuel, full);
+    }
+
+    /// Runs `poll` each time that the fuel is spent.
+    pub(super) fn now_and_then(&mut self, fuel: Variable, poll: impl FnOnce(&mut Self)) {
+        let left = self.b.use_var(fuel);
+        let left = self.b.ins().iadd_imm(left, -1);
+        self.b.def_var(fuel, left);
+        let is_spent = self.b.ins().icmp_imm(IntCC::Equal, left, 0);
+        self.when(is_spent, |e| {
+            e.b.set_cold_block(e.b.current_block().expect("a block is open"));
+            poll(e);
+            e.refuel(fuel);
+        });
     }
 }

@@ -3,6 +3,7 @@
 mod control;
 mod device;
 mod host;
+mod host_functions;
 mod registers;
 mod scalar;
 mod schedule;
@@ -15,11 +16,12 @@ use cranelift_codegen::ir::{
 use cranelift_frontend::FunctionBuilder;
 pub(crate) use device::{Callees, function};
 pub(crate) use host::host_loop;
+pub(crate) use host_functions::host_functions;
 use registers::Registers;
 pub(crate) use schedule::kernel;
-use syncut_codegen::plan::Plan;
+use syncut_codegen::plan::{Call, Plan, slot};
 
-use crate::abi::{DONE, STOPPED};
+use crate::abi::{DONE, NO_MESSAGE, STOPPED};
 
 /// An access that cannot trap, since its position has been checked.
 const CHECKED: MemFlags = MemFlags::new().with_notrap();
@@ -110,6 +112,11 @@ impl<'a, Side> Emitter<'a, Side> {
             (self.b.create_block(), Vec::from_iter(args.iter().map(|&arg| BlockArg::Value(arg))));
         self.b.ins().brif(condition, next, &[], otherwise, &args);
         self.enter(next);
+    }
+
+    /// The number of the message for a call that is nested too deeply.
+    fn too_deep<Op>(&mut self, call: &Call<Op>) -> Value {
+        self.word(call.recursion.as_ref().map_or(NO_MESSAGE, |recursion| slot(recursion.too_deep) as u64))
     }
 
     /// Stops unless a function or service has returned [`DONE`].

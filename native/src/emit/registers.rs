@@ -41,6 +41,10 @@ impl Registers {
         Self { mutable: writes.into_iter().filter(|&reg| !seen.insert(reg)).collect(), ..Self::default() }
     }
 
+    pub fn is_mutable(&self, reg: Reg) -> bool {
+        self.mutable.contains(&reg)
+    }
+
     /// Whether a register that a branch sets may be read after it, which needs it to be set elsewhere too.
     pub fn outlasts_its_branch(&self, reg: Reg) -> bool {
         self.mutable.contains(&reg) || self.shared.as_ref().is_some_and(|(_, shared)| shared.contains(&reg))

@@ -40,20 +40,69 @@ fn library_function(operator: Operator) -> Option<*const ()> {
     })
 }
 
+/// The same result by a quicker operation, if a constant operand allows that.
+pub(super) fn cheaper(op: ScalarOp, args: [Atom; 3]) -> (ScalarOp, [Atom; 3]) {
+    use Operator::*;
+    let (ty, Atom::Const(y)) = (op.ty(), args[1]) else { return (op, args) };
+    let constant = |bits| Atom::Const(Scalar::from_bits(ty, bits));
+    let is_power = ty.is_integer() && y.as_i64() > 0 && y.bits().is_power_of_two();
+    let (operator, second) = match op.operator() {
+        SDiv | SDivSafe if is_power => (AShr, constant(y.bits().ilog2().into())),
+        UDiv | UDivSafe if is_power => (LShr, constant(y.bits().ilog2().into())),
+        SMod | SModSafe | UMod | UModSafe if is_power => (And, constant(y.bits() - 1)),
+        // The library's square of an `f64` is not always rounded correctly.
+        FPow if ty == PrimType::F32 && y.as_f64() == 2.0 => (FMul, args[0]),
+        FDiv if ty != PrimType::F16 && has_exact_reciprocal(y.as_f64()) => {
+            (FMul, Atom::Const(Scalar::from_float(ty, y.as_f64().recip())))
+        }
+        _ => return (op, args),
+    };
+    (ScalarOp::new(operator, ty).expect("it takes the same type"), [args[0], second, args[2]])
+}
+
+/// Whether a number is a power of two, which like its reciprocal is a normal `f32`.
+fn has_exact_reciprocal(x: f64) -> bool {
+    x.to_bits().trailing_zeros() >= f64::MANTISSA_DIGITS - 1
+        && [x, x.recip()].iter().all(|&x| (x as f32).is_normal())
+}
+
+/// The condition that an operation tests. One with a single operand compares that with itself.
+#[derive(Clone, Copy)]
+enum Comparison {
+    Integers(IntCC),
+    Floats(FloatCC),
+}
+
+fn comparison(op: ScalarOp) -> Option<Comparison> {
+    use {Comparison::*, Operator::*};
+    Some(match op.operator() {
+        Eq if op.ty().is_float() => Floats(FloatCC::Equal),
+        FLt => Floats(FloatCC::LessThan),
+        FLe => Floats(FloatCC::LessThanOrEqual),
+        IsNan => Floats(FloatCC::Unordered),
+        Eq => Integers(IntCC::Equal),
+        ULt | LogLt => Integers(IntCC::UnsignedLessThan),
+        ULe | LogLe => Integers(IntCC::UnsignedLessThanOrEqual),
+        SLt => Integers(IntCC::SignedLessThan),
+        SLe => Integers(IntCC::SignedLessThanOrEqual),
+        _ => return None,
+    })
+}
+
 impl<Side> Emitter<'_, Side> {
-    pub(super) fn compute(&mut self, op: ScalarOp, args: &[Atom]) -> Value {
-        let values = self.get_all(args);
-        self.apply(op, &values, args.get(1).and_then(|second| second.known()))
+    pub(super) fn compute(&mut self, op: ScalarOp, args: [Atom; 3]) -> Value {
+        let (op, args) = cheaper(op, args);
+        let values = self.get_all(&args[..op.arity()]);
+        self.apply(op, &values)
     }
 
-    /// `second` is the second operand, if that is a constant.
-    pub(super) fn apply(&mut self, op: ScalarOp, args: &[Value], second: Option<i64>) -> Value {
+    pub(super) fn apply(&mut self, op: ScalarOp, args: &[Value]) -> Value {
         let (x, y) = (args[0], args[1.min(args.len() - 1)]);
         let inline = match (op.operator(), op.ty(), op.result_type()) {
             (Operator::Select, ..) => Some(self.b.ins().select(x, y, args[2])),
             (_, PrimType::F16 | PrimType::Unit, _) | (_, _, PrimType::F16) => None,
             (_, ty, _) if ty.is_float() => self.elementwise(op, x, y).or_else(|| self.on_floats(op, args)),
-            _ => self.elementwise(op, x, y).or_else(|| self.on_integers(op, x, y, second)),
+            _ => self.elementwise(op, x, y).or_else(|| self.on_integers(op, x, y)),
         };
         inline.unwrap_or_else(|| {
             let mut words = vec![self.word(0); 4];
@@ -87,24 +136,25 @@ impl<Side> Emitter<'_, Side> {
             FDiv => ins.fdiv(x, y),
             FAbs => ins.fabs(x),
             Sqrt => ins.sqrt(x),
+            Round => ins.nearest(x),
+            Ceil => ins.ceil(x),
+            Floor => ins.floor(x),
+            Complement => ins.bnot(x),
+            Abs => ins.iabs(x),
             Neg if op.ty().is_float() => ins.fneg(x),
             Neg if op.ty().is_integer() => ins.ineg(x),
-            _ => return None,
+            _ => match comparison(op)? {
+                Comparison::Integers(condition) => ins.icmp(condition, x, y),
+                Comparison::Floats(condition) => ins.fcmp(condition, x, y),
+            },
         })
     }
 
-    fn on_integers(&mut self, op: ScalarOp, x: Value, y: Value, second: Option<i64>) -> Option<Value> {
+    fn on_integers(&mut self, op: ScalarOp, x: Value, y: Value) -> Option<Value> {
         use Operator::*;
         let (operator, result, width) = (op.operator(), machine_type(op.result_type()), op.ty().bits());
         Some(match operator {
             Neg => self.b.ins().bxor_imm(x, 1),
-            Complement => self.b.ins().bnot(x),
-            Abs => self.b.ins().iabs(x),
-            Eq => self.b.ins().icmp(IntCC::Equal, x, y),
-            ULt | LogLt => self.b.ins().icmp(IntCC::UnsignedLessThan, x, y),
-            ULe | LogLe => self.b.ins().icmp(IntCC::UnsignedLessThanOrEqual, x, y),
-            SLt => self.b.ins().icmp(IntCC::SignedLessThan, x, y),
-            SLe => self.b.ins().icmp(IntCC::SignedLessThanOrEqual, x, y),
             IToB => self.b.ins().icmp_imm(IntCC::NotEqual, x, 0),
             SExt | ZExt | BToI => self.resize(result, x, operator == SExt),
             FromBits => self.reinterpret(result, x),
@@ -139,14 +189,14 @@ impl<Side> Emitter<'_, Side> {
             UMod | UModSafe => self.divide_unsigned(x, y).1,
             SQuot | SQuotSafe => self.divide_towards_zero(x, y).0,
             SRem | SRemSafe => self.divide_towards_zero(x, y).1,
-            SDiv | SDivSafe => self.divide_down(x, y, second).0,
-            SMod | SModSafe => self.divide_down(x, y, second).1,
+            SDiv | SDivSafe => self.divide_down(x, y).0,
+            SMod | SModSafe => self.divide_down(x, y).1,
             UDivUp | UDivUpSafe | SDivUp | SDivUpSafe => {
                 let sum = self.b.ins().iadd(x, y);
                 let raised = self.b.ins().iadd_imm(sum, -1);
                 match operator {
                     UDivUp | UDivUpSafe => self.divide_unsigned(raised, y).0,
-                    _ => self.divide_down(raised, y, second).0,
+                    _ => self.divide_down(raised, y).0,
                 }
             }
             _ => return None,
@@ -182,13 +232,7 @@ impl<Side> Emitter<'_, Side> {
         (self.b.ins().select(is_usual, quotient, product), self.b.ins().isub(x, whole))
     }
 
-    fn divide_down(&mut self, x: Value, y: Value, divisor: Option<i64>) -> (Value, Value) {
-        if let Some(divisor) = divisor.filter(|&divisor| divisor > 0 && divisor.count_ones() == 1) {
-            return (
-                self.b.ins().sshr_imm(x, i64::from(divisor.ilog2())),
-                self.b.ins().band_imm(x, divisor - 1),
-            );
-        }
+    fn divide_down(&mut self, x: Value, y: Value) -> (Value, Value) {
         let (quotient, remainder) = self.divide_towards_zero(x, y);
         // The remainder has the wrong sign if it is not zero and differs in its top bit.
         let (signs, top) = (self.b.ins().bxor(remainder, y), self.b.func.dfg.value_type(x).bits() - 1);
@@ -207,16 +251,9 @@ impl<Side> Emitter<'_, Side> {
             return Some(self.convert(result, value));
         }
         Some(match op.operator() {
-            Eq => self.b.ins().fcmp(FloatCC::Equal, x, y),
-            FLt => self.b.ins().fcmp(FloatCC::LessThan, x, y),
-            FLe => self.b.ins().fcmp(FloatCC::LessThanOrEqual, x, y),
-            IsNan => self.b.ins().fcmp(FloatCC::Unordered, x, x),
             IsInf => self.is_infinite(op.ty(), x),
             FpConv => self.convert(result, x),
             ToBits => self.reinterpret(result, x),
-            Round => self.b.ins().nearest(x),
-            Ceil => self.b.ins().ceil(x),
-            Floor => self.b.ins().floor(x),
             CopySign => self.b.ins().fcopysign(x, y),
             Fma => self.b.ins().fma(x, y, args[2]),
             Mad => {

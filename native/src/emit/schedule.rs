@@ -5,6 +5,7 @@ use cranelift_frontend::FunctionBuilder;
 use syncut_codegen::plan::{Atom, Calls, Combining, DeviceOp, Instr, Kernel, Plan, Reg, Schedule};
 
 use super::device::{Callees, DeviceEmitter};
+use super::vector::{Points, Sequel};
 use crate::abi::{Checks, Part, task};
 use crate::worker::Worker;
 
@@ -36,6 +37,12 @@ pub(crate) fn kernel(
         releases: kernel.schedule.ops().filter_map(Calls::call).any(|call| e.returns_arrays(call)),
     };
     match &kernel.schedule {
+        // Vectors would only take time to compile.
+        Schedule::Threads { index, count: Atom::ONE, body } => e.count(start, end, |e, at| {
+            prologue.write(e, at);
+            e.set(*index, at);
+            e.block(body);
+        }),
         Schedule::Threads { index, body, .. } | Schedule::Blocks { index, body, .. } => {
             e.points(*index, start, end, body, |e, at| prologue.write(e, at));
         }
@@ -75,14 +82,10 @@ impl DeviceEmitter<'_> {
         start: Value,
         end: Value,
         body: &[Instr<DeviceOp>],
-        prologue: impl FnOnce(&mut Self, Value),
+        prologue: impl Fn(&mut Self, Value),
     ) {
-        let rest = self.map_in_vectors(index, start, end, body);
-        self.count(rest, end, 1, |e, at| {
-            prologue(e, at);
-            e.set(index, at);
-            e.block(body);
-        });
+        let indices = &[(index, self.word(0))];
+        self.each_point(Points { indices, body, sequel: Sequel::Nothing }, [start, end], prologue, |_, _| {});
     }
 
     /// Combines a tuple into the running total.
@@ -104,7 +107,7 @@ impl Combiner<'_> {
     fn write(&self, e: &mut DeviceEmitter<'_>, part: Part, words: Value, start: Value, end: Value) {
         let parts = self.parts;
         if matches!(part, Part::Whole | Part::Concurrent) {
-            e.count(start, end, 1, |e, segment| {
+            e.count(start, end, |e, segment| {
                 let (zero, length) = (e.word(0), e.get(parts.length));
                 self.fold(e, segment, zero, length, |e, _| e.block(&parts.store));
                 if !self.is_scan {
@@ -131,7 +134,7 @@ impl Combiner<'_> {
             }
         } else if part == Part::Merge {
             self.begin(e, segment);
-            e.count(start, end, 1, |e, at| {
+            e.count(start, end, |e, at| {
                 let place = tuple_at(e, at);
                 let tuple = self.load_tuple(e, place);
                 e.combine(parts, &tuple);
@@ -142,7 +145,7 @@ impl Combiner<'_> {
             }
         } else {
             let (first, carry) = (self.begin(e, segment), self.load_tuple(e, carry));
-            e.count(start, end, 1, |e, at| {
+            e.count(start, end, |e, at| {
                 self.arrive(e, first, at);
                 let place = tuple_at(e, at);
                 let tuple = self.load_tuple(e, place);
@@ -174,19 +177,22 @@ impl Combiner<'_> {
         segment: Value,
         start: Value,
         end: Value,
-        each: impl FnOnce(&mut DeviceEmitter<'_>, Value),
+        each: impl Fn(&mut DeviceEmitter<'_>, Value),
     ) {
-        let first = self.begin(e, segment);
-        let rest = if self.is_scan { start } else { e.reduce_in_vectors(self.parts, first, start, end) };
-        e.count(rest, end, 1, |e, at| {
-            self.arrive(e, first, at);
-            e.block(&self.parts.element.body);
-            let element = e.get_all(&self.parts.element.results);
-            e.combine(self.parts, &element);
+        let (parts, first) = (self.parts, self.begin(e, segment));
+        let points = Points {
+            indices: &[(parts.position, e.word(0)), (parts.flat, first)],
+            body: &parts.element.body,
+            sequel: if self.is_scan { Sequel::Scan(parts) } else { Sequel::Reduce(parts) },
+        };
+        let sequel = |e: &mut DeviceEmitter<'_>, at| {
+            let element = e.get_all(&parts.element.results);
+            e.combine(parts, &element);
             if self.is_scan {
                 each(e, at);
             }
-        });
+        };
+        e.each_point(points, [start, end], |e, at| self.prologue.write(e, at), sequel);
     }
 
     fn load_tuple(&self, e: &mut DeviceEmitter<'_>, place: Value) -> Vec<Value> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use syncut_codegen::plan::{HostOp, Instr, LoopId, Plan};
 use syncut_ir::SideTable;
-use syncut_native::{Host, NativeLoop, Stop};
+use syncut_native::{CompileError, Host, NativeLoop, Stop};
 
 use super::Executor;
 use crate::config::Compiling;
@@ -42,7 +42,13 @@ impl HotLoops {
     }
 }
 
-/// The executor, as a native loop sees it.
+/// The executor goes on without the code, so only the log tells of this.
+pub(super) fn refusal(error: CompileError) -> RunError {
+    log::warn!("{error}");
+    RunError::Request(error.to_string())
+}
+
+/// The executor, as native code sees it.
 struct Around<'a, 't, D: Device> {
     executor: &'a mut Executor<D>,
     plan: &'a Plan,
@@ -79,16 +85,27 @@ impl<D: Device> Executor<D> {
         let ends = |this: &mut Self, trace: Tracer<'_>| {
             let gained = this.hot_loops.heat.wrapping_sub(std::mem::replace(&mut heat, this.hot_loops.heat));
             let Some(code) = this.native_code(id, looping, gained + 1) else { return Ok(false) };
-            let mut around = Around { executor: this, plan, trace, error: None };
-            match code.run(&mut around) {
-                Ok(()) => Ok(true),
-                Err(Stop::Failed(message, values)) => Err(failure(plan, message, &values)),
-                Err(_) => {
-                    Err(around.error.expect("host code touches no memory, so the executor has stopped it"))
-                }
-            }
+            this.natively(plan, trace, |host| code.run(host)).map(|()| true)
         };
         self.looping(plan, looping, trace, ends).map(drop)
+    }
+
+    /// Runs native code that calls this executor back.
+    pub(super) fn natively<T>(
+        &mut self,
+        plan: &Plan,
+        trace: Tracer<'_>,
+        run: impl FnOnce(&mut dyn Host) -> Result<T, Stop>,
+    ) -> RunResult<T> {
+        let mut around = Around { executor: self, plan, trace, error: None };
+        run(&mut around).map_err(|stop| match stop {
+            Stop::Failed(message, values) => failure(plan, message, &values),
+            _ => around.error.expect("host code touches no memory, so the executor has stopped it"),
+        })
+    }
+
+    pub(super) fn need_of_native_code(&self) -> Need {
+        if self.settings.compiling == Compiling::Background { Need::Soon } else { Need::Now }
     }
 
     fn native_code(&mut self, id: LoopId, looping: &Instr<HostOp>, heat: i64) -> Option<Arc<NativeLoop>> {
@@ -98,22 +115,11 @@ impl<D: Device> Executor<D> {
         if *cold > 0 {
             return None;
         }
-        let (may_stop, waits) = (
-            self.meter.may_fail() || self.interrupt.is_some(),
-            self.settings.compiling != Compiling::Background,
-        );
+        let may_stop = self.meter.may_fail() || self.interrupt.is_some();
         let recipe = || {
             let (plan, looping) = (self.plan.clone(), looping.clone());
-            move || {
-                let code =
-                    NativeLoop::compile(&plan, &looping, may_stop).inspect_err(|error| log::warn!("{error}"));
-                code.map_err(|error| RunError::Request(error.to_string()))
-            }
+            move || NativeLoop::compile(&plan, &looping, may_stop).map_err(refusal)
         };
-        self.hot_loops
-            .code
-            .get(&(id, may_stop), if waits { Need::Now } else { Need::Soon }, recipe)
-            .ok()
-            .flatten()
+        self.hot_loops.code.get(&(id, may_stop), self.need_of_native_code(), recipe).ok().flatten()
     }
 }

@@ -5,6 +5,7 @@
 
 mod ahead;
 mod entry;
+mod hot_calls;
 mod hot_loops;
 mod regions;
 mod repeats;
@@ -29,6 +30,7 @@ use crate::jit::Jit;
 use crate::meter::{Meter, Tracer};
 use crate::model::Estimate;
 use crate::{RunOptions, Value};
+use hot_calls::HotCalls;
 use hot_loops::HotLoops;
 use regions::Regions;
 use repeats::Repeats;
@@ -57,6 +59,7 @@ pub(crate) struct Executor<D: Device> {
     regions: Regions,
     hot_loops: HotLoops,
     repeats: Repeats,
+    hot_calls: HotCalls,
     // Last, so that every buffer is dropped before its device.
     meter: Meter<D>,
 }
@@ -91,6 +94,7 @@ impl<D: Device> Executor<D> {
             interrupt: None,
             regions: Regions::new(options),
             hot_loops: HotLoops::new(jit),
+            hot_calls: HotCalls::new(jit),
             meter,
         })
     }
@@ -165,6 +169,9 @@ impl<D: Device> Executor<D> {
             }
             self.may_go_on(trace)?;
             frame = &recursion.frame;
+        }
+        if self.call_natively(plan, call, trace)? {
+            return Ok(());
         }
         let (saved, args) =
             (self.get_all(frame.iter().map(|&reg| reg.into())), self.get_all(call.args.iter().copied()));
