@@ -7,7 +7,7 @@ A suite is a folder of programs, or one program. Each gets the arguments in P.in
 also be a JSON list of cases, each with the `name` of a program beside that file, an `entry` and an `input`.
 
 All times are medians of warm runs but the simulated device's, which is that of the whole process. The exit status is 1
-if the results of a test case differ from Futhark's. Those of listed cases are not compared, as long sums of floats differ.
+if the results of a test case differ from Futhark's. Listed cases are not compared, as long sums of floats differ.
 """
 
 import argparse
