@@ -54,7 +54,7 @@ impl Vectors<'_, '_> {
                 let failing = self.without(mask, &holds);
                 let fails = self.any(&failing);
                 let passes = self.e.b.ins().icmp_imm(IntCC::Equal, fails, 0);
-                self.e.require(passes, self.give_up, &[]);
+                self.give_up_unless(passes);
             }
             Instr::Op(DeviceOp::Load { dst, buffer, position }) => self.load(dst, buffer, position, mask),
             Instr::Op(DeviceOp::Store { buffer, position, value }) => {
@@ -183,7 +183,7 @@ impl Vectors<'_, '_> {
     fn give_up_unless_inside(&mut self, buffer: Reg, position: Value) {
         let length = self.e.buffer(buffer).length;
         let is_inside = self.e.b.ins().icmp(IntCC::UnsignedLessThan, position, length);
-        self.e.require(is_inside, self.give_up, &[]);
+        self.give_up_unless(is_inside);
     }
 
     /// The address of the first of the elements at a position that is checked ahead, or else is checked here.
@@ -206,7 +206,7 @@ impl Vectors<'_, '_> {
         let limit = self.e.b.ins().umax(length, span);
         let limit = self.e.b.ins().isub(limit, span);
         let is_inside = self.e.b.ins().icmp(IntCC::UnsignedLessThan, first, limit);
-        self.e.require(is_inside, self.give_up, &[]);
+        self.give_up_unless(is_inside);
     }
 
     fn load(&mut self, dst: Reg, buffer: Reg, position: Atom, mask: Mask<'_>) {

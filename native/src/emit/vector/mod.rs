@@ -16,7 +16,7 @@ mod survey;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{Block, InstBuilder, Value};
+use cranelift_codegen::ir::{Block, InstBuilder, InstructionData, Opcode, Value};
 use cranelift_frontend::Variable;
 use lanes::Lanes;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -28,6 +28,8 @@ use crate::abi::Checks;
 
 /// The most points that the scalar code takes before another run is tried, where runs keep being too short.
 const LONGEST_PAUSE: i64 = 1024;
+/// A constant number of points gets a single run, with its vectors written out, if those have at most so many instructions.
+const LONGEST_WRITTEN_OUT: usize = 64;
 
 /// Code for points that do not depend on each other.
 #[derive(Clone, Copy)]
@@ -60,7 +62,7 @@ struct Vectors<'e, 'a> {
     defined: FxHashSet<Reg>,
     /// How far the vector is into its run, once that has started.
     offset: Option<Value>,
-    /// Leaves the vector to the scalar code.
+    /// Leaves the vector at an offset to the scalar code.
     give_up: Block,
 }
 
@@ -87,6 +89,20 @@ impl DeviceEmitter<'_> {
         let survey = (self.side.checks == Checks::Bounds).then(|| Survey::of(self, points)).flatten();
         let Some(survey) = survey else { return one_by_one(self, start, end) };
 
+        if let Some((first, last)) = self.known(start).zip(self.known(end))
+            && let vectors = usize::try_from(last - first).unwrap_or(0) / survey.lanes()
+            && vectors.saturating_mul(survey.length) <= LONGEST_WRITTEN_OUT
+        {
+            let reached = match vectors {
+                0 => start,
+                _ => {
+                    let most = self.word((vectors * survey.lanes()) as u64);
+                    Vectors::new(self, &survey).run(points, start, most, Some(vectors), &after)[0]
+                }
+            };
+            return one_by_one(self, reached, end);
+        }
+
         let [top, scalar, done] = [(); 3].map(|()| self.b.create_block());
         let [at, pause] = [(); 2].map(|()| self.b.append_block_param(top, I64));
         let [from, until, next_pause] = [(); 3].map(|()| self.b.append_block_param(scalar, I64));
@@ -98,7 +114,7 @@ impl DeviceEmitter<'_> {
         let fills_one = self.b.ins().icmp_imm(IntCC::SignedGreaterThanOrEqual, left, survey.lanes() as i64);
         self.require(fills_one, scalar, &[at, end, one]);
 
-        let [reached, rest] = Vectors::new(self, &survey).run(points, at, left, &after);
+        let [reached, rest] = Vectors::new(self, &survey).run(points, at, left, None, &after);
         let (has_run, doubled) = (self.b.ins().isub(reached, at), self.b.ins().iadd(pause, pause));
         let longest = self.word(LONGEST_PAUSE as u64);
         let longer = self.b.ins().umin(doubled, longest);
@@ -115,22 +131,32 @@ impl DeviceEmitter<'_> {
         self.b.seal_block(top);
         self.enter(done);
     }
+
+    fn known(&self, value: Value) -> Option<i64> {
+        let dfg = &self.b.func.dfg;
+        match dfg.insts[dfg.value_def(value).inst()?] {
+            InstructionData::UnaryImm { opcode: Opcode::Iconst, imm } => Some(imm.bits()),
+            _ => None,
+        }
+    }
 }
 
 impl<'e, 'a> Vectors<'e, 'a> {
     fn new(e: &'e mut DeviceEmitter<'a>, survey: &'e Survey) -> Self {
         let (scalars, strides, values, variables, defined) = Default::default();
         let give_up = e.b.create_block();
+        e.b.append_block_param(give_up, I64);
         Self { e, survey, scalars, strides, values, variables, defined, offset: None, give_up }
     }
 
     /// Does the vectors of the run that starts at a point, with at most so many points. Gives the first that is not done,
-    /// and the end of those that the scalar code must do.
+    /// and the end of those that the scalar code must do. Vectors that are `written_out` run only if the run has all those points.
     fn run(
         mut self,
         points: Points<'_>,
         start: Value,
         most: Value,
+        written_out: Option<usize>,
         after: &impl Fn(&mut DeviceEmitter<'a>, Value),
     ) -> [Value; 2] {
         let (lanes, (prefix, suffix)) = (self.survey.lanes(), points.body.split_at(self.survey.prefix));
@@ -143,30 +169,41 @@ impl<'e, 'a> Vectors<'e, 'a> {
         if let Some(parts) = totals {
             self.start_totals(parts);
         }
-        let (zero, limit) = (self.e.word(0), self.e.b.ins().iadd_imm(length, 1 - lanes as i64));
-        let (top, exit) = (self.e.b.create_block(), self.e.b.create_block());
-        let offset = self.e.b.append_block_param(top, I64);
+        let (zero, exit) = (self.e.word(0), self.e.b.create_block());
         let [done, rest] = [(); 2].map(|()| self.e.b.append_block_param(exit, I64));
-        let branch = |e: &mut DeviceEmitter<'_>, offset: Value| {
-            let fits = e.b.ins().icmp(IntCC::SignedLessThan, offset, limit);
-            e.b.ins().brif(fits, top, &[offset.into()], exit, &[offset.into(), length.into()]);
+        let vector = |v: &mut Self, offset| {
+            v.offset = Some(offset);
+            v.block(prefix, None);
+            if let Some(parts) = totals {
+                v.add_to_totals(parts);
+            } else {
+                let first = v.e.b.ins().iadd(start, offset);
+                v.point_by_point(suffix, first, after);
+            }
+            v.e.b.ins().iadd_imm(offset, lanes as i64)
         };
-        branch(self.e, zero);
-        self.e.b.switch_to_block(top);
-        self.offset = Some(offset);
-        self.block(prefix, None);
-        if let Some(parts) = totals {
-            self.add_to_totals(parts);
+        if let Some(vectors) = written_out {
+            let is_whole = self.e.b.ins().icmp(IntCC::Equal, length, most);
+            self.e.require(is_whole, self.give_up, &[zero]);
+            (0..vectors).fold(zero, |offset, _| vector(&mut self, offset));
+            self.e.b.ins().jump(exit, &[most.into(), most.into()]);
         } else {
-            let first = self.e.b.ins().iadd(start, offset);
-            self.point_by_point(suffix, first, after);
+            let (limit, top) = (self.e.b.ins().iadd_imm(length, 1 - lanes as i64), self.e.b.create_block());
+            let offset = self.e.b.append_block_param(top, I64);
+            let branch = |e: &mut DeviceEmitter<'_>, offset: Value| {
+                let fits = e.b.ins().icmp(IntCC::SignedLessThan, offset, limit);
+                e.b.ins().brif(fits, top, &[offset.into()], exit, &[offset.into(), length.into()]);
+            };
+            branch(self.e, zero);
+            self.e.b.switch_to_block(top);
+            let next = vector(&mut self, offset);
+            branch(self.e, next);
+            self.e.b.seal_block(top);
         }
-        let next = self.e.b.ins().iadd_imm(offset, lanes as i64);
-        branch(self.e, next);
-        self.e.b.seal_block(top);
 
         self.e.b.set_cold_block(self.give_up);
         self.e.enter(self.give_up);
+        let offset = self.e.b.block_params(self.give_up)[0];
         let next = self.e.b.ins().iadd_imm(offset, lanes as i64);
         self.e.b.ins().jump(exit, &[offset.into(), next.into()]);
         self.e.enter(exit);
@@ -174,6 +211,10 @@ impl<'e, 'a> Vectors<'e, 'a> {
             self.merge_totals(parts, done);
         }
         [done, rest].map(|offset| self.e.b.ins().iadd(start, offset))
+    }
+
+    fn give_up_unless(&mut self, condition: Value) {
+        self.e.require(condition, self.give_up, &[self.offset.expect("a vector is under way")]);
     }
 
     /// Runs the rest of the code for each point of the vector, in order.

@@ -74,6 +74,8 @@ pub(super) struct Survey {
     /// The registers that the start of a run cannot work out. The others are **steady**.
     unsteady: FxHashSet<Reg>,
     pub cuts: FxHashMap<Reg, Cut>,
+    /// All the instructions of a point, with those of its sequel.
+    pub length: usize,
     /// The instructions at the start of the code that run in vectors.
     pub prefix: usize,
     /// What those give to the code that runs point by point.
@@ -101,6 +103,7 @@ impl Survey {
         let all = || sequel.iter().chain([&points.body]).flat_map(|code| walk(code));
         let fresh = || Self {
             spreads: points.indices.iter().map(|&(index, _)| (index, CONSECUTIVE)).collect(),
+            length: all().count().max(1),
             width: 2,
             has_checks: all().any(|instr| matches!(instr, Instr::Check { .. })),
             ..Self::default()
