@@ -16,6 +16,10 @@ use crate::{Array, Value};
 /// How long it may go on, with its waits for the compiler: over versions, and then over all else.
 const VERSIONS: Duration = Duration::from_secs(4);
 const SETTLING: Duration = Duration::from_secs(12);
+/// For how long it lets the compiler finish first, whose threads disturb times. One build must not hold up all candidates, so
+/// it then measures those that are ready, with a pause after each run.
+const PATIENCE: Duration = Duration::from_secs(5);
+const PAUSE: Duration = Duration::from_millis(10);
 /// A kernel cannot be stopped, so no version is tried that is expected to take this many times as long as the model's.
 const HOPELESS: f64 = 16.0;
 
@@ -45,7 +49,7 @@ impl State {
         // Another thread may have changed the plan meanwhile.
         while start.elapsed() < SETTLING && Arc::ptr_eq(&plan, &this.plan) && this.trial(call)?.is_some() {
             if this.tuner.awaits_compiler(&class) {
-                Self::await_compiler(this, SETTLING.saturating_sub(start.elapsed()));
+                Self::await_compiler(this, PATIENCE.saturating_sub(start.elapsed()).max(PAUSE));
             }
             let State { backend, tuner, .. } = &mut **this;
             if backend.enter(|| Ok(tuner.is_settled(&class)))? {
@@ -159,32 +163,64 @@ impl State {
 
 #[cfg(test)]
 mod tests {
+    use syncut_codegen::plan::Shape;
+
     use super::*;
     use crate::{Context, DeviceChoice, RunOptions};
 
-    #[test]
-    fn a_histogram_in_passes_makes_each_update_once() {
-        let program = syncut_ir::parse(include_str!("../../../fixtures/choices/many_bins.fut_gpu")).unwrap();
+    /// What a call gives under each configuration, with the time that is predicted for it and the regions that it ran.
+    fn under<const N: usize>(
+        ir: &str,
+        args: &[Array],
+        configs: [Config; N],
+    ) -> [(Vec<Value>, Duration, u64); N] {
         let options = RunOptions {
             device: DeviceChoice::Simulated,
             machine: Some(Default::default()),
             ..RunOptions::default()
         };
-        let context = Context::new(&program, &options).unwrap();
-        let (mut state, args) =
-            (context.state(), [2_400_000i64, 600_001].map(|size| Value::from(size).into()));
-        let [plain, in_passes] = [Versions::new(), [(0, 1), (1, 1)].into()].map(|versions| {
-            let config = Arc::new(Config { versions, ..Config::default() });
-            let settings = Settings { config, estimate: Arc::default(), compiling: Compiling::Wait };
+        let context = Context::new(&syncut_ir::parse(ir).unwrap(), &options).unwrap();
+        let mut state = context.state();
+        let (args, _) = state.bring(0, Args::Kept(args)).unwrap();
+        configs.map(|config| {
+            let settings =
+                Settings { config: config.into(), estimate: Arc::default(), compiling: Compiling::Wait };
+            let mut regions = 0;
             let (results, _, predicted) = State::timed(&mut state, None, |state| {
                 state.trial(|runner, _, trace| {
                     runner.compute_constants(trace)?;
-                    runner.call(0, Args::Kept(&args), settings, None, trace)
+                    let results = runner.call(0, Args::Kept(&args), settings, None, trace);
+                    regions = runner.counts().regions;
+                    results
                 })
             });
-            (state.read_unseen(&results.unwrap().unwrap()).unwrap(), predicted.unwrap())
-        });
+            (state.read_unseen(&results.unwrap().unwrap()).unwrap(), predicted.unwrap(), regions)
+        })
+    }
+
+    #[test]
+    fn a_histogram_in_passes_makes_each_update_once() {
+        let [plain, in_passes] = under(
+            include_str!("../../../fixtures/choices/many_bins.fut_gpu"),
+            &[2_400_000i64, 600_001].map(|size| Value::from(size).into()),
+            [Versions::new(), [(0, 1), (1, 1)].into()]
+                .map(|versions| Config { versions, ..Config::default() }),
+        );
         assert!(plain.0 == in_passes.0);
         assert!(plain.1.abs_diff(in_passes.1) > plain.1 / 20, "other kernels must have run");
+    }
+
+    #[test]
+    fn without_dynamic_regions_the_host_recurses_and_gives_the_same() {
+        let [dynamic, only_static] = under(
+            include_str!("../../../fixtures/current/rec_sort.fut_gpu"),
+            &[Value::array(syncut_ir::PrimType::I32, &[6], [5i32, 3, 9, 3, 1, 7]).unwrap().into()],
+            [RegionChoice::Device(Shape::Narrow), RegionChoice::Static(None)]
+                .map(|regions| Config { regions, ..Config::default() }),
+        );
+        assert_eq!(dynamic.0[0].to_string(), "[1i32, 3i32, 3i32, 5i32, 7i32, 9i32]");
+        assert!(dynamic.0 == only_static.0);
+        assert_eq!(dynamic.2, 1);
+        assert!(only_static.2 > 1, "each level runs regions of its own");
     }
 }

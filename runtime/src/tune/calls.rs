@@ -239,13 +239,16 @@ impl Tuner {
             }
         }
         let unrequested = progress.unrequested.pop();
+        // Only a trial may find its code missing again and again, which is slow.
+        let is_compiling = || !self.jit.is_idle();
         let may_sample = || {
             unrequested.is_none()
                 && progress.sample.is_none()
                 && progress.misses < MOST_MISSES
-                && self.jit.is_idle()
+                && (is_trial || !is_compiling())
         };
         let sampled = progress.search.next().filter(|_| may_sample()).cloned();
+        let is_early = is_trial && is_compiling();
         let config = unrequested.or(sampled.clone()).unwrap_or_else(|| progress.search.best().clone());
 
         let start = sampled.as_ref().map(|_| runner.timestamp()).transpose()?;
@@ -254,6 +257,7 @@ impl Tuner {
         let lacked_code = std::mem::take(&mut progress.observed.lacked_code);
         self.may_linger = lacked_code && compiling == Compiling::First { last: false };
         match sampled.zip(start) {
+            Some((config, _)) if lacked_code && is_early => progress.search.postpone(&config),
             Some(_) if lacked_code => progress.misses += 1,
             Some((config, start)) => progress.sample = Some((config, start, runner.timestamp()?)),
             None => {}

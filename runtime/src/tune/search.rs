@@ -80,6 +80,13 @@ impl<C: PartialEq> Search<C> {
         Some(&if is_turn_of_best { best } else { challenger }.candidate)
     }
 
+    /// Lets the other challengers go before this one, unless its duel has begun.
+    pub fn postpone(&mut self, candidate: &C) {
+        if self.duel.is_none() && self.position(candidate) == Some(self.challenger) {
+            self.entrants[self.challenger..].rotate_left(1);
+        }
+    }
+
     /// Takes a candidate's time, or `None` if it has failed. Out of turn, that only changes [`Self::time`].
     pub fn record(&mut self, candidate: &C, time: Option<Duration>) {
         let (Some(at), is_in_turn) = (self.position(candidate), self.next() == Some(candidate)) else {
@@ -160,6 +167,24 @@ mod tests {
         assert_eq!(winner(|candidate, _, own| Some(if candidate == 1 && own == 0 { 100 } else { 1000 })), 0);
         assert_eq!(winner(|candidate, _, own| Some([1000, if own == 0 { 2000 } else { 500 }][candidate])), 1);
         assert_eq!(winner(|_, sample, _| Some(2000 - 80 * sample)), 0);
+    }
+
+    #[test]
+    fn a_challenger_that_is_not_ready_holds_up_no_other() {
+        let mut search = Search::new(1000);
+        assert!(search.propose(100) && search.propose(500));
+        let mut run = |is_ready: fn(u64) -> bool| {
+            for _ in 0..20 {
+                match search.next().copied() {
+                    Some(time) if is_ready(time) => search.record(&time, Some(Duration::from_micros(time))),
+                    Some(time) => search.postpone(&time),
+                    None => break,
+                }
+            }
+            (*search.best(), search.next().copied())
+        };
+        assert_eq!(run(|time| time != 100), (500, Some(100)));
+        assert_eq!(run(|_| true), (100, None));
     }
 
     #[test]
