@@ -6,8 +6,10 @@
 A suite is a folder of programs, or one program. Each gets the arguments in P.in, or else its largest test case. It may
 also be a JSON list of cases, each with the `name` of a program beside that file, an `entry` and an `input`.
 
-All times are medians of warm runs but the simulated device's, which is that of the whole process. The exit status is 1
-if the results of a test case differ from Futhark's. Listed cases are not compared, as long sums of floats differ.
+All times are medians of warm runs but the simulated device's, which is that of the whole process. On virtual cores one
+process can take twice as long as the next, so the sides take turns, and each gets the median of its processes. The exit
+status is 1 if the results of a test case differ from Futhark's. Listed cases are not compared, as long sums of floats
+differ.
 """
 
 import argparse
@@ -70,14 +72,18 @@ def main() -> None:
     parser.add_argument("suites", type=Path, nargs="*", default=[ROOT / "fixtures/workloads"])
     parser.add_argument("--syncut", type=Path, default=ROOT / "target/dist/syncut")
     parser.add_argument("--simulated", action="store_true", help="time the simulated device beside `futhark c` instead")
+    parser.add_argument("--turns", type=int, default=9, help="the number of processes on each side (default: 9)")
     args = parser.parse_args()
+    if args.turns < 1:
+        parser.error("--turns must be at least 1")
     for suite in args.suites:
         sides = "futhark c | sim" if args.simulated else "futhark multicore | cpu"
         print(f"| ms | {sides} | times as fast |\n|---|--:|--:|--:|")
         gains = []
         with tempfile.TemporaryDirectory() as folder:
             for case in cases(suite):
-                theirs, ours = measure(case, args.syncut, Path(folder), args.simulated)
+                turns = [measure(case, args.syncut, Path(folder), args.simulated) for _ in range(args.turns)]
+                theirs, ours = map(statistics.median, zip(*turns, strict=True))
                 gains.append(theirs / ours)
                 print(f"| {case} | {theirs:,.1f} | {ours:,.1f} | {gains[-1]:.2f} |", flush=True)
         print(f"| geometric mean | | | {statistics.geometric_mean(gains):.2f} |\n")
