@@ -64,7 +64,10 @@ pub struct Ir {
 pub fn read_ir(path: &Path, front_end: &FrontEnd) -> Result<Ir> {
     // Read even if Futhark will read it again, so that a missing file is not blamed on Futhark.
     let text = read(path)?;
-    if let Some(module) = std::str::from_utf8(&text).ok().filter(|text| syncut::is_mlir(text)) {
+    // Futhark's source may start with `module` too.
+    if let Some(module) =
+        std::str::from_utf8(&text).ok().filter(|text| !is_source(path) && syncut::is_mlir(text))
+    {
         let program =
             terminal::working("Translating StableHLO", || syncut::parse_stablehlo(module, &shown(path)));
         return Ok(Ir {

@@ -184,6 +184,15 @@ fn source_is_compiled_and_keeps_its_locations() {
 
 #[test]
 #[ignore = "needs Futhark"]
+fn source_that_starts_with_a_module_is_not_taken_for_stablehlo() {
+    let project = Project::new();
+    let source = "module m = { def next (x: i32) = x + 1 }\nentry main = m.next\n";
+    fs::write(project.path("modular.fut"), source).unwrap();
+    assert_eq!(printed(finish(&mut project.syncut(&["run", "modular.fut"]), "4")), "5i32\n");
+}
+
+#[test]
+#[ignore = "needs Futhark"]
 fn a_library_has_futharks_api() {
     let project = Project::new();
     for source in ["cg.fut", "records.fut"] {
