@@ -216,3 +216,18 @@ fn on_the_emulator_a_run_compiles_only_the_kernels_that_it_needs_and_lacks() {
     let edited = format!("\n{}", program.to_string().replacen("1664525i32", "1664527i32", 1));
     assert_eq!(compiled_after(&syncut::parse(&edited).unwrap()), first + 1);
 }
+
+#[test]
+fn one_block_is_not_given_sizes_that_start_small_and_become_large() {
+    let program = syncut::optimise(&program("changing_sizes"));
+    for (entry, large) in [("growing", "200 2000"), ("alternating", "40 50000000")] {
+        let mut options = RunOptions::default();
+        options.entry = entry.into();
+        let setting = |input: &str| {
+            let args = Vec::from_iter(input.split(' ').map(|size| size.parse::<i64>().unwrap().into()));
+            syncut::device_loops(&program, &options, Some(&args)).unwrap().remove(0).setting
+        };
+        assert!(setting("20 10").ends_with("one block"), "{entry}");
+        assert!(setting(large).ends_with("the whole grid"), "{entry}");
+    }
+}

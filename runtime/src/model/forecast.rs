@@ -63,6 +63,7 @@ impl Forecast {
             values: Values::exactly(scalars),
             largest,
             widest: None,
+            bound: 0.0,
             // The region is a launch and a sync itself.
             times: [machine.launch + machine.read; Shape::ALL.len()],
             host_time: 0.0,
@@ -156,6 +157,8 @@ struct Walk<'a> {
     largest: u64,
     /// The points of the largest phase so far.
     widest: Option<f64>,
+    /// The largest number that scalar code has taken data away from, or divided data by. A size may come near that too.
+    bound: f64,
     times: [f64; Shape::ALL.len()],
     host_time: f64,
     has_reads: bool,
@@ -167,14 +170,18 @@ struct Walk<'a> {
     spare_bytes: u64,
 }
 
+fn written(region: &Region, instr: &Instr<RegionOp>) -> Vec<Reg> {
+    Vec::from_iter(region.written_by(std::slice::from_ref(instr)))
+}
+
 impl Walk<'_> {
     fn widen(&mut self, code: &[Instr<RegionOp>]) {
         self.values.widen(self.region.written_by(code));
     }
 
     fn scalar(&mut self, instr: &Instr<RegionOp>) {
-        self.values
-            .follow(instr, &|instr| Vec::from_iter(self.region.written_by(std::slice::from_ref(instr))));
+        self.bound = self.bound.max(self.values.bound_of(instr).unwrap_or(0.0));
+        self.values.follow(instr, &|instr| written(self.region, instr));
     }
 
     fn block(&mut self, code: &[Instr<RegionOp>], times: f64) {
@@ -222,9 +229,9 @@ impl Walk<'_> {
                 }
                 Instr::For { index, count, body, .. } if !instr.is_scalar() => {
                     self.values.set(*index, Some(Guess { bits: 0, is_exact: false }));
-                    self.looping(body, times * self.values.size(*count).unwrap_or(TRIPS));
+                    self.looping(body, times, self.values.size(*count).unwrap_or(TRIPS));
                 }
-                Instr::While { body, .. } if !instr.is_scalar() => self.looping(body, times * TRIPS),
+                Instr::While { body, .. } if !instr.is_scalar() => self.looping(body, times, TRIPS),
                 _ => self.scalar(instr),
             }
         }
@@ -235,10 +242,11 @@ impl Walk<'_> {
         self.times[Shape::Graph as usize] += times * self.machine.graph_node();
     }
 
-    fn looping(&mut self, body: &[Instr<RegionOp>], times: f64) {
-        self.decide(times);
+    fn looping(&mut self, body: &[Instr<RegionOp>], times: f64, trips: f64) {
+        self.decide(times * trips);
         self.widen(body);
-        descend(|| self.block(body, times));
+        self.values.advance(body, trips / 2.0, &|instr| written(self.region, instr));
+        descend(|| self.block(body, times * trips));
         self.widen(body);
     }
 
@@ -274,7 +282,7 @@ impl Walk<'_> {
         let (points, each) = (Work::points(kernel, &size), Work::of(kernel, self.plan, &size));
         let threads =
             if let Schedule::Blocks { .. } = kernel.schedule { Region::THREADS as f64 } else { 1.0 };
-        let guess = KEPT * self.widest.unwrap_or(self.largest as f64) / threads;
+        let guess = KEPT * self.widest.unwrap_or(self.bound.max(self.largest as f64)) / threads;
         if let Some(points) = points.filter(|&points| points > Region::THREADS as f64) {
             self.widest = Some(self.widest.map_or(points, |widest| widest.max(points)));
         }

@@ -1,8 +1,10 @@
 //! Follows scalar code ahead of a run, as far as its values do not depend on data.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use syncut_codegen::plan::{Atom, Instr, Reg};
-use syncut_ir::{Operator, descend};
+use syncut_ir::{Operator, PrimType, descend};
+
+const ADDITIONS: [Operator; 2] = [Operator::Add, Operator::AddNoWrap];
 
 #[derive(Clone, Copy)]
 pub(super) struct Guess {
@@ -76,6 +78,40 @@ impl Values {
                 }
             }
         }
+    }
+
+    /// Takes each size that a loop's body adds to, as it does to that of a growing array, to have grown for so many `trips`.
+    pub fn advance<Op>(&mut self, body: &[Instr<Op>], trips: f64, written: &dyn Fn(&Instr<Op>) -> Vec<Reg>) {
+        let mut next = Self(self.0.clone());
+        body.iter().for_each(|instr| next.follow(instr, written));
+        let mut sums = FxHashSet::default();
+        for instr in body {
+            match *instr {
+                Instr::Compute { dst, op, .. }
+                    if op.ty() == PrimType::I64 && ADDITIONS.contains(&op.operator()) =>
+                {
+                    sums.insert(dst);
+                }
+                Instr::Set { dst, src: Atom::Reg(src) } if sums.contains(&src) => {
+                    if let Some((first, second)) = self.size(dst.into()).zip(next.size(dst.into())) {
+                        let bits = (first + (second - first).max(0.0) * trips) as i64 as u64;
+                        self.set(dst, Some(Guess { bits, is_exact: false }));
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The known number that an instruction takes data away from, or divides data by.
+    pub fn bound_of<Op>(&self, instr: &Instr<Op>) -> Option<f64> {
+        let Instr::Compute { op, args: [a, b, _], .. } = *instr else { return None };
+        let (bound, data) = match (op.operator(), op.ty()) {
+            (Operator::Sub, PrimType::I64) => (a, b),
+            (Operator::SMod | Operator::SModSafe, PrimType::I64) => (b, a),
+            _ => return None,
+        };
+        self.size(bound.reg()?.into()).filter(|_| self.get(data).is_none_or(|guess| !guess.is_exact))
     }
 
     /// The arm that is always taken, if there is one.
