@@ -31,6 +31,7 @@ mod regions;
 mod rules;
 mod scalar_operations;
 mod scheduler;
+mod schedules;
 mod session;
 mod sites;
 mod snapshot;

@@ -220,6 +220,7 @@ inline unsigned long long nanoseconds() {
 }
 inline unsigned cycles() { return nanoseconds(); }
 inline float rough_reciprocal(float x) { return 1 / x; }
+inline float rough_rsqrt(float x) { return 1 / sqrt(double(x)); }
 
 // What the driver looks for beside each kernel.
 template <class K> constexpr unsigned long parameter_bytes(void (*)(K)) { return sizeof(K); }

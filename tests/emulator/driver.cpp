@@ -387,6 +387,8 @@ int cuModuleGetFunction(Kernel** kernel, void* module, const char* name) {
 }
 
 int cuFuncSetAttribute() { return SUCCESS; }
+// Only the architecture is asked for.
+int cuFuncGetAttribute(int* value) { return *value = 90, SUCCESS; }
 int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks) { return *blocks = RESIDENT, SUCCESS; }
 
 int cuLaunchKernel(Kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned shared, void*, void** parameters) {
@@ -415,11 +417,14 @@ int cuOccupancyMaxPotentialClusterSize(int* blocks) { return *blocks = 2, SUCCES
 
 struct LaunchConfig {
   unsigned grid[3], block[3], shared;
+  void* stream;
+  const int* attribute;
 };
 
-// Only clusters are launched this way.
 int cuLaunchKernelEx(const LaunchConfig* config, Kernel* kernel, void** parameters) {
-  return cuLaunchCooperativeKernel(kernel, config->grid[0], 1, 1, config->block[0], 1, 1, config->shared, nullptr, parameters);
+  constexpr int CLUSTER_DIMENSION = 4;
+  const auto launch = *config->attribute == CLUSTER_DIMENSION ? cuLaunchCooperativeKernel : cuLaunchKernel;
+  return launch(kernel, config->grid[0], 1, 1, config->block[0], 1, 1, config->shared, nullptr, parameters);
 }
 
 void cudaGraphSetConditional(unsigned* condition, unsigned value) { *condition = value != 0; }

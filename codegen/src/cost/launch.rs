@@ -22,7 +22,7 @@ const FAR: f64 = 250.0;
 const UNROLLED: f64 = 4.0;
 /// The least that is moved for an element.
 const SECTOR: f64 = 32.0;
-const WARP: f64 = 32.0;
+const WARP: f64 = crate::Target::WARP as f64;
 /// What one multiprocessor holds at once.
 const THREADS: f64 = 1280.0;
 const BLOCKS: f64 = 32.0;

@@ -1,7 +1,7 @@
 //! What generated kernels and their launcher agree on. `context.cuh` has the device's side.
 //!
-//! A kernel takes one struct of 64-bit words: a [`Launch`], its parameters in order, and the [`reciprocal`] of
-//! those that it divides by. A persistent kernel takes a [`Visit`], then its region's inputs, and the
+//! A kernel takes one struct of 64-bit words: a [`Launch`], its parameters in order, the [`reciprocal`] of
+//! those that it divides by, and its [`super::Geometry::tallies`]. A persistent kernel takes a [`Visit`], then its region's inputs, and the
 //! buffers that the launcher supplies.
 
 use crate::plan::{Region, Shape, Team};
@@ -22,6 +22,8 @@ const TILE_RING: u64 = 2048;
 const LEAST_TILE_SLOTS: u64 = 64;
 /// A tuple of the most scalars, and a flag.
 const LARGEST_RUN_WORDS: usize = crate::plan::Combining::MOST_SCALARS + 1;
+/// The launches after which the stamps of a scan's tiles repeat.
+pub const STAMPS: u64 = 1 << 30;
 /// The most segments of a reduction that may each be split among several blocks.
 pub const SPLIT_SEGMENTS: usize = 2048;
 /// The locks that all locked updates share.
@@ -105,7 +107,9 @@ pub struct Launch {
     /// The address of a scan's tile states, which only scans ever write, and which start as zeros.
     pub states: u64,
     /// The elements for each thread of a scan in any order.
-    pub items: u64,
+    pub items: u32,
+    /// Whether a map's first blocks take its last points.
+    pub goes_back: bool,
     /// The [`super::Compiled::first_message`].
     pub first_message: u64,
     /// The address of a truth value without which it does nothing, or zero.
@@ -115,8 +119,12 @@ pub struct Launch {
 impl Launch {
     /// The words, in the device's order. The last is only ever set by a region, for its phases.
     pub fn words(self) -> [u64; 12] {
-        let Self { context, id, guard, scratch, workspace, states, items, first_message, only_if } = self;
-        let [call, low, high] = guard.words();
+        let Self { context, id, guard, scratch, workspace, states, items, goes_back, first_message, only_if } =
+            self;
+        let items = u64::from(goes_back) << 32 | u64::from(items);
+        // One test then lets most launches through.
+        let may_be_cancelled = guard.may_be_cancelled || only_if != 0;
+        let [call, low, high] = Guard { may_be_cancelled, ..guard }.words();
         [context, id, call, low, high, scratch, workspace, states, items, first_message, only_if, 0]
     }
 }
@@ -309,7 +317,7 @@ pub(super) fn constants() -> String {
          constexpr unsigned HEAP_EXHAUSTED = {HEAP_EXHAUSTED}u, LEAVES = {LEAVES}, TILE_THREADS = {}, TILE_RING = {TILE_RING};\n\
          constexpr unsigned LEAST_TILE_SLOTS = {LEAST_TILE_SLOTS}, TILE_SLOTS = {}, LARGEST_RUN_WORDS = {LARGEST_RUN_WORDS};\n\
          constexpr unsigned long long ARRAY_TOO_LONG = {ARRAY_TOO_LONG}ull;\n\
-         constexpr int SPARE_LISTS = {SPARE_LISTS}, CONTEXT_WORDS = {}, REPORT_WORDS = {};\n",
+         constexpr int STAMPS = {STAMPS}, SPARE_LISTS = {SPARE_LISTS}, CONTEXT_WORDS = {}, REPORT_WORDS = {};\n",
         Region::THREADS,
         tile_slots(TILE_RING),
         context::WORDS,

@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use syncut_ir::{ScalarOp, descend};
 
 use super::abi;
+use super::pairs::{self, Pair};
 use super::routes::Routes;
 use super::scalar::{self, Division};
 use super::widths::{Width, Widths};
@@ -164,9 +165,34 @@ impl<'a> Writer<'a> {
     }
 
     pub fn statements<Op>(&mut self, code: &[Instr<Op>], write_op: WriteOp<'a, '_, Op>) {
-        for instr in code {
-            descend(|| self.statement(instr, write_op));
+        let mut done = Vec::new();
+        for (at, instr) in code.iter().enumerate() {
+            if let Some(own) = done.iter().position(|&done| done == at) {
+                done.swap_remove(own);
+            } else if let Some((pair, second)) = pairs::at_start(&code[at..]) {
+                self.pair(pair);
+                done.push(at + second);
+            } else {
+                descend(|| self.statement(instr, write_op));
+            }
         }
+    }
+
+    fn pair(&mut self, pair: Pair) {
+        let line = match pair {
+            Pair::SineAndCosine { angle, sine, cosine } => {
+                format!("sine_and_cosine({}, {}, {});", self.atom(angle), self.reg(sine), self.reg(cosine))
+            }
+            Pair::InverseRoot { square, root, inverse } => {
+                let square = self.atom(square);
+                format!(
+                    "{} = sc_sqrt({square}), {} = inverse_root({square});",
+                    self.reg(root),
+                    self.reg(inverse)
+                )
+            }
+        };
+        self.line(&line);
     }
 
     /// A line, and some code indented below it. The caller closes what the line opens.

@@ -54,6 +54,13 @@ extern __shared__ __align__(16) char shared_memory[];
 DEVICE i64 all_threads() { return i64(gridDim.x) * blockDim.x; }
 DEVICE i64 own_thread() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 
+// From compute capability 9.0, the host's launches start while the kernel before them still runs. So this comes before any access.
+DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 // A lock counts up, and is odd while it is held. The work is inside the loop, so that the holder never waits for the rest of its warp.
 template <class Work> DEVICE bool holding(u32* lock, Work work) {
   bool passed = false;
@@ -111,7 +118,7 @@ struct Launch {
   u64 sources[2];
   char *scratch, *workspace;
   u64* states;
-  i64 items;
+  u32 items, goes_back;
   u64 first_message;
   const bool* only_if;
   u64 stop;
@@ -127,7 +134,8 @@ struct Launch {
 
   // A failure in this launch does not count, so that all its threads agree, and none is left at a barrier.
   DEVICE bool is_cancelled() const {
-    const u64 failed = may_be_cancelled ? failed_launch() : 0;
+    if (!may_be_cancelled) return false;
+    const u64 failed = failed_launch();
     return (failed != 0 && failed != id) || (only_if && !*only_if);
   }
 

@@ -1,12 +1,13 @@
 //! Writes device code: the members of a kernel's struct, and the statements of a device function.
 
 use rustc_hash::FxHashSet;
+use syncut_ir::PrimType;
 
 use super::calls::{self, Frames};
 use super::code::Writer;
-use super::facts::{Build, Compiled, last_load, tuple_layout};
+use super::facts::{Build, Compiled, last_load, tuple_layout, types_of};
 use super::widths::Widths;
-use super::{abi, unrolling};
+use super::{abi, tallies, unrolling};
 use crate::plan::{
     Atom, Block, BlockScan, Code, DeviceOp, Effects, Instr, Kernel, Plan, Reg, Schedule, Space, ops, slot,
     walk,
@@ -24,6 +25,8 @@ pub(super) struct Surroundings<'a> {
     spilled_bytes: Option<Atom>,
     /// The numbers of points that fit 32 bits.
     counts: &'a [Atom],
+    /// The buffers that the block may have a copy of.
+    tallies: &'a [Reg],
     /// In a function that calls itself.
     frames: Option<&'a Frames>,
 }
@@ -52,6 +55,7 @@ impl<'a> DeviceWriter<'a> {
             let line = format!("u64 {}_reciprocal;", out.reg(divisor));
             out.line(&line);
         }
+        tallies::write_members(&mut out, &facts.tallies);
         out.follow(&facts.routes);
         if !facts.routes.member.is_empty() {
             out.line(&facts.routes.member);
@@ -63,8 +67,13 @@ impl<'a> DeviceWriter<'a> {
             scratch_holders(&mut out, kernel, facts);
         }
         let spilled_bytes = facts.may_spill.then_some(kernel.block_bytes);
-        let around =
-            Surroundings { threads: facts.threads, spilled_bytes, counts: &facts.counts, frames: None };
+        let around = Surroundings {
+            threads: facts.threads,
+            spilled_bytes,
+            counts: &facts.counts,
+            tallies: &facts.tallies,
+            frames: None,
+        };
         Self { out, around }
     }
 
@@ -133,8 +142,9 @@ impl<'a> DeviceWriter<'a> {
     fn end(&mut self, results: &[Atom]) {
         let out = &mut self.out;
         if !results.is_empty() {
-            let results: Vec<_> = results.iter().map(|&result| out.atom(result)).collect();
-            out.line(&format!("out = {{{}}};", results.join(", ")));
+            let assign = |(field, &result)| format!("out.v{field} = {};", out.atom(result));
+            let assignments = Vec::from_iter(results.iter().enumerate().map(assign));
+            out.line(&assignments.join(" "));
         }
         out.line("return true;");
         out.close("}");
@@ -168,9 +178,9 @@ fn scratch_holders(out: &mut Writer<'_>, kernel: &Kernel, facts: &Compiled) {
     out.line(&format!("DEVICE i64 holder(i64 point) const {{ return {holder}; }}"));
 }
 
-/// The members of a struct that holds these registers.
-pub(super) fn tuple_fields(out: &Writer<'_>, regs: &[Reg]) -> String {
-    regs.iter().enumerate().map(|(i, &reg)| format!(" {} v{i};", out.type_name(reg))).collect()
+/// The members of a struct.
+pub(super) fn tuple_fields(fields: &[PrimType]) -> String {
+    fields.iter().enumerate().map(|(i, field)| format!(" {field} v{i};")).collect()
 }
 
 /// Declares every register but `params` at the top, since one may be set in a branch and read after it. Code
@@ -204,7 +214,7 @@ pub(super) fn declare(out: &mut Writer<'_>, body: &Block<DeviceOp>, params: &[Re
 
 impl<'a> Surroundings<'a> {
     pub fn in_func(frames: Option<&'a Frames>) -> Self {
-        Self { threads: None, spilled_bytes: None, counts: &[], frames }
+        Self { threads: None, spilled_bytes: None, counts: &[], tallies: &[], frames }
     }
 
     fn counter(self, count: Atom) -> &'static str {
@@ -224,6 +234,9 @@ impl<'a> Surroundings<'a> {
             DeviceOp::Load { dst, buffer, position } => return out.load(dst, buffer, position),
             DeviceOp::Store { buffer, position, value } => return out.store(buffer, position, value),
             DeviceOp::Reserve { dst, count, space, .. } => self.reservation(out, dst, count, space),
+            DeviceOp::Atomic { buffer, position, value, .. } if self.tallies.contains(&buffer) => {
+                format!("{0}_tally.add({0}, {1}, {2});", out.reg(buffer), out.atom(position), out.atom(value))
+            }
             DeviceOp::Atomic { op, buffer, position, value } => {
                 let name = op.operator().stem().trim_end_matches("_nw");
                 format!("atomic_{name}(&{}, {});", out.element(buffer, position), out.atom(value))
@@ -326,7 +339,8 @@ impl<'a> Surroundings<'a> {
             stores += &format!(" {} = value.v{i};", loads[i]);
             operands += &format!(" {} = left.v{i}, {} = right.v{i};", out.reg(left), out.reg(right));
         }
-        let (alignment, fields) = (tuple_layout(out.plan, left).1, tuple_fields(out, left));
+        let types = types_of(out.plan, left);
+        let (alignment, fields) = (tuple_layout(&types).1, tuple_fields(&types));
         out.open("{");
         out.line(&format!("struct alignas({alignment}) Tuple {{{fields} }};"));
         out.line(&format!("auto load = [&](i64 at) {{ return Tuple{{{}}}; }};", loads.join(", ")));

@@ -5,7 +5,7 @@ use syncut_ir::{Operator, PrimType};
 
 use super::routes::Routes;
 use super::scalar::Division;
-use super::{abi, schedule};
+use super::{abi, schedule, tallies};
 use crate::plan::{Aliases, Atom, Block, DeviceOp, Instr, Kernel, Plan, Reg, Schedule, ops, slot, walk};
 
 /// The [`weight`] past which points are run one at a time.
@@ -33,7 +33,8 @@ pub struct Compiled {
     pub shared_bytes: u32,
     /// The room for a block's partial results, if those are more than a tuple.
     pub(super) partial_bytes: u64,
-    /// The bytes of the tuple that a reduction or scan combines.
+    /// The fields of the tuple that a reduction or scan combines, and its bytes.
+    pub(super) fields: Vec<PrimType>,
     pub(super) tuple_bytes: usize,
     /// The most elements that one thread of a scan takes at a time.
     pub(super) items: usize,
@@ -41,8 +42,12 @@ pub struct Compiled {
     pub(super) batch: usize,
     /// Whether a point takes so long that starting a block costs nothing beside it.
     pub(super) is_long: bool,
+    /// Whether its blocks may take their points in either order.
+    pub(super) is_reversible: bool,
     /// The parameters that it divides by. The [`abi::reciprocal`] of each follows the parameters.
     pub divisors: Vec<Reg>,
+    /// The buffers of which a launch may give each block a copy.
+    pub(super) tallies: Vec<Reg>,
     /// The numbers of points that it counts up to in 32 bits.
     pub counts: Vec<Atom>,
     /// The buffers that it takes to stay as they are.
@@ -73,11 +78,14 @@ impl Compiled {
             threads: Some(abi::THREADS),
             shared_bytes: 0,
             partial_bytes: 0,
+            fields: Vec::new(),
             tuple_bytes: 0,
             items: 1,
             batch: 1,
             is_long: false,
+            is_reversible: false,
             divisors: Vec::new(),
+            tallies: Vec::new(),
             counts: Vec::new(),
             read_only: Vec::new(),
             written: Vec::new(),
@@ -118,14 +126,15 @@ impl Compiled {
         let mut facts = Self {
             build,
             divisors: divisors(kernel),
+            tallies: tallies::candidates(plan, kernel),
             first_message: first_message(kernel),
             ..Self::general(plan, kernel)
         };
         schedule::with(plan, kernel, |mapping| mapping.describe_launch(&mut facts));
-        let room = plan.target.parameter_bytes as usize / 8;
-        facts
-            .divisors
-            .truncate(room.saturating_sub(abi::Launch::default().words().len() + kernel.params.len()));
+        let taken = abi::Launch::default().words().len() + kernel.params.len();
+        let room = (plan.target.parameter_bytes as usize / 8).saturating_sub(taken);
+        facts.divisors.truncate(room);
+        facts.tallies.truncate(room - facts.divisors.len());
         if build == Build::General {
             facts.counts.clear();
         } else {
@@ -234,9 +243,13 @@ pub(super) fn has_element_for_each(points: [Reg; 2], body: &Block<DeviceOp>, ker
     false
 }
 
-/// The size and the alignment of a struct of these registers. It is a whole number of words, which is how it is moved.
-pub(super) fn tuple_layout(plan: &Plan, fields: &[Reg]) -> (usize, usize) {
-    let sizes = fields.iter().map(|&reg| plan.registers[reg].element().bytes());
+pub(super) fn types_of(plan: &Plan, regs: &[Reg]) -> Vec<PrimType> {
+    regs.iter().map(|&reg| plan.registers[reg].element()).collect()
+}
+
+/// The size and the alignment of a struct of these fields. It is a whole number of words, which is how it is moved.
+pub(super) fn tuple_layout(fields: &[PrimType]) -> (usize, usize) {
+    let sizes = fields.iter().map(|field| field.bytes());
     let packed = sizes.clone().fold(0usize, |end, size| end.next_multiple_of(size) + size);
     let alignment = sizes.fold(4, usize::max);
     (packed.next_multiple_of(alignment), alignment)

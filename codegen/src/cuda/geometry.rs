@@ -1,6 +1,6 @@
 //! The shape of a launch, from the sizes at hand.
 
-use super::{Compiled, abi, schedule};
+use super::{Compiled, abi, schedule, tallies};
 use crate::plan::{Atom, Kernel, Plan};
 
 pub(super) const THREADS: u64 = abi::THREADS as u64;
@@ -44,12 +44,16 @@ pub struct Geometry {
     pub states: u64,
     /// As [`abi::Launch::items`].
     pub items: u64,
+    /// Whether it may be given [`abi::Launch::goes_back`].
+    pub is_reversible: bool,
+    /// A word for each buffer that the kernel only adds to: the length of a block's own copy, or zero, above its offset.
+    pub tallies: Vec<u64>,
     /// Whether shared memory may stand in for scratch memory.
     pub(super) lends_shared_memory: bool,
 }
 
 impl Geometry {
-    /// `None` if there is nothing to do.
+    /// `None` if there is nothing to do. The `size` of a buffer is its length.
     pub fn of(
         plan: &Plan,
         kernel: &Kernel,
@@ -74,6 +78,7 @@ impl Geometry {
         shape.workspace_bytes += spilled.saturating_mul(shape.blocks);
         shape.shared_bytes = (block_bytes - spilled + on_chip).max(facts.shared_bytes.into());
         shape.spills = spilled > 0;
+        tallies::place(plan, kernel, &facts.tallies, size, card, &mut shape);
         Some(shape)
     }
 }

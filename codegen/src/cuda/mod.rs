@@ -11,10 +11,12 @@ mod device;
 mod facts;
 mod funcs;
 mod geometry;
+mod pairs;
 mod region;
 mod routes;
 mod scalar;
 mod schedule;
+mod tallies;
 mod unrolling;
 mod widths;
 
@@ -35,10 +37,11 @@ pub(crate) use schedule::{grain, lanes_of_short_segment};
 pub(crate) use unrolling::loops as unrolled_loops;
 
 /// What all kernels call.
-const TEMPLATES: [&str; 4] = [
+const TEMPLATES: [&str; 5] = [
     include_str!("scalar.cuh"),
     include_str!("context.cuh"),
     include_str!("selections.cuh"),
+    include_str!("tallies.cuh"),
     include_str!("warps.cuh"),
 ];
 
@@ -118,10 +121,14 @@ fn write_kernel(plan: &Plan, kernel: &Kernel, build: Build, structs: &mut Struct
         // A bound of twice the threads keeps the compiler from taking all the registers for one block.
         let bound = compiled.threads.unwrap_or(abi::MOST_THREADS) * if compiled.is_long { 2 } else { 1 };
         let name = &compiled.name;
+        let run = match compiled.tallies.is_empty() {
+            true => format!("{runner}(k)"),
+            false => format!("with_tallies(k, {runner}<{name}_code>)"),
+        };
         _ = write!(
             structs.text,
             "extern \"C\" __global__ void __launch_bounds__({bound}) {name}(const {name}_code k) {{\n  \
-             if (!k.launch.is_cancelled()) {runner}(k);\n}}\n"
+             await_earlier_kernels();\n  if (!k.launch.is_cancelled()) {run};\n}}\n"
         );
     }
     compiled

@@ -113,6 +113,22 @@ SAME1(sinh) SAME1(cosh) SAME1(tanh) SAME1(asinh) SAME1(acosh) SAME1(atanh)
 SAME2(fmod) SAME2(fmin) SAME2(fmax) SAME2(atan2) SAME2(hypot) SAME2(copysign) SAME2(nextafter)
 LIBRARY1(round, rint) LIBRARY1(gamma, tgamma) LIBRARY2(fpow, pow)
 
+DEVICE void sine_and_cosine(f32 a, f32& sine, f32& cosine) { sincosf(a, &sine, &cosine); }
+DEVICE void sine_and_cosine(f64 a, f64& sine, f64& cosine) { sincos(a, &sine, &cosine); }
+
+DEVICE f32 rough_rsqrt(f32 x) { f32 y; asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; }
+DEVICE f32 rough_reciprocal(f32 x) { f32 y; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; }
+
+// This is `1 / sqrt(x)` with both roundings, but with no branch. A step of Newton's method gives each. The steps only
+// make a NaN where the rough value is the answer, and a tiny number is scaled so that they do not underflow.
+DEVICE f32 inverse_root(f32 x) {
+  const bool is_tiny = x < 0x1p-100f;
+  if (is_tiny) x *= 0x1p64f;
+  const f32 rough = rough_rsqrt(x), near = x * rough, root = fmaf(fmaf(-near, near, x), 0.5f * rough, near);
+  const f32 guess = rough_reciprocal(root), inverse = isnan(root) ? rough : fmaf(guess, -fmaf(guess, root, -1.0f), guess);
+  return is_tiny ? inverse * 0x1p32f : inverse;
+}
+
 #define HALF_TURN T(3.141592653589793)
 UNARY(tanpi, T, sc_sinpi(a) / sc_cospi(a))
 UNARY(asinpi, T, sc_asin(a) / HALF_TURN)

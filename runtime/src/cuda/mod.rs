@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use syncut_codegen::cuda::abi::{self, CallSlot, Guard, context, mailbox, report};
 use syncut_codegen::cuda::{Build, Compiled, Geometry};
-use syncut_codegen::plan::{HostOp, Kernel, KernelId, MessageId, Plan, Read, Reg, RegType, Shape, ops};
+use syncut_codegen::plan::{Atom, HostOp, Kernel, KernelId, MessageId, Plan, Read, Reg, RegType, Shape, ops};
 use syncut_codegen::sites::MOST_IN_FLIGHT;
 use syncut_ir::{PrimType, Scalar};
 
@@ -55,10 +55,12 @@ pub(crate) struct Cuda {
     is_marked: bool,
     /// Whether no kernel has been launched since the last wait for everything.
     is_idle: bool,
-    /// A scan's tile states.
-    states: Option<Buffer>,
+    /// A scan's tile states, and the launch from which on their stamps may come again.
+    states: Option<(Buffer, u64)>,
     heap: Heap,
     launches: u64,
+    /// Whether the last launch went through its points backwards. They take turns, so that each starts with what is in the cache.
+    went_back: bool,
     words: Vec<u64>,
     interrupt: Option<Interrupt>,
 }
@@ -83,6 +85,7 @@ impl Cuda {
             states: None,
             heap: Heap::new(),
             launches: 0,
+            went_back: false,
             words: Vec::new(),
             interrupt: None,
             plan,
@@ -111,13 +114,14 @@ impl Cuda {
         self.clear_context(context::HEAP_USE)
     }
 
-    fn scan_states(&mut self, tiles: u64) -> RunResult<u64> {
-        if tiles > 0 && self.states.as_ref().is_none_or(|states| states.bytes() < 8 * tiles) {
-            let states = self.resources.pool.allocate(8 * tiles.next_power_of_two().max(1024))?;
+    fn scan_states(&mut self, words: u64) -> RunResult<u64> {
+        let serves = |(states, end): &(Buffer, u64)| states.bytes() >= 8 * words && self.launches < *end;
+        if words > 0 && !self.states.as_ref().is_some_and(serves) {
+            let states = self.resources.pool.allocate(8 * words.next_power_of_two().max(1024))?;
             self.gpu.zero(states.address(), states.bytes())?;
-            self.states = Some(states);
+            self.states = Some((states, self.launches + abi::STAMPS));
         }
-        Ok(self.states.as_ref().map_or(0, Buffer::address))
+        Ok(self.states.as_ref().map_or(0, |(states, _)| states.address()))
     }
 
     /// Takes what kernels have written into the report. The device must be idle.
@@ -257,7 +261,11 @@ impl Device for Cuda {
         let mut usual = |build| {
             Ok::<_, RunError>(builds.kernel(&(id, build, None), Need::Now)?.expect("it has been waited for"))
         };
-        let (kernel, size) = (&plan.kernels[id], |size| registers.size(size));
+        let kernel = &plan.kernels[id];
+        let size = |atom: Atom| match atom.reg().filter(|&reg| plan.is_buffer(reg)) {
+            Some(buffer) => Self::length(registers.buffer(buffer), plan.registers[buffer].element()),
+            None => registers.size(atom),
+        };
         let mut loaded = specialised.map_or_else(|| usual(Build::Compact), Ok)?;
         let Some(mut shape) = Geometry::of(&plan, kernel, &loaded.facts, &size, loaded.capacity) else {
             return Ok(false);
@@ -277,6 +285,7 @@ impl Device for Cuda {
             self.marker.record()?;
         }
         self.launches += 1;
+        self.went_back = shape.is_reversible && !self.went_back;
         let launch = abi::Launch {
             context: self.context.address(),
             id: self.launches,
@@ -284,7 +293,8 @@ impl Device for Cuda {
             scratch: scratch.as_ref().map_or(0, Buffer::address),
             workspace: workspace.as_ref().map_or(0, Buffer::address),
             states,
-            items: shape.items,
+            items: shape.items as u32,
+            goes_back: self.went_back,
             first_message: loaded.facts.first_message as u64,
             only_if: only_if.map_or(0, Buffer::address),
         };
@@ -298,12 +308,13 @@ impl Device for Cuda {
             let value = Scalar::from_bits(plan.registers[divisor].element(), registers.bits(divisor.into()));
             self.words.push(abi::reciprocal(value.as_i64()));
         }
+        self.words.extend(shape.tallies);
         let grid = Grid {
             blocks: shape.blocks as u32,
             threads: shape.threads as u32,
             shared_bytes: shape.shared_bytes as u32,
         };
-        loaded.module.launch(0, grid, &mut self.words).map(|()| true)
+        loaded.module.launch_early(0, grid, &mut self.words).map(|()| true)
     }
 
     fn fetch(&mut self, elements: &[Location<'_, Buffer>]) -> RunResult<()> {

@@ -10,6 +10,9 @@ use super::gpu::Gpu;
 use super::status::checked;
 use crate::error::{RunError, RunResult};
 
+/// The first compute capability whose kernels can wait for those before them.
+const EARLY_LAUNCHES: i32 = 90;
+
 /// The size of a launch.
 #[derive(Clone, Copy, Debug)]
 pub struct Grid {
@@ -26,6 +29,8 @@ pub struct Module {
     gpu: Arc<Gpu>,
     handle: sys::CUmodule,
     pub(crate) functions: Vec<sys::CUfunction>,
+    /// Whether it was compiled for [`EARLY_LAUNCHES`]. That may be for less than the card has.
+    can_wait: bool,
 }
 
 // SAFETY: the driver's handles belong to no thread.
@@ -39,12 +44,18 @@ impl Module {
         let mut handle = null_mut();
         // SAFETY: the image describes its own length, and one that was stored has had its digest checked.
         checked(unsafe { sys::cuModuleLoadData(&mut handle, image.as_ptr().cast()) })?;
-        let mut loaded = Self { gpu: gpu.clone(), handle, functions: Vec::new() };
+        let mut loaded = Self { gpu: gpu.clone(), handle, functions: Vec::new(), can_wait: false };
         for name in names {
             let (name, mut function) = (CString::new(*name).unwrap_or_default(), null_mut());
             // SAFETY: the module is loaded, and the name ends with a zero.
             checked(unsafe { sys::cuModuleGetFunction(&mut function, handle, name.as_ptr()) })?;
             loaded.functions.push(function);
+        }
+        if let Some(&function) = loaded.functions.first() {
+            let (which, mut architecture) = (sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION, 0);
+            // SAFETY: the function is loaded, and the driver only writes `architecture`.
+            checked(unsafe { sys::cuFuncGetAttribute(&mut architecture, which, function) })?;
+            loaded.can_wait = architecture >= EARLY_LAUNCHES;
         }
         Ok(loaded)
     }
@@ -56,6 +67,23 @@ impl Module {
         // SAFETY: the kernel's one parameter is a struct of as many words, which the driver copies at once.
         checked(unsafe {
             sys::cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared, stream, params, null_mut())
+        })
+    }
+
+    /// [`Self::launch`], for a kernel that itself waits for those before it if it was compiled for a card that can. Its blocks
+    /// are then set up while the last kernel ends.
+    pub(crate) fn launch_early(&self, kernel: usize, grid: Grid, words: &mut [u64]) -> RunResult<()> {
+        if !self.can_wait {
+            return self.launch(kernel, grid, words);
+        }
+        let params = &mut words.as_mut_ptr().cast::<c_void>();
+        // SAFETY: zeros are a valid attribute, which outlives the launch's call. The rest is as for `launch`.
+        checked(unsafe {
+            let mut early: sys::CUlaunchAttribute = std::mem::zeroed();
+            early.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+            early.value.programmaticStreamSerializationAllowed = 1;
+            let config = sys::CUlaunchConfig { attrs: &mut early, numAttrs: 1, ..self.config(grid) };
+            sys::cuLaunchKernelEx(&config, self.functions[kernel], params, null_mut())
         })
     }
 

@@ -115,8 +115,6 @@ template <class G, bool IS_INTERIOR> struct Strip {
   }
 };
 
-DEVICE f32 rough_reciprocal(f32 x) { f32 y; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; }
-
 // What a stage's code reads and writes the fields through.
 template <class G, bool IS_INTERIOR> struct Cell {
   // A cell that is being mended is by itself.

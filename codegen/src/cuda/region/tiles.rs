@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use super::writer::RegionWriter;
-use crate::cuda::facts::tuple_layout;
+use crate::cuda::facts::{tuple_layout, types_of};
 use crate::cuda::routes::Routes;
 use crate::cuda::{Build, Compiled, Structs};
 use crate::plan::{
@@ -79,7 +79,8 @@ impl StencilCode {
             });
             let mut code = StageCode { names: names.collect(), totals: None };
             if let Schedule::Reduce(parts) = &plan.kernels[stage.general.kernel].schedule {
-                let all = own.depth as u64 * tuple_layout(plan, &parts.left).0.next_multiple_of(8) as u64;
+                let all = own.depth as u64
+                    * tuple_layout(&types_of(plan, &parts.left)).0.next_multiple_of(8) as u64;
                 code.totals = Some((shared, bytes));
                 (shared, bytes) = (shared + all * Region::THREADS as u64, bytes + all);
             }

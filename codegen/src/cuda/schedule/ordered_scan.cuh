@@ -17,6 +17,8 @@ struct TileTotals {
   // What marks a slot as filled by this scan, the first time round.
   u64 stamp;
   u32 slots;
+  // Whether a segment starts in every tile, so that the tree would only give the total of the one before.
+  bool is_flat;
 };
 
 // Gives a block's first warp the run of all tiles before its own, if there are any. The last tile of a branch publishes its
@@ -30,6 +32,10 @@ template <class K, class T> DEVICE Run<T> before_tile(const K& k, TileTotals tot
   for (bool is_last = true, has_any = false;; index /= WARP) {
     if (is_last && lane == 0) runs[slot(index)] = own, __threadfence(), totals.stamps[slot(index)] = stamp(index);
     if (index == 0) return before;
+    if (totals.is_flat) {
+      while (totals.stamps[index - 1] != totals.stamp) {}
+      return __threadfence(), load_fresh(runs + index - 1);
+    }
     const u32 earlier = index % WARP, other = index - earlier + lane;
     if (earlier > 0) {
       while (__any_sync(WHOLE_WARP, lane < earlier && totals.stamps[slot(other)] != stamp(other))) {}
@@ -96,7 +102,8 @@ template <class K> DEVICE void scan_tile(const K& k, TileTotals totals, i64 tile
 template <class K> DEVICE void run_ordered_scan(const K& k) {
   const u32 items = items_in_tile(k);
   for_tiles(k, items * TILE_THREADS, [&](i64 tile, i64 tiles) {
-    const TileTotals totals = {k.launch.states, k.launch.workspace, 4 * k.launch.id, max(power_above(tiles), LEAST_TILE_SLOTS)};
+    const bool is_flat = K::SEGMENTED && k.length() <= items * TILE_THREADS;
+    const TileTotals totals = {k.launch.states, k.launch.workspace, k.launch.id, max(power_above(tiles), LEAST_TILE_SLOTS), is_flat};
     scan_tile(k, totals, tile, tiles, items);
   });
 }

@@ -19,11 +19,13 @@ template <class K, class T> DEVICE Run<T> run_from_below(Run<T> run, u32 distanc
 
 // Gives each of a warp's first `lanes` threads the run up to and with its own.
 template <class K, class T> DEVICE Run<T> scan_lanes(const K& k, Run<T> run, u32 lanes) {
+  const u32 lane = threadIdx.x % WARP, starts = K::SEGMENTED ? __ballot_sync(WHOLE_WARP, run.restarts) << (WARP - 1 - lane) : 0;
+  const u32 reach = starts ? __clz(starts) : lane;
   for (u32 distance = 1; distance < lanes; distance *= 2) {
-    const Run<T> other = run_from_below<K>(run, distance);
-    if (threadIdx.x % WARP >= distance) run = join(k, other, run);
+    const T other = from_lane_below(run.total, distance);
+    if (reach >= distance) run.total = combine(k, other, run.total);
   }
-  return run;
+  return {run.total, starts != 0};
 }
 
 template <class K> DEVICE i64 elements_of(const K& k) { return k.segments() > 0 && k.length() > 0 ? k.segments() * k.length() : 0; }
@@ -38,48 +40,56 @@ template <class K, class T> DEVICE Run<T> run_from_lane(Run<T> run, u32 lane) {
   return {from_lane_number(run.total, lane), K::SEGMENTED ? from_lane_number(run.restarts, lane) : 0};
 }
 
-// Decoupled look-back, run by a block's first warp: gives lane 0 the total of all tiles before this one.
+// Decoupled look-back, run by a block's first warp: gives lane 0 the total of the tiles from `oldest` up to this one.
 //
-// A tile publishes its own total as PARTIAL at once, and its prefix as COMPLETE when it knows it. The warp reads the
-// states of the 32 tiles before it, waits until none after the nearest COMPLETE one is still unpublished, and folds
-// those in order. With no COMPLETE one among them it goes on to the next 32. Every earlier tile is running or done and
-// publishes without waiting, so this ends. A tile in which a segment starts is COMPLETE at once, since no later tile
-// needs what came before it.
+// A tile publishes its own total at once, and its prefix when it knows it, which is marked as complete. Each lane waits for
+// one of the 32 tiles before, and those from the nearest complete one on are folded in order. With none among them it goes
+// on to the next 32. Every earlier tile is running or done and publishes without waiting, so this ends.
 //
-// The two totals have a place each, so that a reader never sees one half overwritten by the other, and a fence puts
-// each before its state. A state holds the launch's id, so nothing need be cleared between launches.
-template <class K, class T> DEVICE T look_back(const K& k, i64 tile, Run<T> own) {
-  constexpr u64 PARTIAL = 1, COMPLETE = 2;
-  volatile u64* states = k.launch.states;
-  T* totals = (T*)k.launch.workspace;
-  const u64 epoch = k.launch.id * 4;
-  const u32 lane = threadIdx.x;
-  auto publish = [&](u64 state, T total) {
-    totals[2 * tile + (state == COMPLETE)] = total;
-    __threadfence();
-    states[tile] = epoch + state;
+// Each word of a total is published together with a stamp, so no fence is needed, and nothing is cleared between launches.
+template <class K, class T> DEVICE T look_back(const K& k, i64 oldest, i64 tile, Run<T> own) {
+  constexpr u32 WORDS = sizeof(T) / 4, COMPLETE = 1;
+  volatile u64* const states = k.launch.states;
+  const u32 lane = threadIdx.x, stamp = 1u << 31 | u32(k.launch.id % STAMPS) << 1;
+  auto publish = [&](u32 state, T total) {
+    by_words(total, [&](u32 word, u32 i) { return states[tile * WORDS + i] = u64(stamp | state) << 32 | word, word; });
   };
-  const bool is_complete = tile == 0 || own.restarts;
-  if (lane == 0) publish(is_complete ? COMPLETE : PARTIAL, own.total);
+  // What came before a segment's start is of no use to a later tile.
+  const bool is_complete = tile == oldest || own.restarts;
+  if (lane == 0) publish(is_complete ? COMPLETE : 0, own.total);
 
   T before = k.neutral();
-  for (i64 end = tile; end > 0; end -= WARP) {
+  for (i64 end = tile; end > oldest; end -= WARP) {
     const i64 other = end - WARP + lane;
-    u64 state;
-    u32 first;
-    do {
-      state = other < 0 ? epoch + PARTIAL : states[other];
-      const u32 complete = __ballot_sync(WHOLE_WARP, state == epoch + COMPLETE);
-      first = complete ? WARP - 1 - __clz(complete) : 0;
-    } while (__any_sync(WHOLE_WARP, lane >= first && state <= epoch));
-    __threadfence();
-    const bool counts = other >= 0 && lane >= first, ends = counts && state == epoch + COMPLETE;
-    T window = fold_warp(k, counts ? load_fresh(totals + 2 * other + ends) : k.neutral());
-    if (lane == 0) before = combine(k, window, before);
-    if (__any_sync(WHOLE_WARP, ends)) break;
+    T total = k.neutral();
+    u32 state = stamp;
+    for (bool is_whole = other < oldest; !is_whole;) {
+      is_whole = true;
+      total = by_words(total, [&](u32, u32 i) {
+        const u64 word = states[other * WORDS + i];
+        if (i == 0) state = word >> 32;
+        return is_whole &= word >> 32 == state && (state & ~COMPLETE) == stamp, u32(word);
+      });
+    }
+    const u32 complete = __ballot_sync(WHOLE_WARP, state & COMPLETE);
+    total = fold_warp(k, complete >> lane > 1 ? k.neutral() : total);
+    if (lane == 0) before = combine(k, total, before);
+    if (complete) break;
   }
   if (lane == 0 && !is_complete) publish(COMPLETE, combine(k, before, own.total));
   return before;
+}
+
+// Computes a thread's elements of a tile from `slot` on, as long as it has a whole batch, whose loads then overlap.
+template <int BATCH, class T, class Compute> DEVICE void stage_batches(T* staged, u32& slot, u32 count, Compute compute) {
+#pragma unroll 1
+  for (; slot + (BATCH - 1) * THREADS < count; slot += BATCH * THREADS) {
+    T batch[BATCH];
+#pragma unroll
+    for (int i = 0; i < BATCH; i++) batch[i] = compute(slot + i * THREADS);
+#pragma unroll
+    for (int i = 0; i < BATCH; i++) staged[slot + i * THREADS] = batch[i];
+  }
 }
 
 // One pass: elements are computed and stored with neighbouring threads on neighbouring points, and
@@ -98,18 +108,9 @@ template <class K> DEVICE void scan_block(const K& k, i64 tile, i64 tiles) {
     return element(k, segment, point - segment * length, point);
   };
   u32 slot = threadIdx.x;
-  if (K::BATCH > 1) {
-    constexpr int BATCH = K::BATCH == 8 ? K::ITEMS : 3;
-    for (; slot + (BATCH - 1) * THREADS < count; slot += BATCH * THREADS) {
-      T batch[BATCH];
-#pragma unroll
-      for (int i = 0; i < BATCH; i++) batch[i] = compute(slot + i * THREADS);
-#pragma unroll
-      for (int i = 0; i < BATCH; i++) staged[slot + i * THREADS] = batch[i];
-    }
-  }
-#pragma unroll 1
-  for (; slot < count; slot += THREADS) staged[slot] = compute(slot);
+  if constexpr (K::BATCH == 8 && K::ITEMS > K::USUAL_ITEMS) stage_batches<K::ITEMS>(staged, slot, count, compute);
+  if constexpr (K::BATCH > 1) stage_batches<K::BATCH == 8 ? K::USUAL_ITEMS : 3>(staged, slot, count, compute);
+  stage_batches<1>(staged, slot, count, compute);
   __syncthreads();
 
   const u32 first = threadIdx.x * items, end = min(first + items, count);
@@ -133,7 +134,8 @@ template <class K> DEVICE void scan_block(const K& k, i64 tile, i64 tiles) {
   Run<T> earlier = nothing;
   for (u32 other = 0; other < (warp == 0 ? WARPS : warp); other++) earlier = join(k, earlier, of_warps[other]);
   if (warp == 0) {
-    const T total = tiles > 1 ? look_back(k, tile, earlier) : k.neutral();
+    const i64 oldest = K::SEGMENTED ? (start - u64(start) % u64(length)) / (THREADS * items) : 0;
+    const T total = tiles > 1 ? look_back(k, oldest, tile, earlier) : k.neutral();
     if (lane == 0) before_tile = total;
     earlier = nothing;
   }

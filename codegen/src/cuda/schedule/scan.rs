@@ -2,13 +2,16 @@
 
 use super::{Losses, Mapping, Turn, tuples};
 use crate::cuda::device::DeviceWriter;
-use crate::cuda::facts::points_at_once;
+use crate::cuda::facts::{has_element_for_each, points_at_once};
 use crate::cuda::geometry::{Capacity, Geometry, THREADS};
-use crate::cuda::{Compiled, abi};
+use crate::cuda::{Build, Compiled, abi};
 use crate::plan::{Atom, Combining, Distribution, Form, Kernel, Plan, Region};
 
 /// The shared memory that the tile of a scan in any order may take.
 const TILE_BYTES: usize = 36 * 1024;
+/// The elements for each thread of such a scan. Only one that fills the card several times over takes the most.
+const USUAL_ITEMS: usize = 15;
+const MOST_ITEMS: usize = 31;
 /// The registers that hold a thread's part of the tile of an ordered scan.
 const THREAD_BYTES: usize = 64;
 
@@ -16,6 +19,17 @@ pub(super) struct Scan<'a> {
     pub plan: &'a Plan,
     pub kernel: &'a Kernel,
     pub parts: &'a Combining,
+}
+
+impl Scan<'_> {
+    /// An odd number spreads each thread's run over the banks of shared memory.
+    fn items_in_any_order(&self, facts: &Compiled) -> usize {
+        let fitting = TILE_BYTES / THREADS as usize / facts.tuple_bytes;
+        match fitting >= MOST_ITEMS && self.parts.segments == Atom::ONE {
+            true => MOST_ITEMS,
+            false => (fitting.clamp(1, USUAL_ITEMS) - 1) | 1,
+        }
+    }
 }
 
 impl Mapping for Scan<'_> {
@@ -26,13 +40,29 @@ impl Mapping for Scan<'_> {
             facts.overlaps = points_at_once(self.parts.flat.into(), &self.parts.element.body) > 1;
             facts.threads = Some(Region::THREADS as u32);
         } else {
-            // An odd number spreads each thread's run over the banks of shared memory.
-            facts.items = ((TILE_BYTES / THREADS as usize / facts.tuple_bytes).clamp(1, 15) - 1) | 1;
+            facts.items = self.items_in_any_order(facts);
+        }
+    }
+
+    fn describe_launch(&self, facts: &mut Compiled) {
+        if facts.build == Build::Compact {
+            self.describe_phase(facts);
+        }
+    }
+
+    fn describe_phase(&self, facts: &mut Compiled) {
+        // There are then no more elements than 32 bits can count.
+        if !self.parts.rounds() && has_element_for_each([self.parts.flat; 2], &self.parts.store, self.kernel)
+        {
+            tuples::narrow_counts(self.plan, self.parts, facts);
+            facts.items = self.items_in_any_order(facts);
         }
     }
 
     fn write_members(&self, writer: &mut DeviceWriter<'_>, facts: &Compiled) {
-        let constants = format!("ITEMS = {}, SEGMENTED = {}", facts.items, self.parts.segments != Atom::ONE);
+        let (items, is_segmented) = (facts.items, self.parts.segments != Atom::ONE);
+        let constants =
+            format!("ITEMS = {items}, USUAL_ITEMS = {}, SEGMENTED = {is_segmented}", items.min(USUAL_ITEMS));
         tuples::write_members(writer, self.parts, facts, &constants);
     }
 
@@ -45,17 +75,12 @@ impl Mapping for Scan<'_> {
         let (most_items, tuple_bytes) = (facts.items as u64, facts.tuple_bytes as u64);
         if !self.parts.rounds() {
             // A small scan is quickest when spread thinly, a large one with few tiles to look back over.
+            let is_long = total >= 2 * card.resident() * THREADS * most_items;
+            let most_items = if is_long { most_items } else { most_items.min(USUAL_ITEMS as u64) };
             let items = (total.div_ceil(THREADS * card.processors) | 1).min(most_items);
             let blocks = total.div_ceil(THREADS * items);
-            let workspace_bytes = 2 * blocks * tuple_bytes;
-            return Geometry {
-                blocks,
-                threads: THREADS,
-                workspace_bytes,
-                states: blocks,
-                items,
-                ..Geometry::default()
-            };
+            let states = blocks * tuple_bytes / 4;
+            return Geometry { blocks, threads: THREADS, states, items, ..Geometry::default() };
         }
         // At least as many as it has tiles.
         let (threads, branches) = (Region::THREADS as u64, u64::from(abi::WARP));

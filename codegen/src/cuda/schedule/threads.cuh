@@ -18,7 +18,8 @@ template <int BATCH, class K, class Point> DEVICE void run_batch(const K& k, Roo
 
 template <class K> DEVICE void run_threads(const K& k) {
   typedef typename K::Point Point;
-  const Point first = Point(blockIdx.x) * blockDim.x + threadIdx.x, step = all_threads(), count = clamped<Point>(k.count());
+  const u32 block = k.launch.goes_back ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  const Point first = Point(block) * blockDim.x + threadIdx.x, step = all_threads(), count = clamped<Point>(k.count());
   Room rooms[K::ROOMS + 1];
 #pragma unroll 1
   for (Point point = first; point < count; point += K::BATCH * step) run_batch<K::BATCH>(k, rooms, point, step, count);

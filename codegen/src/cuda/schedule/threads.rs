@@ -5,7 +5,7 @@ use crate::cuda::Compiled;
 use crate::cuda::device::DeviceWriter;
 use crate::cuda::facts::{LONG, has_element_for_each, points_at_once, weight};
 use crate::cuda::geometry::{BLOCKS_PER_PROCESSOR, Capacity, Geometry, THREADS};
-use crate::plan::{Atom, Block, DeviceOp, Distribution, Form, Kernel, Plan, Reg};
+use crate::plan::{Atom, Block, DeviceOp, Distribution, Form, Kernel, Plan, Reg, ops};
 
 pub(super) struct Threads<'a> {
     pub plan: &'a Plan,
@@ -21,6 +21,11 @@ impl Mapping for Threads<'_> {
         let most = self.plan.target.shared_bytes / THREADS as i64;
         facts.is_on_chip = self.kernel.thread_bytes.known().is_some_and(|bytes| bytes <= most);
         facts.counts.push(self.count);
+        // Where two points may write one element, the order would show in the result.
+        facts.is_reversible = ops(self.body).all(|op| match *op {
+            DeviceOp::Store { position, .. } => position == self.index.into(),
+            _ => matches!(op, DeviceOp::Load { .. }),
+        });
     }
 
     fn describe_phase(&self, facts: &mut Compiled) {
@@ -51,7 +56,13 @@ impl Mapping for Threads<'_> {
         let most = if facts.is_long { blocks } else { (4 * full).max(blocks / 8) };
         let (blocks, threads) = (blocks.min(batched).min(most), count.min(THREADS));
         // A map has no other use for shared memory, where a thread's arrays are quick at any index.
-        Geometry { blocks, threads, lends_shared_memory: true, ..Geometry::default() }
+        Geometry {
+            blocks,
+            threads,
+            lends_shared_memory: true,
+            is_reversible: facts.is_reversible,
+            ..Geometry::default()
+        }
     }
 
     fn steps(&self, turn: &Turn) -> Vec<String> {

@@ -4,8 +4,8 @@ use syncut_ir::{Operator, PrimType, ScalarOp};
 
 use crate::cuda::Compiled;
 use crate::cuda::device::{DeviceWriter, tuple_fields};
-use crate::cuda::facts::{tuple_layout, weight};
-use crate::plan::{Combining, Plan};
+use crate::cuda::facts::{tuple_layout, types_of, weight};
+use crate::plan::{Atom, Block, Combining, DeviceOp, Instr, Plan, walk};
 
 /// How many elements take about as long as one wait for memory. The order of a reduction depends on it, so it must be the
 /// same in every build.
@@ -18,8 +18,43 @@ pub(crate) fn grain(parts: &Combining) -> usize {
 }
 
 pub(super) fn describe(plan: &Plan, parts: &Combining, facts: &mut Compiled) {
-    (facts.tuple_bytes, facts.tuple_alignment) = tuple_layout(plan, &parts.left);
+    set_fields(facts, types_of(plan, &parts.left));
     facts.batch = grain(parts);
+}
+
+fn set_fields(facts: &mut Compiled, fields: Vec<PrimType>) {
+    (facts.tuple_bytes, facts.tuple_alignment) = tuple_layout(&fields);
+    facts.fields = fields;
+}
+
+/// Gives 32 bits to each field that only counts elements, as those of a filter, a partition or a radix sort do.
+pub(super) fn narrow_counts(plan: &Plan, parts: &Combining, facts: &mut Compiled) {
+    let mut fields = types_of(plan, &parts.left);
+    for (at, op) in parts.fieldwise().into_iter().flatten().enumerate() {
+        if matches!(op.operator(), Operator::Add | Operator::AddNoWrap)
+            && parts.neutral[at] == Atom::ZERO
+            && is_bit(parts.element.results[at], &parts.element.body, 4)
+        {
+            fields[at] = PrimType::I32;
+        }
+    }
+    set_fields(facts, fields);
+}
+
+/// Whether some code only ever gives an `i64` the values zero and one, as far as so many `steps` back show.
+fn is_bit(atom: Atom, code: &Block<DeviceOp>, steps: u32) -> bool {
+    let Atom::Reg(reg) = atom else { return [Atom::ZERO, Atom::ONE].contains(&atom) };
+    let was_bit = |atom| steps > 0 && is_bit(atom, code, steps - 1);
+    let mut writers = walk(code).filter(|instr| instr.writes().contains(&reg)).peekable();
+    writers.peek().is_some()
+        && writers.all(|instr| match *instr {
+            Instr::Compute { op, args: [_, a, b], .. } => {
+                op.operator() == Operator::BToI
+                    || (op.operator() == Operator::Select && was_bit(a) && was_bit(b))
+            }
+            Instr::Set { src, .. } => was_bit(src),
+            _ => false,
+        })
 }
 
 /// The function of `warps.cuh` that applies an operation across a warp.
@@ -53,7 +88,7 @@ pub(super) fn write_members(
     facts: &Compiled,
     constants: &str,
 ) {
-    let (fields, Compiled { batch, overlaps, .. }) = (tuple_fields(&writer.out, &parts.left), facts);
+    let (fields, Compiled { batch, overlaps, .. }) = (tuple_fields(&facts.fields), facts);
     writer.out.line(&format!("struct alignas({}) Tuple {{{fields} }};", facts.tuple_alignment));
     writer.out.line(&format!("static constexpr int BATCH = {batch}, OVERLAPS = {overlaps}, {constants};"));
     write_plainness(writer, parts);
