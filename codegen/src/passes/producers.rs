@@ -2,6 +2,8 @@
 //!
 //! Futhark does not fuse across a change of shape, as in a stencil and the test of its convergence. As one kernel they
 //! save a launch, and a pass over the array. The results are still stored, for whatever else reads them.
+//!
+//! Copies and fills of one size are joined even if neither reads the other. Each field of an array of tuples has its own.
 
 use rustc_hash::FxHashMap;
 use syncut_ir::descend;
@@ -11,6 +13,9 @@ use super::sizes::Sizes;
 use crate::plan::{
     Atom, Block, DeviceOp, HostOp, Instr, Kernel, KernelId, Plan, Reg, Schedule, ops, substitute, walk,
 };
+
+/// The most copies and fills in one kernel.
+const MOST_MOVES: usize = 16;
 
 pub(super) fn run(plan: &mut Plan) {
     plan.edit_host_code(|plan, code| {
@@ -92,7 +97,9 @@ impl<'a> Producer<'a> {
             }
             _ => return None,
         };
-        if !sizes.are_equal(self.count, count) || !self.forward(points, body) {
+        let is_move = |kernel: &Kernel| matches!(kernel.purpose, "copy" | "fill");
+        let are_moves = is_move(self.kernel) && is_move(consumer) && self.stores.len() < MOST_MOVES;
+        if !sizes.are_equal(self.count, count) || !(self.forward(points, body) || are_moves) {
             return None;
         }
         *body = [self.computation, body, self.stores].concat();
