@@ -35,6 +35,7 @@ pub(super) struct Surroundings<'a> {
 pub(super) struct DeviceWriter<'a> {
     pub out: Writer<'a>,
     around: Surroundings<'a>,
+    counters: &'a [usize],
 }
 
 impl<'a> DeviceWriter<'a> {
@@ -74,7 +75,7 @@ impl<'a> DeviceWriter<'a> {
             tallies: &facts.tallies,
             frames: None,
         };
-        Self { out, around }
+        Self { out, around, counters: &facts.counters }
     }
 
     /// The number of points, and the type that numbers them.
@@ -142,9 +143,12 @@ impl<'a> DeviceWriter<'a> {
     fn end(&mut self, results: &[Atom]) {
         let out = &mut self.out;
         if !results.is_empty() {
-            let assign = |(field, &result)| format!("out.v{field} = {};", out.atom(result));
-            let assignments = Vec::from_iter(results.iter().enumerate().map(assign));
-            out.line(&assignments.join(" "));
+            let field = |(at, &result)| match self.counters.contains(&at) {
+                true => format!("i32({})", out.atom(result)),
+                false => out.atom(result),
+            };
+            let results = Vec::from_iter(results.iter().enumerate().map(field));
+            out.line(&format!("out = {{{}}};", results.join(", ")));
         }
         out.line("return true;");
         out.close("}");

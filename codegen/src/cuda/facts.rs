@@ -33,8 +33,9 @@ pub struct Compiled {
     pub shared_bytes: u32,
     /// The room for a block's partial results, if those are more than a tuple.
     pub(super) partial_bytes: u64,
-    /// The fields of the tuple that a reduction or scan combines, and its bytes.
-    pub(super) fields: Vec<PrimType>,
+    /// The fields of a scan's tuple that have 32 bits in place of 64.
+    pub(super) counters: Vec<usize>,
+    /// The bytes of the tuple that a reduction or scan combines.
     pub(super) tuple_bytes: usize,
     /// The most elements that one thread of a scan takes at a time.
     pub(super) items: usize,
@@ -78,7 +79,7 @@ impl Compiled {
             threads: Some(abi::THREADS),
             shared_bytes: 0,
             partial_bytes: 0,
-            fields: Vec::new(),
+            counters: Vec::new(),
             tuple_bytes: 0,
             items: 1,
             batch: 1,

@@ -18,27 +18,26 @@ pub(crate) fn grain(parts: &Combining) -> usize {
 }
 
 pub(super) fn describe(plan: &Plan, parts: &Combining, facts: &mut Compiled) {
-    set_fields(facts, types_of(plan, &parts.left));
+    (facts.tuple_bytes, facts.tuple_alignment) = tuple_layout(&fields(plan, parts, facts));
     facts.batch = grain(parts);
 }
 
-fn set_fields(facts: &mut Compiled, fields: Vec<PrimType>) {
-    (facts.tuple_bytes, facts.tuple_alignment) = tuple_layout(&fields);
-    facts.fields = fields;
+fn fields(plan: &Plan, parts: &Combining, facts: &Compiled) -> Vec<PrimType> {
+    let mut fields = types_of(plan, &parts.left);
+    facts.counters.iter().for_each(|&at| fields[at] = PrimType::I32);
+    fields
 }
 
 /// Gives 32 bits to each field that only counts elements, as those of a filter, a partition or a radix sort do.
 pub(super) fn narrow_counts(plan: &Plan, parts: &Combining, facts: &mut Compiled) {
-    let mut fields = types_of(plan, &parts.left);
-    for (at, op) in parts.fieldwise().into_iter().flatten().enumerate() {
-        if matches!(op.operator(), Operator::Add | Operator::AddNoWrap)
+    let counts = |&(at, op): &(usize, ScalarOp)| {
+        matches!(op.operator(), Operator::Add | Operator::AddNoWrap)
             && parts.neutral[at] == Atom::ZERO
             && is_bit(parts.element.results[at], &parts.element.body, 4)
-        {
-            fields[at] = PrimType::I32;
-        }
-    }
-    set_fields(facts, fields);
+    };
+    let ops = parts.fieldwise().into_iter().flatten().enumerate();
+    facts.counters = ops.filter(counts).map(|(at, _)| at).collect();
+    describe(plan, parts, facts);
 }
 
 /// Whether some code only ever gives an `i64` the values zero and one, as far as so many `steps` back show.
@@ -88,7 +87,8 @@ pub(super) fn write_members(
     facts: &Compiled,
     constants: &str,
 ) {
-    let (fields, Compiled { batch, overlaps, .. }) = (tuple_fields(&facts.fields), facts);
+    let (fields, Compiled { batch, overlaps, .. }) =
+        (tuple_fields(&fields(writer.out.plan, parts, facts)), facts);
     writer.out.line(&format!("struct alignas({}) Tuple {{{fields} }};", facts.tuple_alignment));
     writer.out.line(&format!("static constexpr int BATCH = {batch}, OVERLAPS = {overlaps}, {constants};"));
     write_plainness(writer, parts);
