@@ -166,6 +166,11 @@ pub(crate) trait Device: Send {
     /// Whether a kernel is known to have failed. This neither waits nor asks the device.
     fn has_failed(&self) -> bool;
 
+    /// Only a card measures its regions, and so has to know this.
+    fn memory_use(&self) -> MemoryUse {
+        MemoryUse::default()
+    }
+
     /// How many more bytes it is sure to have.
     fn room(&self) -> u64 {
         0

@@ -21,7 +21,7 @@ use syncut_codegen::plan::{Atom, HostOp, Kernel, KernelId, MessageId, Plan, Read
 use syncut_codegen::sites::MOST_IN_FLIGHT;
 use syncut_ir::{PrimType, Scalar};
 
-use crate::device::{Constants, Device, Ending, Location, RegionCall, Registers, Report};
+use crate::device::{Constants, Device, Ending, Location, MemoryUse, RegionCall, Registers, Report};
 use crate::driver::{Event, Gpu, Grid, HostWords};
 use crate::error::{RunError, RunResult, failure};
 use crate::interrupt::Interrupt;
@@ -352,6 +352,10 @@ impl Device for Cuda {
         debug_assert!(!into.is_empty(), "only a real copy waits for the kernels");
         self.resources.staging.lock().download(address(&start), into)?;
         self.take_report()
+    }
+
+    fn memory_use(&self) -> MemoryUse {
+        self.resources.pool.memory_use()
     }
 
     fn room(&self) -> u64 {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use syncut_codegen::Control;
 use syncut_codegen::plan::{Dynamism, Form, HostReason, Plan, Reg, RegionId, Shape, Team, slot};
 use syncut_codegen::sites::Declined;
@@ -24,6 +25,10 @@ pub(super) const WORTH_COMPILING: Duration = Duration::from_millis(50);
 const FIRST_ARENA_BYTES: u64 = 32 << 20;
 /// A region with more takes so long to compile that only its two likeliest shapes are measured.
 const MANY_PHASES: usize = 24;
+/// A region's forecasts are dropped once it has so many.
+const MOST_FORECASTS: usize = 256;
+
+type Forecasts = FxHashMap<SmallVec<[u64; 16]>, Arc<Forecast>>;
 
 #[derive(Default)]
 pub(super) struct Regions {
@@ -35,8 +40,8 @@ pub(super) struct Regions {
     has_fixed_sizes: bool,
     pub machine: MachineProfile,
     limit: Option<Duration>,
-    /// For each region and number of blocks: the last forecast, and the values that it was made from.
-    forecasts: FxHashMap<(RegionId, u64), (Vec<u64>, Arc<Forecast>)>,
+    /// For each region and number of blocks: the forecasts, by the values that they were made from.
+    forecasts: FxHashMap<(RegionId, u64), Forecasts>,
     /// What earlier visits have needed beyond the forecast.
     pub shortfall: SideTable<RegionId, u64>,
     /// What the last dynamic visit has needed in all.
@@ -133,7 +138,7 @@ impl<D: Device> Executor<D> {
             for other in others.chain((!is_on_host).then_some(RegionChoice::Host)) {
                 let is_new = is_open && !observed.choices.contains(&other);
                 observed.is_new |= is_new
-                    && forecast.is_plausible(other, || self.meter.device.room())
+                    && forecast.is_plausible(other, &self.meter.device)
                     && observed.choices.insert(other);
             }
             if is_open && !is_on_host && forecast.is_dynamic(shapes[0], team) {
@@ -144,8 +149,7 @@ impl<D: Device> Executor<D> {
             }
         }
         let measured = shapes.into_iter().find(|&shape| {
-            choice == RegionChoice::Device(shape)
-                && forecast.is_plausible(choice, || self.meter.device.room())
+            choice == RegionChoice::Device(shape) && forecast.is_plausible(choice, &self.meter.device)
         });
         let (mut wanted, mut first_reason) = (None, None);
         for shape in measured.into_iter().chain(shapes).filter(is_allowed) {
@@ -208,23 +212,20 @@ impl<D: Device> Executor<D> {
         regs.iter().filter_map(length).max().unwrap_or(0)
     }
 
-    /// Most regions are entered with the same sizes again and again, so the last forecast is kept.
+    /// Making one takes as long as several launches. But a region is mostly entered with the same few values again and again.
     fn forecast(&mut self, plan: &Plan, id: RegionId, blocks: u64) -> Arc<Forecast> {
         let region = &plan.regions[id];
         self.registers.scalars[slot(region.blocks)] = blocks;
         let longest = self.longest_among(plan, &region.inputs);
         let scalars = region.inputs.iter().filter(|&&input| !plan.is_buffer(input));
         let scalars = scalars.map(|&input| (input, self.registers.bits(input.into())));
-        let given = || scalars.clone().map(|(_, bits)| bits).chain([longest]);
-        match self.regions.forecasts.get(&(id, blocks)) {
-            Some((known, forecast)) if known.iter().copied().eq(given()) => forecast.clone(),
-            _ => {
-                let forecast =
-                    Arc::new(Forecast::of(plan, region, &self.regions.machine, scalars.clone(), longest));
-                self.regions.forecasts.insert((id, blocks), (given().collect(), forecast.clone()));
-                forecast
-            }
+        let given = scalars.clone().map(|(_, bits)| bits).chain([longest]).collect();
+        let known = self.regions.forecasts.entry((id, blocks)).or_default();
+        if known.len() >= MOST_FORECASTS {
+            known.clear();
         }
+        let make = || Forecast::of(plan, region, &self.regions.machine, scalars, longest).into();
+        known.entry(given).or_insert_with(make).clone()
     }
 
     fn region_call(

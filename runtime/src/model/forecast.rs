@@ -14,6 +14,7 @@ use syncut_ir::descend;
 use super::values::{Guess, Values};
 use crate::MachineProfile;
 use crate::config::RegionChoice;
+use crate::device::{Device, MemoryUse};
 
 /// A size that depends on data, as a share of the largest around it: the iterations of a search or a selection
 /// mostly share the elements among them. Too small a guess also costs far less than too large a one.
@@ -22,6 +23,11 @@ const KEPT: f64 = 1.0 / TRIPS;
 const SPARE_BYTES: std::ops::RangeInclusive<u64> = 4 << 20..=32 << 20;
 /// Only a dynamic region reuses what such arrays have outgrown. It is one if they might take more.
 const MOST_SPARE_BYTES: u64 = 256 << 20;
+/// How many times as fast as the host a dynamic region must be expected to be. Its sizes are guesses, and on larger ones it
+/// loses more than it could have gained. It is still measured.
+const LEAST_DYNAMIC_GAIN: f64 = 1.25;
+/// What a trial may add to the most memory that has been in use: this share, and these bytes.
+const TRIAL_MEMORY: (u64, u64) = (4, 64 << 20);
 /// How many times as long as the best a shape may be expected to take, and still turn out to be the best.
 const LARGEST_ERROR: f64 = 1.75;
 
@@ -123,14 +129,16 @@ impl Forecast {
 
     /// Why the host should run the region, rather than the device in this shape.
     pub fn objection(&self, shape: Shape, team: Option<Team>) -> Option<HostReason> {
-        if self.time(shape) >= self.host_time {
+        let gain = if self.is_dynamic(shape, team) { LEAST_DYNAMIC_GAIN } else { 1.0 };
+        if gain * self.time(shape) >= self.host_time {
             return Some(HostReason::NoGain);
         }
         (self.may_overflow && !self.is_dynamic(shape, team)).then_some(HostReason::Memory)
     }
 
-    /// Whether a choice is near enough to the best to be measured. The call is a real one, so it must not run out of `room`.
-    pub fn is_plausible(&self, choice: RegionChoice, room: impl FnOnce() -> u64) -> bool {
+    /// Whether a choice is near enough to the best to be measured. The call is a real one, so it must not take much more
+    /// memory than calls have so far, nor run out of it.
+    pub fn is_plausible(&self, choice: RegionChoice, device: &impl Device) -> bool {
         // What the host or a small team does is mostly waiting, which the forecast knows least about.
         let (time, error) = match choice {
             RegionChoice::Device(shape) if shape < Shape::Narrow => (self.time(shape), 2.0 * LARGEST_ERROR),
@@ -139,12 +147,20 @@ impl Forecast {
         };
         let is_safe = || match choice {
             RegionChoice::Device(shape) if !self.is_dynamic(shape, None) => {
-                !self.is_only_dynamic && (!self.may_overflow || self.spare_bytes < room() / 8)
+                !self.is_only_dynamic
+                    && self.is_frugal(device.memory_use())
+                    && (!self.may_overflow || self.spare_bytes < device.room() / 8)
             }
             _ => true,
         };
         time <= error * Shape::ALL.map(|shape| self.time(shape)).into_iter().fold(self.host_time, f64::min)
             && is_safe()
+    }
+
+    /// All of a static region's buffers exist from its start.
+    fn is_frugal(&self, memory: MemoryUse) -> bool {
+        memory.live.saturating_add(self.arena_bytes)
+            <= memory.peak + memory.peak / TRIAL_MEMORY.0 + TRIAL_MEMORY.1
     }
 }
 
@@ -209,9 +225,9 @@ impl Walk<'_> {
                     let kernel = &self.plan.kernels[self.region.phases[*phase].kernel];
                     let (points, work) = self.work(kernel);
                     self.host_time += times * (launch + work);
-                    for shape in Shape::ALL {
-                        let work = work * (1.0 + loss_in_region(self.plan, kernel, points, shape));
-                        self.times[shape as usize] += times * (machine.phase(shape) + work);
+                    for (shape, loss) in Shape::ALL.into_iter().zip(loss_in_region(self.plan, kernel, points))
+                    {
+                        self.times[shape as usize] += times * (machine.phase(shape) + work * (1.0 + loss));
                     }
                 }
                 Instr::Op(_) => {}
@@ -288,5 +304,47 @@ impl Walk<'_> {
         }
         let points = points.unwrap_or(guess);
         (points, each.throughput(points, self.machine.on_device))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    /// It is expected to take a microsecond in every shape.
+    fn forecast(is_dynamic: bool, host_time: f64, arena_bytes: u64) -> Forecast {
+        let (dynamic_time, may_overflow, is_only_dynamic, spare_bytes, supply, may_outgrow, reached) =
+            Default::default();
+        Forecast {
+            times: [1000.0; Shape::ALL.len()],
+            host_time,
+            dynamic_time,
+            may_overflow,
+            is_dynamic,
+            is_only_dynamic,
+            spare_bytes,
+            arena_bytes,
+            supply,
+            may_outgrow,
+            reached,
+        }
+    }
+
+    #[test]
+    fn only_a_dynamic_region_must_promise_a_clear_gain() {
+        let objection =
+            |is_dynamic, host_time| forecast(is_dynamic, host_time, 0).objection(Shape::Narrow, None);
+        assert_eq!(objection(false, 1100.0), None);
+        assert_eq!(objection(true, 1100.0), Some(HostReason::NoGain));
+        assert_eq!(objection(true, 2000.0), None);
+    }
+
+    #[test]
+    fn a_trial_takes_little_more_memory_than_calls_have() {
+        let memory = MemoryUse { live: 200 * MIB, peak: 400 * MIB, reserved: 400 * MIB };
+        assert!(forecast(false, 2000.0, 360 * MIB).is_frugal(memory));
+        assert!(!forecast(false, 2000.0, 370 * MIB).is_frugal(memory));
     }
 }

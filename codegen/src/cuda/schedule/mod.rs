@@ -120,17 +120,17 @@ pub(super) struct Losses {
     threads: f64,
 }
 
-/// The share of a kernel's time that it is expected to lose in a region of some shape.
+/// The share of a kernel's time that it is expected to lose in a region of each shape.
 ///
 /// A persistent kernel has a quarter or half of the threads that a kernel of its own can have, so it loses on phases that
 /// are limited by bandwidth or arithmetic. A graph mostly loses less.
-pub fn loss_in_region(plan: &Plan, kernel: &Kernel, points: f64, shape: Shape) -> f64 {
+pub fn loss_in_region(plan: &Plan, kernel: &Kernel, points: f64) -> [f64; Shape::ALL.len()] {
     let Losses { shares: [narrow, wide, graph], threads } = with(plan, kernel, |mapping| mapping.losses());
     let is_huge = kernel.schedule.instrs().nth(HUGE).is_some();
     let [narrow, wide] = if is_huge { [narrow.max(0.6), wide.max(1.3)] } else { [narrow, wide] };
     let processors = plan.target.multiprocessors;
     let small = |blocks: u32| (1.0 + narrow) * SMALL_TEAM_TIME * processors as f64 / f64::from(blocks);
-    match shape {
+    Shape::ALL.map(|shape| match shape {
         Shape::Block => small(1),
         Shape::Cluster => small(abi::SMALL_TEAM),
         // With no more points than a narrow kernel has threads, each has its own.
@@ -138,5 +138,5 @@ pub fn loss_in_region(plan: &Plan, kernel: &Kernel, points: f64, shape: Shape) -
         Shape::Narrow => narrow,
         Shape::Wide => wide,
         Shape::Graph => graph,
-    }
+    })
 }

@@ -64,7 +64,8 @@ impl Clock {
             (shape.or(self.region), Work::of_launch(kernel, plan, |size| registers.size(size)));
         let work = self.machine.kernel((points, work));
         let combines = matches!(kernel.schedule, Schedule::Reduce(_) | Schedule::Scan(_));
-        self.device += work * (1.0 + shape.map_or(0.0, |shape| loss_in_region(plan, kernel, points, shape)))
+        self.device += work
+            * (1.0 + shape.map_or(0.0, |shape| loss_in_region(plan, kernel, points)[shape as usize]))
             + match shape {
                 Some(shape) if shape != Shape::Graph => 0.0,
                 _ if combines => self.machine.reduction,
