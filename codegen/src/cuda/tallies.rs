@@ -23,7 +23,10 @@ pub(super) fn candidates(plan: &Plan, kernel: &Kernel) -> Vec<Reg> {
     if kernel.purpose != "segmap" || matches!(kernel.schedule, Schedule::Reduce(_) | Schedule::Scan(_)) {
         return Vec::new();
     }
-    let is_sum = |instr: &Instr<DeviceOp>| matches!(instr.op(), Some(DeviceOp::Atomic { op, .. }) if matches!(op.operator(), Add | AddNoWrap | FAdd));
+    let is_sum = |instr: &Instr<DeviceOp>| match instr.op() {
+        Some(DeviceOp::Atomic { op, .. }) => matches!(op.operator(), Add | AddNoWrap | FAdd),
+        _ => false,
+    };
     // A block that makes one update has nothing to add up.
     let is_lone = |op: &&DeviceOp| matches!(op, DeviceOp::ParallelFor { count: Atom::ONE, .. });
     let lone = kernel.schedule.ops().filter(is_lone).filter_map(Nesting::body).flat_map(|body| walk(body));

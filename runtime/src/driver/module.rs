@@ -76,14 +76,9 @@ impl Module {
         if !self.can_wait {
             return self.launch(kernel, grid, words);
         }
-        let params = &mut words.as_mut_ptr().cast::<c_void>();
-        // SAFETY: zeros are a valid attribute, which outlives the launch's call. The rest is as for `launch`.
-        checked(unsafe {
-            let mut early: sys::CUlaunchAttribute = std::mem::zeroed();
+        self.launch_with(kernel, grid, words, |early| {
             early.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
             early.value.programmaticStreamSerializationAllowed = 1;
-            let config = sys::CUlaunchConfig { attrs: &mut early, numAttrs: 1, ..self.config(grid) };
-            sys::cuLaunchKernelEx(&config, self.functions[kernel], params, null_mut())
         })
     }
 
@@ -99,16 +94,28 @@ impl Module {
 
     /// [`Self::launch`], with all the blocks in one cluster.
     pub(crate) fn launch_as_cluster(&self, kernel: usize, grid: Grid, words: &mut [u64]) -> RunResult<()> {
-        let params = &mut words.as_mut_ptr().cast::<c_void>();
-        // SAFETY: zeros are a valid attribute, which outlives the launch's call. The rest is as for `launch`.
-        checked(unsafe {
-            let mut cluster: sys::CUlaunchAttribute = std::mem::zeroed();
+        self.launch_with(kernel, grid, words, |cluster| {
             cluster.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-            let size = &mut cluster.value.clusterDim;
-            (size.x, size.y, size.z) = (grid.blocks, 1, 1);
-            let config = sys::CUlaunchConfig { attrs: &mut cluster, numAttrs: 1, ..self.config(grid) };
-            sys::cuLaunchKernelEx(&config, self.functions[kernel], params, null_mut())
+            let size = &mut cluster.value;
+            (size.clusterDim.x, size.clusterDim.y, size.clusterDim.z) = (grid.blocks, 1, 1);
         })
+    }
+
+    /// [`Self::launch`], with the one attribute that `set` fills in.
+    fn launch_with(
+        &self,
+        kernel: usize,
+        grid: Grid,
+        words: &mut [u64],
+        set: impl FnOnce(&mut sys::CUlaunchAttribute),
+    ) -> RunResult<()> {
+        // SAFETY: zeros are a valid attribute.
+        let mut attribute = unsafe { std::mem::zeroed() };
+        set(&mut attribute);
+        let config = sys::CUlaunchConfig { attrs: &mut attribute, numAttrs: 1, ..self.config(grid) };
+        let params = &mut words.as_mut_ptr().cast::<c_void>();
+        // SAFETY: the attribute outlives the call. The rest is as for `launch`.
+        checked(unsafe { sys::cuLaunchKernelEx(&config, self.functions[kernel], params, null_mut()) })
     }
 
     fn config(&self, grid: Grid) -> sys::CUlaunchConfig {
