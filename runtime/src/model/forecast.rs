@@ -245,9 +245,9 @@ impl Walk<'_> {
                 }
                 Instr::For { index, count, body, .. } if !instr.is_scalar() => {
                     self.values.set(*index, Some(Guess { bits: 0, is_exact: false }));
-                    self.looping(body, times, self.values.size(*count).unwrap_or(TRIPS));
+                    self.looping(instr, body, times, self.values.size(*count).unwrap_or(TRIPS));
                 }
-                Instr::While { body, .. } if !instr.is_scalar() => self.looping(body, times, TRIPS),
+                Instr::While { body, .. } if !instr.is_scalar() => self.looping(instr, body, times, TRIPS),
                 _ => self.scalar(instr),
             }
         }
@@ -258,8 +258,15 @@ impl Walk<'_> {
         self.times[Shape::Graph as usize] += times * self.machine.graph_node();
     }
 
-    fn looping(&mut self, body: &[Instr<RegionOp>], times: f64, trips: f64) {
+    fn looping(&mut self, instr: &Instr<RegionOp>, body: &[Instr<RegionOp>], times: f64, trips: f64) {
         self.decide(times * trips);
+        let made = body.iter().flat_map(|instr| match instr {
+            Instr::Op(RegionOp::Alloc(_, made)) => &made[..],
+            _ => &[],
+        });
+        let shapes = Vec::from_iter(made.map(|&id| &self.region.allocations[id].shape[..]));
+        let longest = self.values.longest_if_multiplied(instr, &shapes, &|instr| written(self.region, instr));
+        self.largest = self.largest.max(longest as u64);
         self.widen(body);
         self.values.advance(body, trips / 2.0, &|instr| written(self.region, instr));
         descend(|| self.block(body, times * trips));

@@ -5,6 +5,8 @@ use syncut_codegen::plan::{Atom, Instr, Reg};
 use syncut_ir::{Operator, PrimType, descend};
 
 const ADDITIONS: [Operator; 2] = [Operator::Add, Operator::AddNoWrap];
+/// What a size must be multiplied by in an iteration, to be followed through the next.
+const LEAST_FACTOR: f64 = 1.2;
 
 #[derive(Clone, Copy)]
 pub(super) struct Guess {
@@ -101,6 +103,41 @@ impl Values {
                 _ => {}
             }
         }
+    }
+
+    /// The greatest length among arrays of some shapes, over the iterations of a loop in which one of them grows by a factor.
+    /// It is zero if none does, or if data decide how long the loop goes on.
+    pub fn longest_if_multiplied<Op>(
+        &self,
+        instr: &Instr<Op>,
+        shapes: &[&[Atom]],
+        written: &dyn Fn(&Instr<Op>) -> Vec<Reg>,
+    ) -> f64 {
+        let mut ahead = Self::exactly(self.0.iter().map(|(&reg, guess)| (reg, guess.bits)));
+        let (mut last, mut largest) = (vec![0.0; shapes.len()], 0.0);
+        for trip in 0..u64::from(i64::BITS) {
+            let body = match *instr {
+                Instr::While { condition, ref body, .. } if ahead.size(condition) > Some(0.0) => body,
+                Instr::For { index, count, ref body, .. } if self.size(count) > Some(trip as f64) => {
+                    ahead.set(index, Some(Guess { bits: trip, is_exact: true }));
+                    body
+                }
+                _ => break,
+            };
+            body.iter().for_each(|instr| ahead.follow(instr, written));
+            let length =
+                |shape: &&[Atom]| shape.iter().map(|&size| ahead.size(size).unwrap_or(0.0)).product();
+            let now: Vec<f64> = shapes.iter().map(length).collect();
+            let is_growing = trip == 0 || now.iter().zip(&last).any(|(now, last)| *now > LEAST_FACTOR * last);
+            if trip > 1 {
+                largest = now.iter().copied().fold(largest, f64::max);
+            }
+            if !is_growing {
+                break;
+            }
+            last = now;
+        }
+        largest
     }
 
     /// The known number that an instruction takes data away from, or divides data by.
