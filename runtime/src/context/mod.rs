@@ -230,7 +230,7 @@ impl Context {
     ///
     /// On a card, it measures other versions of kernels than those that the model has chosen, and keeps the quickest that
     /// give the same results but for rounding. **So floats may round otherwise afterwards**, in this context, for arguments
-    /// of about these sizes. Then it does what [`Self::settle_exactly`] does. All that takes up to ten seconds.
+    /// of about these sizes. Then it does what [`Self::settle_exactly`] does. All that takes up to sixteen seconds.
     ///
     /// # Errors
     /// As for [`Self::call`], except that it only stops if the program fails.

@@ -15,6 +15,8 @@ const HOPELESS: u32 = 3;
 /// The pairs of a duel, of which the challenger may lose one. Two do, if it wins each by this factor.
 const PAIRS: usize = 6;
 const CLEAR: f64 = 1.2;
+/// Two also do if the sides are this many times as far apart as the times of either.
+const STEADY: u32 = 10;
 
 /// Says which candidate to measure next, and is told its time. It runs nothing itself.
 #[derive(Clone, Debug)]
@@ -127,7 +129,12 @@ fn verdict([old, new]: &mut [Vec<Duration>; 2]) -> Option<bool> {
     if pairs().filter(|(old, new)| new >= old).count() > 1 {
         return Some(false);
     }
-    let is_clear = pairs().count() >= 2 && pairs().all(|(&old, new)| beats(new.mul_f64(CLEAR), old));
+    let range = |times: &[Duration]| Some((*times.iter().min()?, *times.iter().max()?));
+    let (old_range, new_range) = range(old).zip(range(new))?;
+    let noise = (old_range.1 - old_range.0).max(new_range.1 - new_range.0);
+    let is_steady = new_range.1 + STEADY * noise < old_range.0;
+    let is_clear =
+        pairs().count() >= 2 && (is_steady || pairs().all(|(&old, new)| beats(new.mul_f64(CLEAR), old)));
     (is_clear || pairs().count() == PAIRS).then(|| {
         let [old, new] = [old, new].map(|times| {
             times.sort_unstable();
@@ -160,6 +167,20 @@ mod tests {
         {
             assert_eq!(winner(|candidate, _, _| Some(times[candidate])), expected, "{times:?}");
         }
+    }
+
+    #[test]
+    fn a_duel_is_short_unless_the_times_are_noisy() {
+        let samples = |noise: u64| {
+            let taken = std::cell::Cell::new(0);
+            let time = |candidate: usize, sample, own| {
+                taken.set(sample + 1);
+                Some([1000, 900][candidate] + own % 2 * noise)
+            };
+            assert_eq!(winner(time), 1);
+            taken.get()
+        };
+        assert_eq!([samples(2), samples(40)], [3 + 2 * 2, 3 + 2 * PAIRS as u64]);
     }
 
     #[test]
