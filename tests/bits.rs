@@ -11,7 +11,7 @@ const ENTRIES: [(&str, i64, i64); 7] = [
     ("sums", 9000, 1),
     ("in_order", 20_000, 1),
     ("rows", 9, 3000),
-    ("prefixes", 9000, 1),
+    ("prefixes", 18_000, 1),
     ("prefixes_of_rows", 9, 700),
     ("in_blocks", 3, 1024),
     ("few", 100, 1),

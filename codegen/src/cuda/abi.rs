@@ -20,8 +20,8 @@ pub const LEAVES: u64 = 1 << 17;
 const TILE_RING: u64 = 2048;
 /// The fewest slots of one level of such totals.
 const LEAST_TILE_SLOTS: u64 = 64;
-/// A tuple of the most scalars, and a flag.
-const LARGEST_RUN_WORDS: usize = crate::plan::Combining::MOST_SCALARS + 1;
+/// The most words in such a slot. Each has half of a scalar, and a stamp.
+const MOST_SLOT_WORDS: usize = 2 * crate::plan::Combining::MOST_SCALARS;
 /// The launches after which the stamps of a scan's tiles repeat.
 pub const STAMPS: u64 = 1 << 30;
 /// The most segments of a reduction that may each be split among several blocks.
@@ -243,7 +243,7 @@ pub mod mailbox {
 pub mod context {
     use std::ops::Range;
 
-    use super::{CALL_SLOTS, LARGEST_RUN_WORDS, LOCKS, SPARE_LISTS, SPLIT_SEGMENTS, TILE_RING, tile_slots};
+    use super::{CALL_SLOTS, LOCKS, MOST_SLOT_WORDS, SPARE_LISTS, SPLIT_SEGMENTS, TILE_RING, tile_slots};
 
     const TILE_SLOTS: usize = tile_slots(TILE_RING) as usize;
 
@@ -254,8 +254,7 @@ pub mod context {
         heap_use: [u64; 2],
         trace_count: u64,
         barrier: u64,
-        tile_stamps: [u64; TILE_SLOTS],
-        tile_totals: [[u64; LARGEST_RUN_WORDS]; TILE_SLOTS],
+        tile_totals: [u64; TILE_SLOTS * MOST_SLOT_WORDS],
         heap_round: u64,
         spares: [[u64; 4]; SPARE_LISTS],
         failures: u64,
@@ -272,9 +271,11 @@ pub mod context {
     /// The number of traces since the host last took them.
     pub const TRACE_COUNT: Range<usize> = word!(trace_count)..word!(barrier);
     /// A grid's barrier, which must be zero at each of its launches.
-    pub const BARRIER: Range<usize> = word!(barrier)..word!(tile_stamps);
-    /// The same with the stamps of ordered scans, for a region that has any.
-    pub const BARRIER_AND_STAMPS: Range<usize> = word!(barrier)..word!(tile_totals);
+    pub const BARRIER: Range<usize> = word!(barrier)..word!(tile_totals);
+    /// The same with the slots of a region's ordered scans, if their tuples have up to so many scalars.
+    pub fn barrier_and_slots(scalars: usize) -> Range<usize> {
+        BARRIER.start..BARRIER.end + TILE_SLOTS * 2 * scalars
+    }
     /// The words that record failures, and cancel later kernels until they are cleared.
     pub const FAILURES: Range<usize> = word!(failures)..word!(counters_and_locks);
     /// The size of the whole.
@@ -315,7 +316,7 @@ pub(super) fn constants() -> String {
          constexpr int THREADS = {THREADS}, SPLIT_SEGMENTS = {SPLIT_SEGMENTS}, LOCKS = {LOCKS}, CALL_SLOTS = {CALL_SLOTS};\n\
          constexpr int COMPACT_LIMIT = {COMPACT_LIMIT}, FAILURE_VALUES = {FAILURE_VALUES}, TRACES = {TRACES};\n\
          constexpr unsigned HEAP_EXHAUSTED = {HEAP_EXHAUSTED}u, LEAVES = {LEAVES}, TILE_THREADS = {}, TILE_RING = {TILE_RING};\n\
-         constexpr unsigned LEAST_TILE_SLOTS = {LEAST_TILE_SLOTS}, TILE_SLOTS = {}, LARGEST_RUN_WORDS = {LARGEST_RUN_WORDS};\n\
+         constexpr unsigned LEAST_TILE_SLOTS = {LEAST_TILE_SLOTS}, TILE_SLOTS = {}, MOST_SLOT_WORDS = {MOST_SLOT_WORDS};\n\
          constexpr unsigned long long ARRAY_TOO_LONG = {ARRAY_TOO_LONG}ull;\n\
          constexpr int STAMPS = {STAMPS}, SPARE_LISTS = {SPARE_LISTS}, CONTEXT_WORDS = {}, REPORT_WORDS = {};\n",
         Region::THREADS,

@@ -38,7 +38,7 @@ struct Context {
   // The blocks that have reached a region's barriers, below two bits that ask it to stop.
   u64 barrier;
   // What the tiles of a region's scans publish.
-  u64 tile_stamps[TILE_SLOTS], tile_totals[TILE_SLOTS][LARGEST_RUN_WORDS];
+  u64 tile_totals[TILE_SLOTS * MOST_SLOT_WORDS];
   // How often regions have emptied the heap.
   u64 heap_round;
   SpareList spares[SPARE_LISTS];

@@ -127,8 +127,8 @@ impl Cuda {
         if loaded.facts.uses_heap {
             self.empty_heap()?;
         }
-        if loaded.facts.has_ordered_scan && shape != Shape::Graph {
-            self.clear_context(context::BARRIER_AND_STAMPS)?;
+        if loaded.facts.scanned_scalars > 0 && shape != Shape::Graph {
+            self.clear_context(context::barrier_and_slots(loaded.facts.scanned_scalars))?;
         } else if let Shape::Narrow | Shape::Wide = shape {
             self.clear_context(context::BARRIER)?;
         }

@@ -113,7 +113,7 @@ pub(super) fn write(plan: &Plan, id: RegionId, style: Style, structs: &mut Struc
     CompiledRegion {
         workspace_bytes: 4 * AREA_BYTES,
         needs_zeros: true,
-        has_ordered_scan: kernels.iter().any(|kernel| kernel.is_ordered_scan()),
+        scanned_scalars: kernels.iter().map(|kernel| super::scanned_in_order(kernel)).max().unwrap_or(0),
         uses_heap: kernels.iter().any(|kernel| kernel.effects.uses_heap),
         home_bytes: 64 + bytes as u64,
         kernels: vec![GraphKernel {

@@ -20,7 +20,7 @@ use super::facts::streams;
 use super::schedule::{self, Turn};
 use super::{Build, Compiled, Structs, abi};
 use crate::plan::{
-    AllocationId, Distribution, Form, Home, PhaseId, Plan, Reached, Reg, Region, RegionId, RegionOp,
+    AllocationId, Distribution, Form, Home, Kernel, PhaseId, Plan, Reached, Reg, Region, RegionId, RegionOp,
     Schedule, Shape, Supply, Team, ops, slot,
 };
 use tiles::StencilCode;
@@ -154,8 +154,8 @@ pub struct CompiledRegion {
     pub workspace_bytes: u64,
     /// Whether those must start as zeros, since they hold counters or stamps.
     pub needs_zeros: bool,
-    /// Whether it needs [`abi::context::BARRIER_AND_STAMPS`].
-    pub has_ordered_scan: bool,
+    /// The most scalars in the tuple of an ordered scan, for [`abi::context::barrier_and_slots`].
+    pub scanned_scalars: usize,
     /// Whether its threads keep arrays on the heap.
     pub uses_heap: bool,
     /// The words for registers when a persistent kernel hands back.
@@ -168,6 +168,14 @@ pub struct CompiledRegion {
     pub nodes: Vec<Node>,
     /// The words that a graph's nodes share.
     pub state_words: u64,
+}
+
+/// The scalars in a kernel's tuple, if it is an ordered scan.
+fn scanned_in_order(kernel: &Kernel) -> usize {
+    match &kernel.schedule {
+        Schedule::Scan(parts) if parts.rounds() => parts.neutral.len(),
+        _ => 0,
+    }
 }
 
 pub(super) fn write(
@@ -209,7 +217,9 @@ pub(super) fn write(
             (own, _) => own,
         };
         let is_deferred = distribution == Distribution::Deferred;
-        facts.has_ordered_scan |= distribution == Distribution::Divided && kernel.is_ordered_scan();
+        if distribution == Distribution::Divided {
+            facts.scanned_scalars = facts.scanned_scalars.max(scanned_in_order(kernel));
+        }
         facts.uses_heap |= kernel.effects.uses_heap;
         let tuple_bytes = compiled.tuple_bytes as u64;
         let bytes = match tuple_bytes {

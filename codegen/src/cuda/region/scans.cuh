@@ -164,8 +164,7 @@ template <class K> DEVICE void repeat_ordered_scan(const K& k) {
 // The blocks take the tiles in turn. All run at once, so each can wait for the tiles before its own, and none gets more than
 // two turns ahead of another. A ring of totals therefore does. A barrier stands between any two such scans.
 template <class K> PHASE void divide_ordered_scan(const K k, u32 blocks, u32 meetings) {
-  Context* context = k.launch.context;
-  const TileTotals totals = {context->tile_stamps, context->tile_totals, u64(meetings) + 1 << 32, TILE_RING};
+  const TileTotals totals = {k.launch.context->tile_totals, meetings % (STAMPS - 1) + 1 << 2, TILE_RING};
   const u32 items = items_in_tile(k);
   const i64 tiles = (elements_of(k) + items * TILE_THREADS - 1) / (items * TILE_THREADS);
 #pragma unroll 1

@@ -12,10 +12,9 @@ template <class K> DEVICE u32 items_in_tile(const K& k) {
 
 // Where the tree is published: a power of two of `slots` for the tiles, and then those of each further level.
 struct TileTotals {
-  volatile u64* stamps;
-  void* runs;
-  // What marks a slot as filled by this scan, the first time round.
-  u64 stamp;
+  volatile u64* words;
+  // What marks a slot as filled by this scan. Its second bit changes each time round.
+  u32 stamp;
   u32 slots;
   // Whether a segment starts in every tile, so that the tree would only give the total of the one before.
   bool is_flat;
@@ -25,28 +24,23 @@ struct TileTotals {
 // total, as soon as it has those of the others. So no tile waits for more than one step at each level.
 template <class K, class T> DEVICE Run<T> before_tile(const K& k, TileTotals totals, u32 index, Run<T> own) {
   const u32 lane = threadIdx.x;
-  Run<T>* runs = (Run<T>*)totals.runs;
   Run<T> before = own;
-  auto slot = [&](u32 branch) { return branch & (totals.slots - 1); };
-  auto stamp = [&](u32 branch) { return totals.stamp + (branch >> exponent_of(totals.slots)); };
+  auto slot = [&](u32 branch) { return totals.words + (branch & (totals.slots - 1)) * SLOT_WORDS<T>; };
+  auto stamp = [&](u32 branch) { return branch & totals.slots ? totals.stamp ^ 2 : totals.stamp; };
   for (bool is_last = true, has_any = false;; index /= WARP) {
-    if (is_last && lane == 0) runs[slot(index)] = own, __threadfence(), totals.stamps[slot(index)] = stamp(index);
+    if (is_last && lane == 0) publish_run(slot(index), stamp(index), own);
     if (index == 0) return before;
-    if (totals.is_flat) {
-      while (totals.stamps[index - 1] != totals.stamp) {}
-      return __threadfence(), load_fresh(runs + index - 1);
-    }
+    if (totals.is_flat) return await_run<T>(slot(index - 1), totals.stamp);
     const u32 earlier = index % WARP, other = index - earlier + lane;
     if (earlier > 0) {
-      while (__any_sync(WHOLE_WARP, lane < earlier && totals.stamps[slot(other)] != stamp(other))) {}
-      __threadfence();
-      const Run<T> run = scan_lanes(k, lane < earlier ? load_fresh(runs + slot(other)) : lane == earlier && is_last ? own : empty_run(k), WARP);
+      const Run<T> given = lane < earlier ? await_run<T>(slot(other), stamp(other)) : lane == earlier && is_last ? own : empty_run(k);
+      const Run<T> run = scan_lanes(k, given, WARP);
       const Run<T> part = run_from_lane<K>(run, earlier - 1);
       before = has_any ? join(k, part, before) : part, has_any = true;
       own = run_from_lane<K>(run, WARP - 1);
     }
     is_last &= earlier == WARP - 1;
-    runs += totals.slots, totals.stamps += totals.slots, totals.slots = max(totals.slots / WARP, LEAST_TILE_SLOTS);
+    totals.words += totals.slots * SLOT_WORDS<T>, totals.slots = max(totals.slots / WARP, LEAST_TILE_SLOTS);
   }
 }
 
@@ -103,7 +97,7 @@ template <class K> DEVICE void run_ordered_scan(const K& k) {
   const u32 items = items_in_tile(k);
   for_tiles(k, items * TILE_THREADS, [&](i64 tile, i64 tiles) {
     const bool is_flat = K::SEGMENTED && k.length() <= items * TILE_THREADS;
-    const TileTotals totals = {k.launch.states, k.launch.workspace, k.launch.id, max(power_above(tiles), LEAST_TILE_SLOTS), is_flat};
+    const TileTotals totals = {k.launch.states, stamp_of(k.launch), max(power_above(tiles), LEAST_TILE_SLOTS), is_flat};
     scan_tile(k, totals, tile, tiles, items);
   });
 }

@@ -40,43 +40,50 @@ template <class K, class T> DEVICE Run<T> run_from_lane(Run<T> run, u32 lane) {
   return {from_lane_number(run.total, lane), K::SEGMENTED ? from_lane_number(run.restarts, lane) : 0};
 }
 
+// Tiles tell each other their runs through slots. Each word of a total is published together with a stamp and the run's flag, so
+// no fence is needed, and a slot need not be cleared before a scan with another stamp. That is even, and never zero.
+template <class T> constexpr u32 SLOT_WORDS = sizeof(T) / 4;
+
+DEVICE u32 stamp_of(const Launch& launch) { return 1u << 31 | u32(launch.id % STAMPS) << 1; }
+
+template <class T> DEVICE void publish_run(volatile u64* slot, u32 stamp, Run<T> run) {
+  by_words(run.total, [&](u32 word, u32 i) { return slot[i] = u64(stamp | run.restarts) << 32 | word, word; });
+}
+
+template <class T> DEVICE Run<T> await_run(const volatile u64* slot, u32 stamp) {
+  for (;;) {
+    bool is_whole = true;
+    u32 state;
+    const T total = by_words(T(), [&](u32, u32 i) {
+      const u64 word = slot[i];
+      if (i == 0) state = word >> 32;
+      return is_whole &= word >> 32 == state, u32(word);
+    });
+    if (is_whole && (state & ~1u) == stamp) return {total, state & 1};
+  }
+}
+
 // Decoupled look-back, run by a block's first warp: gives lane 0 the total of the tiles from `oldest` up to this one.
 //
-// A tile publishes its own total at once, and its prefix when it knows it, which is marked as complete. Each lane waits for
-// one of the 32 tiles before, and those from the nearest complete one on are folded in order. With none among them it goes
-// on to the next 32. Every earlier tile is running or done and publishes without waiting, so this ends.
-//
-// Each word of a total is published together with a stamp, so no fence is needed, and nothing is cleared between launches.
+// A tile publishes its own total at once, and its prefix when it knows it. Nothing before a prefix is of use to a later tile, so it
+// counts as a restart. Each lane waits for one of the 32 tiles before, and those from the nearest restart on are folded in order. With
+// none among them it goes on to the next 32. Every earlier tile is running or done and publishes without waiting, so this ends.
 template <class K, class T> DEVICE T look_back(const K& k, i64 oldest, i64 tile, Run<T> own) {
-  constexpr u32 WORDS = sizeof(T) / 4, COMPLETE = 1;
-  volatile u64* const states = k.launch.states;
-  const u32 lane = threadIdx.x, stamp = 1u << 31 | u32(k.launch.id % STAMPS) << 1;
-  auto publish = [&](u32 state, T total) {
-    by_words(total, [&](u32 word, u32 i) { return states[tile * WORDS + i] = u64(stamp | state) << 32 | word, word; });
-  };
-  // What came before a segment's start is of no use to a later tile.
-  const bool is_complete = tile == oldest || own.restarts;
-  if (lane == 0) publish(is_complete ? COMPLETE : 0, own.total);
+  auto slot = [&](i64 tile) { return k.launch.states + tile * SLOT_WORDS<T>; };
+  const u32 lane = threadIdx.x, stamp = stamp_of(k.launch);
+  own.restarts |= tile == oldest;
+  if (lane == 0) publish_run(slot(tile), stamp, own);
 
   T before = k.neutral();
   for (i64 end = tile; end > oldest; end -= WARP) {
     const i64 other = end - WARP + lane;
-    T total = k.neutral();
-    u32 state = stamp;
-    for (bool is_whole = other < oldest; !is_whole;) {
-      is_whole = true;
-      total = by_words(total, [&](u32, u32 i) {
-        const u64 word = states[other * WORDS + i];
-        if (i == 0) state = word >> 32;
-        return is_whole &= word >> 32 == state && (state & ~COMPLETE) == stamp, u32(word);
-      });
-    }
-    const u32 complete = __ballot_sync(WHOLE_WARP, state & COMPLETE);
-    total = fold_warp(k, complete >> lane > 1 ? k.neutral() : total);
+    const Run<T> run = other < oldest ? empty_run(k) : await_run<T>(slot(other), stamp);
+    const u32 restarts = __ballot_sync(WHOLE_WARP, run.restarts);
+    const T total = fold_warp(k, restarts >> lane > 1 ? k.neutral() : run.total);
     if (lane == 0) before = combine(k, total, before);
-    if (complete) break;
+    if (restarts) break;
   }
-  if (lane == 0 && !is_complete) publish(COMPLETE, combine(k, before, own.total));
+  if (lane == 0 && !own.restarts) publish_run<T>(slot(tile), stamp, {combine(k, before, own.total), true});
   return before;
 }
 

@@ -86,14 +86,8 @@ impl Mapping for Scan<'_> {
         let (threads, branches) = (Region::THREADS as u64, u64::from(abi::WARP));
         let rows = total.div_ceil(threads);
         let blocks = rows.div_ceil(most_items.min(4)).min(rows.div_ceil(most_items).max(branches));
-        let states = if blocks > 1 { abi::tile_slots(blocks.next_power_of_two()) } else { 0 };
-        Geometry {
-            blocks,
-            threads,
-            workspace_bytes: states * (tuple_bytes + 8),
-            states,
-            ..Geometry::default()
-        }
+        let slots = if blocks > 1 { abi::tile_slots(blocks.next_power_of_two()) } else { 0 };
+        Geometry { blocks, threads, states: slots * tuple_bytes / 4, ..Geometry::default() }
     }
 
     fn steps(&self, turn: &Turn) -> Vec<String> {
