@@ -127,6 +127,7 @@ impl<D: Device> Executor<D> {
                 .cmp(&is_second_choice(b))
                 .then(forecast.time(*a).total_cmp(&forecast.time(*b)))
         });
+        let (device, used) = (&self.meter.device, self.regions.arenas.get(id).copied());
         if let Some(observed) = self.observed.as_mut().filter(|_| is_auto) {
             observed.note(Unit::Region(id), &self.registers, || self.registers.sizes(plan, region));
             let (most, is_on_host) = (
@@ -137,9 +138,8 @@ impl<D: Device> Executor<D> {
                 shapes[usize::from(!is_on_host)..most].iter().map(|&shape| RegionChoice::Device(shape));
             for other in others.chain((!is_on_host).then_some(RegionChoice::Host)) {
                 let is_new = is_open && !observed.choices.contains(&other);
-                observed.is_new |= is_new
-                    && forecast.is_plausible(other, &self.meter.device)
-                    && observed.choices.insert(other);
+                observed.is_new |=
+                    is_new && forecast.is_plausible(other, device, used) && observed.choices.insert(other);
             }
             if is_open && !is_on_host && forecast.is_dynamic(shapes[0], team) {
                 let same_shape = (region.dynamism < Dynamism::ForCode).then_some(Some(shapes[0]));
@@ -149,7 +149,7 @@ impl<D: Device> Executor<D> {
             }
         }
         let measured = shapes.into_iter().find(|&shape| {
-            choice == RegionChoice::Device(shape) && forecast.is_plausible(choice, &self.meter.device)
+            choice == RegionChoice::Device(shape) && forecast.is_plausible(choice, device, used)
         });
         let (mut wanted, mut first_reason) = (None, None);
         for shape in measured.into_iter().chain(shapes).filter(is_allowed) {

@@ -137,18 +137,20 @@ impl Forecast {
     }
 
     /// Whether a choice is near enough to the best to be measured. The call is a real one, so it must not take much more
-    /// memory than calls have so far, nor run out of it.
-    pub fn is_plausible(&self, choice: RegionChoice, device: &impl Device) -> bool {
+    /// memory than calls have so far, nor run out of it. `used` is what the region has needed when it was dynamic.
+    pub fn is_plausible(&self, choice: RegionChoice, device: &impl Device, used: Option<u64>) -> bool {
         // What the host or a small team does is mostly waiting, which the forecast knows least about.
         let (time, error) = match choice {
             RegionChoice::Device(shape) if shape < Shape::Narrow => (self.time(shape), 2.0 * LARGEST_ERROR),
             RegionChoice::Device(shape) => (self.time(shape), LARGEST_ERROR),
+            // Its sizes are guesses, and on larger ones the host is the quicker.
+            _ if self.is_dynamic => return true,
             _ => (self.host_time, 2.0 * LARGEST_ERROR),
         };
         let is_safe = || match choice {
             RegionChoice::Device(shape) if !self.is_dynamic(shape, None) => {
                 !self.is_only_dynamic
-                    && self.is_frugal(device.memory_use())
+                    && self.is_frugal(device.memory_use(), used)
                     && (!self.may_overflow || self.spare_bytes < device.room() / 8)
             }
             _ => true,
@@ -157,9 +159,11 @@ impl Forecast {
             && is_safe()
     }
 
-    /// All of a static region's buffers exist from its start.
-    fn is_frugal(&self, memory: MemoryUse) -> bool {
-        memory.live.saturating_add(self.arena_bytes)
+    /// All of a static region's buffers exist from its start, and those that grow leave as much again behind them.
+    fn is_frugal(&self, memory: MemoryUse, used: Option<u64>) -> bool {
+        let used = used.unwrap_or(memory.peak.saturating_sub(memory.live));
+        let grown = if self.may_overflow { self.spare_bytes.min(2 * used) } else { 0 };
+        memory.live.saturating_add(self.arena_bytes.max(grown))
             <= memory.peak + memory.peak / TRIAL_MEMORY.0 + TRIAL_MEMORY.1
     }
 }
@@ -351,7 +355,11 @@ mod tests {
     #[test]
     fn a_trial_takes_little_more_memory_than_calls_have() {
         let memory = MemoryUse { live: 200 * MIB, peak: 400 * MIB, reserved: 400 * MIB };
-        assert!(forecast(false, 2000.0, 360 * MIB).is_frugal(memory));
-        assert!(!forecast(false, 2000.0, 370 * MIB).is_frugal(memory));
+        assert!(forecast(false, 2000.0, 360 * MIB).is_frugal(memory, None));
+        assert!(!forecast(false, 2000.0, 370 * MIB).is_frugal(memory, None));
+        let growing =
+            Forecast { may_overflow: true, spare_bytes: 4000 * MIB, ..forecast(false, 2000.0, MIB) };
+        let frugal = [None, Some(190 * MIB), Some(100 * MIB)].map(|used| growing.is_frugal(memory, used));
+        assert_eq!(frugal, [false, false, true]);
     }
 }
