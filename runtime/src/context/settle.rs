@@ -53,9 +53,10 @@ impl State {
             }
             let State { backend, tuner, .. } = &mut **this;
             if backend.enter(|| Ok(tuner.is_settled(&class)))? {
-                break;
+                return Ok(());
             }
         }
+        this.tuner.rest(&class);
         Ok(())
     }
 

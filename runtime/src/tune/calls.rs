@@ -22,6 +22,8 @@ use crate::{Array, RunOptions};
 
 /// For how long, and how many calls, nothing new must have been observed before code is compiled for it.
 const LASTING: (Duration, u32) = (Duration::from_millis(250), 2);
+/// For how long calls keep to the best so far after trials that have run out of time, since their caller is about to time them.
+const REST: Duration = Duration::from_secs(60);
 /// How often a class gets new candidates, and how often it may find their code missing.
 const MOST_ROUNDS: u32 = 4;
 const MOST_MISSES: u32 = 16;
@@ -57,6 +59,7 @@ struct Progress {
     unrequested: Vec<Arc<Config>>,
     /// A call that the device may not have ended yet.
     sample: Option<(Arc<Config>, Timestamp, Timestamp)>,
+    rests_until: Option<Instant>,
     rounds: u32,
     misses: u32,
     has_general_builds: bool,
@@ -64,9 +67,10 @@ struct Progress {
 
 impl Progress {
     fn new() -> Self {
-        let (observed, unrequested, sample, rounds, misses, has_general_builds) = Default::default();
+        let (observed, unrequested, sample, rests_until, rounds, misses, has_general_builds) =
+            Default::default();
         let (search, news) = (Search::new(Arc::default()), Some((Instant::now(), 0)));
-        Self { search, observed, news, unrequested, sample, rounds, misses, has_general_builds }
+        Self { search, observed, news, unrequested, sample, rests_until, rounds, misses, has_general_builds }
     }
 
     /// Takes the time of the last sample, if the device has it.
@@ -185,6 +189,13 @@ impl Tuner {
         })
     }
 
+    /// Has the next calls of a class try nothing, unless they are trials.
+    pub fn rest(&mut self, class: &Class) {
+        if let Some(progress) = self.classes.get_mut(class) {
+            progress.rests_until = Some(Instant::now() + REST);
+        }
+    }
+
     /// Whether the next call of a class would only mark time while the compiler works.
     pub fn awaits_compiler(&self, class: &Class) -> bool {
         self.classes.get(class).is_some_and(|progress| progress.unrequested.is_empty())
@@ -238,11 +249,13 @@ impl Tuner {
                 drop(runner.request_kernels(Some(entry), Build::General));
             }
         }
-        let unrequested = progress.unrequested.pop();
+        progress.rests_until.take_if(|end| is_trial || *end <= Instant::now());
+        let unrequested = progress.unrequested.pop_if(|_| progress.rests_until.is_none());
         // Only a trial may find its code missing again and again, which is slow.
         let is_compiling = || !self.jit.is_idle();
         let may_sample = || {
             unrequested.is_none()
+                && progress.rests_until.is_none()
                 && progress.sample.is_none()
                 && progress.misses < MOST_MISSES
                 && (is_trial || !is_compiling())

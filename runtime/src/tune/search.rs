@@ -10,8 +10,9 @@ use std::time::Duration;
 const MARGIN: (f64, Duration) = (0.97, Duration::from_micros(2));
 /// The samples of a candidate after which the first, which finds caches cold, no longer counts.
 const SAMPLES: u32 = 2;
-/// One that takes this many times as long needs no second.
+/// One that takes this many times as long needs no second, nor one that loses more than a cold start could explain.
 const HOPELESS: u32 = 3;
+const COLD_START: Duration = Duration::from_millis(100);
 /// The pairs of a duel, of which the challenger may lose one. Two do, if it wins each by this factor.
 const PAIRS: usize = 6;
 const CLEAR: f64 = 1.2;
@@ -111,7 +112,9 @@ impl<C: PartialEq> Search<C> {
             }
             (Some(time), Some(best), None) if is_in_turn && is_challenger => {
                 self.duel = beats(time, best).then(Default::default);
-                if self.duel.is_some() || (samples < SAMPLES && time < HOPELESS * best) {
+                if self.duel.is_some()
+                    || (samples < SAMPLES && time < (HOPELESS * best).min(best + COLD_START))
+                {
                     return;
                 }
                 false
@@ -181,6 +184,18 @@ mod tests {
             taken.get()
         };
         assert_eq!([samples(2), samples(40)], [3 + 2 * 2, 3 + 2 * PAIRS as u64]);
+    }
+
+    #[test]
+    fn a_long_call_that_is_far_slower_is_not_made_twice() {
+        for (times, expected) in [([200, 500], 2), ([200_000, 250_000], 2), ([200_000, 500_000], 1)] {
+            let samples = std::cell::Cell::new(0);
+            let time = |candidate: usize, _, _| {
+                samples.set(samples.get() + candidate);
+                Some(times[candidate])
+            };
+            assert_eq!((winner(time), samples.get()), (0, expected), "{times:?}");
+        }
     }
 
     #[test]
