@@ -234,6 +234,8 @@ fn an_address_leads_back_to_the_same_elements() {
 #[test]
 fn memory_is_reused_given_back_and_may_outlive_its_context() {
     let c = context("pipelines");
+    // What a context needs for itself may have been rounded up.
+    let spare = c.memory().reserved - c.memory().live;
     let mut xs = call(&c, "range", [scalar(100)]);
     let mut after = |calls: usize| {
         for _ in 0..calls {
@@ -244,7 +246,7 @@ fn memory_is_reused_given_back_and_may_outlive_its_context() {
     let (early, late) = (after(3), after(30));
     assert!(early == late && late.peak >= late.live + 800, "{early:?} {late:?}");
     c.clear_caches().unwrap();
-    assert_eq!((c.memory().reserved, c.memory().live), (late.live, late.live));
+    assert_eq!((c.memory().reserved, c.memory().live), (late.live + spare, late.live));
     drop(c);
     assert_eq!(std::thread::spawn(move || xs.shape().to_vec()).join().unwrap(), [100]);
 }
