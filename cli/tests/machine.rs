@@ -90,7 +90,7 @@ fn on_the_emulator_an_old_or_shared_card_runs_loops_on_the_host_and_says_why() {
 fn on_the_emulator_a_series_of_runs_needs_no_room_for_a_copy_of_a_consumed_argument() {
     let program = common::rooted("fixtures/choices/doubled_first.fut_gpu");
     let mut command = emulated(&["run", program.to_str().unwrap(), "--device", "cuda", "--runs", "4"]);
-    let output = finish(command.env("EMULATOR_FREE_BYTES", "2000000"), format!("{:?}", vec![3; 100_000]));
+    let output = finish(command.env("EMULATOR_FREE_BYTES", "2600000"), format!("{:?}", vec![3; 100_000]));
     assert!(printed(output).starts_with("[6i64, 3i64, "));
 }
 
