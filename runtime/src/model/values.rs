@@ -113,6 +113,9 @@ impl Values {
         shapes: &[&[Atom]],
         written: &dyn Fn(&Instr<Op>) -> Vec<Reg>,
     ) -> f64 {
+        if shapes.is_empty() {
+            return 0.0;
+        }
         let mut ahead = Self::exactly(self.0.iter().map(|(&reg, guess)| (reg, guess.bits)));
         let (mut last, mut largest) = (vec![0.0; shapes.len()], 0.0);
         for trip in 0..u64::from(i64::BITS) {

@@ -173,7 +173,7 @@ pub struct CompiledRegion {
 /// The scalars in a kernel's tuple, if it is an ordered scan.
 fn scanned_in_order(kernel: &Kernel) -> usize {
     match &kernel.schedule {
-        Schedule::Scan(parts) if parts.rounds() => parts.neutral.len(),
+        Schedule::Scan(parts) if kernel.is_ordered_scan() => parts.neutral.len(),
         _ => 0,
     }
 }
